@@ -30,6 +30,10 @@ class _Bundle:
     last_scan: int
 
 
+def _most_bytes(shard: Shard, inputs: Sequence[Input]) -> int:
+    return shard.rows * sum(source.row_bytes for source in inputs)
+
+
 class ColumnCache:
     def __init__(self, client: Client, capacity: int) -> None:
         self._client, self._capacity = client, capacity
@@ -52,7 +56,7 @@ class ColumnCache:
             for source in inputs:
                 if bundle := self._held.get((shard, source)):
                     bundle.last_scan = self._scan
-        wanted = [8 * shard.rows * len(absent) for shard, absent in zip(shards, missing, strict=True)]
+        wanted = [_most_bytes(shard, absent) for shard, absent in zip(shards, missing, strict=True)]
         room = self._make_room(sum(wanted)) if any(wanted) else 0
         found: list[list[Future[Any]] | None] = []
         for shard, absent, nbytes in zip(shards, missing, wanted, strict=True):
@@ -77,7 +81,7 @@ class ColumnCache:
 
     def _submit(self, shard: Shard, inputs: Sequence[Input], *scorers: Future[Any]) -> None:
         future = self._client.submit(tasks.load, shard, inputs, *scorers, key=f"load-{uuid4().hex}")
-        bundle = _Bundle(shard, inputs, future, 8 * shard.rows * len(inputs), self._scan)
+        bundle = _Bundle(shard, inputs, future, _most_bytes(shard, inputs), self._scan)
         self._held.update(((shard, source), bundle) for source in inputs)
 
     def _make_room(self, wanted: int) -> int:

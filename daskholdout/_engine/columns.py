@@ -1,7 +1,7 @@
 """Columns as the kernel reads them: flat, narrow, padded to a block, with nulls as special values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
+from daskholdout._engine.kernel import coding
 from daskholdout._engine.kernel.interpreter import aligned
 from daskholdout._engine.kernel.opcodes import BLOCK
 from daskholdout._query.dtypes import UNSUPPORTED, DType
+
+_GRID_SAMPLE = 1000
 
 
 class Input(NamedTuple):
@@ -26,19 +29,45 @@ class Input(NamedTuple):
     def is_stored(self) -> bool:
         return self.output is None and self != UNIT_IDS
 
+    @property
+    def row_bytes(self) -> int:
+        """The most that a row of its `Column` takes, but for a dictionary."""
+        return {"boolean": 1, "text": 4, "float": 10}.get(self.dtype.kind, 8)
+
 
 UNIT_IDS = Input("", UNSUPPORTED)
 
 
-@dataclass(frozen=True)
+class Codes(NamedTuple):
+    grid: NDArray[np.float64]
+    values: NDArray[np.int16]
+
+
+@dataclass
 class Column:
     values: NDArray[Any]
     has_nulls: bool
     dictionary: pa.Array | None = None
+    _was_compared: bool = field(default=False, init=False)
+    _codes: Codes | None = field(default=None, init=False)
 
     @property
     def nbytes(self) -> int:
-        return int(self.values.nbytes + (0 if self.dictionary is None else self.dictionary.nbytes))
+        """With room for the codes of floats, since Dask asks only once."""
+        codes = 2 * len(self.values) * (self.values.dtype.kind == "f")
+        return int(self.values.nbytes + codes + (0 if self.dictionary is None else self.dictionary.nbytes))
+
+    def codes(self) -> Codes | None:
+        """For a scan that compares these floats. They are worth keeping only from the second such scan."""
+        if self._was_compared and not self._codes:
+            values, rows = self.values, len(self.values)
+            grid, codes = coding.grid_over(values[:: max(1, rows // _GRID_SAMPLE)]), padded(rows, np.int16)
+            coding.encode_column(
+                codes.ctypes.data, values.ctypes.data, values.itemsize, grid.ctypes.data, rows
+            )
+            self._codes = Codes(grid, codes)
+        self._was_compared = True
+        return self._codes
 
 
 def padded(rows: int, dtype: DTypeLike) -> NDArray[Any]:

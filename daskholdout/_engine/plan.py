@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from daskholdout._engine import text
 from daskholdout._engine.columns import Column, Input
-from daskholdout._engine.kernel import interpreter
+from daskholdout._engine.kernel import coding, interpreter, registers
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE
 from daskholdout._engine.kernel.searching import search_table
 
 _OP, _A, _K, _M = 0, 1, 4, 5
-# Ranking a float costs about as much as this many comparisons, and makes each of them several times cheaper.
-_FEWEST_RANKED, _MOST_RANKED = 24, 2**15 - 1
+# Coding a float costs about as much as this many comparisons, and makes each of them several times cheaper.
+_FEWEST_CODED = 5
 _EMITTED_BYTES = 16 << 20
 
 
@@ -41,13 +41,14 @@ class Assembler:
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, ...], int] = {}
         self._searches: dict[tuple[int, int, bytes], int] = {}
-        self._thresholds: dict[int, tuple[int, dict[int, float]]] = {}
+        self.thresholds: dict[int, list[float]] = {}  # of each instruction that could give codes
         self.slots = 0
         self.emitted: list[int] = []
         self.columns: dict[Input, int] = {}
         self.null_tests: dict[Input, int] = {}
+        self.codings: dict[Input, int] = {}
         self.lookups: dict[TextLookup, int] = {}
-        self.codes: dict[Input, dict[str, int]] = {}
+        self.word_tests: dict[Input, dict[str, int]] = {}
         self.words: dict[str, int] = {}
         self.tables: dict[int, NDArray[Any]] = {}
 
@@ -61,8 +62,11 @@ class Assembler:
     def column(self, source: Input) -> int:
         if source not in self.columns:
             self.columns[source] = column = self._unbound(oc.COLUMN)
-            known = oc.KNOWN_FLOAT if source.dtype.kind == "float" else oc.KNOWN_INT
-            self.null_tests[source] = self.add(known, column)
+            real = source.dtype.kind == "float"
+            if real:
+                # It becomes CODES if they are worth having, and the test for nulls can then read those.
+                self.codings[source] = self.add(oc.SKIP, column)
+            self.null_tests[source] = self.add(oc.KNOWN_FLOAT if real else oc.KNOWN_INT, column)
         return self.columns[source]
 
     def lookup(self, lookup: TextLookup) -> int:
@@ -71,10 +75,10 @@ class Assembler:
         return self.lookups[lookup]
 
     def text_equals(self, source: Input, word: str) -> int:
-        codes = self.codes.setdefault(source, {})
-        if word not in codes:
-            codes[word] = self._unbound(oc.INT_IS, self.column(source), self.null_tests[source])
-        return codes[word]
+        tests = self.word_tests.setdefault(source, {})
+        if word not in tests:
+            tests[word] = self._unbound(oc.INT_IS, self.column(source), self.null_tests[source])
+        return tests[word]
 
     def rank_of(self, word: str) -> int:
         if word not in self.words:
@@ -89,38 +93,40 @@ class Assembler:
         return self._searches[key]
 
     def float_at_least(self, a: int, known: int, least: float, negate: bool) -> int:
-        if a not in self._thresholds:
-            self._thresholds[a] = self._unbound(oc.SKIP, a), {}
-        number = self.add(oc.FLOAT_AT_LEAST, a, known, k=bits(least), m=negate)
-        self._thresholds[a][1][number] = least
-        return number
+        codes = self.add(oc.SKIP, a)
+        self.thresholds.setdefault(codes, []).append(least)
+        return self.add(oc.FLOAT_AT_LEAST, a, known, codes, bits(least), negate)
+
+    def reserve(self, slots: int) -> int:
+        """Return the first of so many result slots."""
+        self.slots += slots
+        return self.slots - slots
 
     def reduce(self, op: int, slots: int, a: int, b: int = NONE, c: int = NONE, m: int = 0) -> int:
         """Return the first of the result slots that the instruction gets."""
         self.add(op, a, b, c, self.slots, m)
-        self.slots += slots
-        return self.slots - slots
+        return self.reserve(slots)
 
     def emit(self, a: int) -> None:
         self.emitted.append(self.add(oc.EMIT, a, k=len(self.emitted)))
 
     def finish(self) -> "Plan":
-        program = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
-        for rank, tests in self._thresholds.values():
-            if _FEWEST_RANKED <= len(tests) <= _MOST_RANKED:
-                edges, places = np.unique(list(tests.values()), return_inverse=True)
-                program[rank, _OP], self.tables[rank] = oc.RANK, search_table(edges)
-                program[list(tests), _OP], program[list(tests), _A] = oc.INT_AT_LEAST, rank
-                program[list(tests), _K] = places + 1
-        return Plan(program, self)
+        return Plan(np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6), self)
 
 
 class Plan:
     def __init__(self, program: Ints, parts: Assembler) -> None:
-        self.program, self.offsets = program, interpreter.layout(program)
+        self.grids = {
+            codes: coding.grid_over(np.array(thresholds))
+            for codes, thresholds in parts.thresholds.items()
+            if len(thresholds) >= _FEWEST_CODED
+        }
+        program[list(self.grids), _OP] = oc.CODES
+        self.program, self.placed = program, registers.layout(program)
         self.slots, self.emitted, self.tables = parts.slots, parts.emitted, parts.tables
         self.columns, self.null_tests = parts.columns, parts.null_tests
-        self.lookups, self.codes, self.words = parts.lookups, parts.codes, parts.words
+        self.codings = {source: codes for source, codes in parts.codings.items() if codes in parts.thresholds}
+        self.lookups, self.word_tests, self.words = parts.lookups, parts.word_tests, parts.words
 
 
 class BoundPlan:
@@ -129,15 +135,23 @@ class BoundPlan:
     def __init__(self, plan: Plan, columns: Mapping[Input, Column], rows: int) -> None:
         self._plan, self._columns, self._rows = plan, columns, rows
         self._program = program = plan.program.copy()
+        for number, grid in plan.grids.items():
+            program[number, _K] = grid.ctypes.data
+        self._codes = {source: columns[source].codes() for source in plan.codings}
+        for source, codes in self._codes.items():
+            if codes:
+                number = plan.codings[source]
+                program[number, [_OP, _K, _M]] = oc.CODES, codes.grid.ctypes.data, codes.values.ctypes.data
+                program[plan.null_tests[source], [_OP, _A]] = oc.KNOWN_INT, number
         for source, number in plan.columns.items():
             values = columns[source].values
             program[number, _K:] = values.ctypes.data, values.itemsize
             if not columns[source].has_nulls:
                 program[plan.null_tests[source], [_OP, _K]] = oc.TRUTH, 1
-        for source, codes in plan.codes.items():
-            found = pc.index_in(text.array(list(codes)), columns[source].dictionary)
-            program[list(codes.values()), _K] = found.fill_null(-1).to_numpy()
-            program[list(codes.values()), _M] = 0
+        for source, tests in plan.word_tests.items():
+            found = pc.index_in(text.array(list(tests)), columns[source].dictionary)
+            program[list(tests.values()), _K] = found.fill_null(-1).to_numpy()
+            program[list(tests.values()), _M] = 0
         self._tables = plan.tables | self._text_tables()
         for number, table in self._tables.items():
             # A lookup table's last entry is its null.
@@ -159,7 +173,7 @@ class BoundPlan:
 
     def sums(self, start: int = 0) -> Ints:
         results = np.full(self._plan.slots, start, np.int64)
-        interpreter.run(self._program, self._plan.offsets, 0, self._rows, results)
+        interpreter.run(self._program, self._plan.placed, 0, self._rows, results)
         return results
 
     def rows(self, at_once: bool = False) -> Iterator[Ints]:
@@ -171,5 +185,5 @@ class BoundPlan:
         for first in range(0, self._rows or 1, stretch):
             stop = min(self._rows, first + stretch)
             results = np.empty((count, stretch), np.int64)
-            interpreter.run(self._program, self._plan.offsets, first, stop, results)
+            interpreter.run(self._program, self._plan.placed, first, stop, results)
             yield results[:, : stop - first]

@@ -71,10 +71,10 @@ def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
             joined = first[-1] if len(first) <= 2 else conditions.join(lowering, oc.AND, first)
             return assembler.reduce(oc.COUNT_AND, 2, joined, second, third), oc.COUNT, 0
         return assembler.reduce(oc.COUNT, 2, lowering.truth(value), chosen), oc.COUNT, 0
-    scaled, known = lowering.scaled(value, span)
+    scaled = lowering.scaled(value, span)
     if ids == NONE:
-        return assembler.reduce(oc.SUM, 3, scaled, known, chosen), oc.SUM, 0
-    return assembler.reduce(oc.UNIT_SUM, 6, scaled, assembler.add(oc.AND, known, chosen), ids), oc.SUM, 0
+        return assembler.reduce(oc.SUM, 3, scaled, chosen), oc.SUM, 0
+    return assembler.reduce(oc.UNIT_SUM, 6, scaled, chosen, ids), oc.SUM, 0
 
 
 def _ranking(lowering: Lowering, ranking: Ranking, ids: int) -> tuple[int, int, int]:

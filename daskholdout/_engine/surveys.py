@@ -28,11 +28,12 @@ class Extents:
     def __init__(self, extents: Sequence[Extent], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
         for extent in extents:
-            lowering.assembler.reduce(oc.EXTENT, 2, lowering.to_be_rounded(extent.value))
+            lowering.assembler.reduce(oc.EXTENT, 2 * oc.EXTENT_LANES, lowering.to_be_rounded(extent.value))
         self.plan = lowering.assembler.finish()
 
     def run(self, bound: BoundPlan) -> Floats:
-        return bound.sums(start=bits(math.inf)).view(np.float64).reshape(-1, 2)
+        lanes = bound.sums(start=bits(math.inf)).view(np.float64).reshape(-1, 2, oc.EXTENT_LANES)
+        return np.asarray(lanes.min(axis=2))
 
     def merge(self, parts: Sequence[Floats]) -> Floats:
         return np.asarray(np.min(parts, axis=0))

@@ -15,8 +15,11 @@ import numpy as np
 
 from daskholdout._engine import text
 from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel.opcodes import NONE
+from daskholdout._engine.lowering import conditions
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import Mean, Measure, Sums
+from daskholdout._engine.plan import Assembler
 from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query import constants
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT
@@ -25,6 +28,7 @@ from daskholdout._query.typecheck import Types
 
 # With fewer members than these, a pass for each is quicker.
 _FEWEST_COUNTS, _FEWEST_SUMS = 24, 6
+_BINS_TO_AN_EDGE = 4
 _CUTS = ("eq", "lt", "le", "gt", "ge")
 
 
@@ -41,35 +45,67 @@ class _Cut(NamedTuple):
     runs: list[tuple[int, int]]  # of bins, one for each comparison
 
 
+class _Flags:
+    """Counts that share their bins are taken four at a time, each as two flags of a byte for each row."""
+
+    def __init__(self, assembler: Assembler) -> None:
+        self._assembler = assembler
+        self._open: dict[tuple[int, int], tuple[int, int, int]] = {}
+
+    def count(self, truth: int, chosen: int, cut: _Cut) -> int:
+        """The slot of the first bin's known rows. Its true rows follow, and each bin has FLAGS slots."""
+        bins = cut.instruction, cut.bins
+        first, flags, place = self._open.pop(bins, None) or (
+            self._assembler.reserve(oc.FLAGS * cut.bins),
+            NONE,
+            0,
+        )
+        self._open[bins] = first, self._assembler.add(oc.FLAG, flags, truth, chosen, place), place + 2
+        if place + 2 == oc.FLAGS:
+            self._close(bins)
+        return first + place
+
+    def close_all(self) -> None:
+        for bins in list(self._open):
+            self._close(bins)
+
+    def _close(self, bins: tuple[int, int]) -> None:
+        first, flags, _ = self._open.pop(bins)
+        self._assembler.add(oc.COUNT_BY, flags, NONE, bins[0], first, bins[1])
+
+
 class Sweep:
-    def __init__(self, lowering: Lowering, family: _Family, positions: list[int], cut: _Cut) -> None:
+    def __init__(
+        self, lowering: Lowering, flags: _Flags, family: _Family, positions: list[int], cut: _Cut
+    ) -> None:
         """`positions` are the members' places in the batch."""
-        key, value, span, others = self._family = family
-        self.positions, add = positions, lowering.add
-        bins, self._bins, self._runs = cut
-        chosen = lowering.known(key)
-        for other in others:
-            chosen = add(oc.AND, chosen, lowering.truth(other))
+        key, value, span, others = family
+        self.positions, self._cut, self._has_value = positions, cut, value is not None
+        chosen = conditions.join(lowering, oc.AND, [lowering.known(key), *map(lowering.truth, others)])
         self._is_count = is_count(lowering.types, value, span)
         if value is None or self._is_count:
-            truth = oc.NONE if value is None else lowering.truth(value)
-            self._first = lowering.assembler.reduce(oc.COUNT_BY, 2 * self._bins, truth, chosen, bins)
+            self._first = flags.count(NONE if value is None else lowering.truth(value), chosen, cut)
         else:
-            scaled, known = lowering.scaled(value, span)
-            chosen = add(oc.AND, chosen, known)
-            self._first = lowering.assembler.reduce(oc.SUM_BY, 3 * self._bins, scaled, chosen, bins)
+            scaled = lowering.scaled(value, span)
+            self._first = lowering.assembler.reduce(
+                oc.SUM_BY, 3 * cut.bins, scaled, chosen, cut.instruction, cut.bins
+            )
 
     def finish(self, slots: list[int]) -> Iterator[Sums]:
-        width = 2 if self._is_count else 3
-        own = slots[self._first : self._first + width * self._bins]
-        before = [list(accumulate(own[part::width], initial=0)) for part in range(width)]
-        for start, stop in self._runs:
-            sums = [each[stop] - each[start] for each in before]
-            if self._is_count:
-                false, true = sums
-                yield Sums(false + true if self._family.value else before[1][-1], true * U, true * U)
-            else:
-                yield Sums(*sums)
+        if not self._is_count:
+            return map(Sums, *(self._over_runs(slots, part, 3) for part in range(3)))
+        sizes, true = (self._over_runs(slots, part, oc.FLAGS) for part in range(2))
+        if not self._has_value:
+            sizes = [sum(self._by_bin(slots, 0, oc.FLAGS))] * len(true)
+        totals = [count * U for count in true]
+        return map(Sums, sizes, totals, totals)
+
+    def _by_bin(self, slots: list[int], part: int, stride: int) -> list[int]:
+        return slots[self._first + part : self._first + stride * self._cut.bins : stride]
+
+    def _over_runs(self, slots: list[int], part: int, stride: int) -> list[int]:
+        before = list(accumulate(self._by_bin(slots, part, stride), initial=0))
+        return [before[stop] - before[start] for start, stop in self._cut.runs]
 
 
 def is_count(types: Types, value: Node | None, span: Range) -> bool:
@@ -82,7 +118,7 @@ def find(lowering: Lowering, measures: Sequence[Measure]) -> list[Sweep]:
     for at, measure in enumerate(measures):
         for family, comparison in _families_of(measure) if isinstance(measure, Mean) else ():
             families[family][at] = comparison
-    types, sweeps, taken = lowering.types, [], set[int]()
+    types, flags, sweeps, taken = lowering.types, _Flags(lowering.assembler), [], set[int]()
     # Families often share their comparisons, as when many metrics have the same groups.
     can_bin, cut = cache(partial(_can_bin, types)), cache(partial(_cut, lowering))
     for family, members in sorted(families.items(), key=lambda item: -len(item[1])):
@@ -90,8 +126,9 @@ def find(lowering: Lowering, measures: Sequence[Measure]) -> list[Sweep]:
             break
         free = {at: each for at, each in members.items() if at not in taken and can_bin(each)}
         if len(free) >= (_FEWEST_COUNTS if is_count(types, family.value, family.span) else _FEWEST_SUMS):
-            sweeps.append(Sweep(lowering, family, list(free), cut(family.key, *free.values())))
+            sweeps.append(Sweep(lowering, flags, family, list(free), cut(family.key, *free.values())))
             taken.update(free)
+    flags.close_all()
     return sweeps
 
 
@@ -129,12 +166,22 @@ def _cut(lowering: Lowering, key: Node, *comparisons: Node) -> _Cut:
         runs = [(at := places[each.args[1].value], at + 1) for each in comparisons]
         return _Cut(lowering.from_text(key, text.Step("index_in", words)), len(words) + 1, runs)
     stretches = [_stretch(each.op, float(_constant(lowering.types, each))) for each in comparisons]
-    edges = sorted({end for stretch in stretches for end in stretch if math.isfinite(end)})
-    bins = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), np.array(edges))
+    edges: Sequence[float] = sorted({end for stretch in stretches for end in stretch if math.isfinite(end)})
+    if lowering.types.of(key) != FLOAT and edges[-1] - edges[0] < _BINS_TO_AN_EDGE * len(edges):
+        # With every integer between the ends as an edge, a bin takes no search.
+        edges = range(math.ceil(edges[0]), math.ceil(edges[-1]) + 1)
+        stretches = [(_whole(low), _whole(high)) for low, high in stretches]
+        bins = lowering.add(oc.SEARCH_RUN, lowering.stored(key), k=edges[0], m=len(edges))
+    else:
+        bins = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), np.array(edges))
     runs = [
         (bisect_right(edges, low), bisect_right(edges, high) + (high == math.inf)) for low, high in stretches
     ]
     return _Cut(bins, len(edges) + 1, runs)
+
+
+def _whole(end: float) -> float:
+    return math.ceil(end) if math.isfinite(end) else end
 
 
 def _stretch(op: str, constant: float) -> tuple[float, float]:

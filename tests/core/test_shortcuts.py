@@ -62,7 +62,7 @@ def test_a_batch_gives_what_its_means_give_alone(table, condition, number, key, 
     # A slice that holds everywhere keeps a conjunction from being counted in one step.
     alone = [summed(table, [mean._replace(where=mean.where or dh.lit(True)._node)])[0][0] for mean in means]
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((sweeps, "_FEWEST_COUNTS"), (sweeps, "_FEWEST_SUMS"), (plan, "_FEWEST_RANKED")):
+        for module, name in ((sweeps, "_FEWEST_COUNTS"), (sweeps, "_FEWEST_SUMS"), (plan, "_FEWEST_CODED")):
             patch.setattr(module, name, 2)
         assert summed(table, means)[0] == alone
 
@@ -81,9 +81,9 @@ def test_many_thresholds_count_as_numpy_does(spread, storage):
     assert oc.COUNT_BY in used
     assert [(size, total // U) for size, total, _ in swept] == [(9999, (wide <= cut).sum()) for cut in cuts]
 
-    ranked, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts])
-    assert oc.RANK in used
-    assert ranked == swept
+    coded, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts])
+    assert oc.CODES in used
+    assert coded == swept
 
 
 def test_slices_of_text_take_one_pass():

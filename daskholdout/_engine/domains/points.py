@@ -14,7 +14,7 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import Mean
-from daskholdout._engine.plan import BoundPlan, bits
+from daskholdout._engine.plan import BoundPlan
 from daskholdout._mechanisms.scale import UNIT, U
 from daskholdout._mechanisms.workload import Block, Workload
 from daskholdout._query.domain import Axis, Domain
@@ -32,7 +32,6 @@ _STORAGE = {
     "date": pa.date32(),
     "null": pa.null(),
 }
-_NULL = -1
 
 
 def points(domain: Domain, schema: Schema, cells: ArrayLike | None = None) -> pa.Table:
@@ -129,7 +128,7 @@ class Points:
             lowering.assembler.emit(_on_scale(lowering, mean))
         bound = BoundPlan(lowering.assembler.finish(), self._columns(axes), self._size(axes))
         values = np.concatenate(list(bound.rows()), axis=1)
-        if len(undefined := np.flatnonzero(values.min(axis=1) == _NULL)):
+        if len(undefined := np.flatnonzero(values.min(axis=1) < 0)):
             raise QueryError(
                 f"{show(means[undefined[0]].value)} is null in some cells, but a domain's queries cover "
                 "all rows. Give those cells a value with .fill_null()."
@@ -141,7 +140,9 @@ def _on_scale(lowering: Lowering, mean: Mean) -> int:
     value, _, span = mean
     if lowering.types.of(value) == BOOLEAN and span == UNIT:
         return lowering.add(oc.FROM_TRUTH, lowering.truth(value), k=U, m=0)
-    real = lowering.value(value, FLOAT)
-    scaled = lowering.add(oc.QUANTISE, real, k=bits(span.low), m=bits(span.high))
-    missing = lowering.add(oc.UNKNOWN, lowering.add(oc.KNOWN_FLOAT, real))
-    return lowering.add(oc.CHOOSE, missing, lowering.add(oc.CONSTANT, k=_NULL), scaled)
+    # A null comes out negative.
+    return lowering.add(
+        oc.INT_SUB,
+        lowering.quantised(lowering.value(value, FLOAT), span),
+        lowering.add(oc.CONSTANT, k=oc.ROW),
+    )

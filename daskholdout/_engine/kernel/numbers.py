@@ -9,35 +9,8 @@ from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.machine import compiled, floats, ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NULL_INT
-from daskholdout._mechanisms.scale import U
 
 _DAY = 86_400 * 10**6
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-# The high part has 32 bits, so that its product with any exponent is exact.
-_LN2_HIGH, _LN2_LOW = 2977044471 / 2**32, 1.9082149292705877e-10
-
-
-@compiled
-def _finite(x: float) -> float:
-    return x if abs(x) < math.inf else math.nan
-
-
-@mc.inlined
-def _quick_log(x: float) -> float:
-    """Within 2 units in the last place. Unlike the C library's, it runs in vectors and alike everywhere."""
-    tiny = x < 2.0**-1022
-    bits = mc.as_bits(x * 2.0**54 if tiny else x) - _ROOT_HALF_BITS
-    # x = 2**power * (1 + f), with 1 + f between the roots of 1/2 and 2.
-    power = np.float64(np.int32(bits >> 32) >> 20) - (54.0 if tiny else 0.0)
-    f = mc.as_float((bits & (2**52 - 1)) + _ROOT_HALF_BITS) - 1
-    # ln(1 + f) = 2 atanh(s) = f - s (f - series), in which the exact f dominates.
-    s = f / (2 + f)
-    z = s * s
-    w = z * z
-    odd = z * (2 / 3 + w * (2 / 7 + w * (2 / 11 + w * (2 / 15 + w * (2 / 19)))))
-    even = w * (2 / 5 + w * (2 / 9 + w * (2 / 13 + w * (2 / 17 + w * (2 / 21)))))
-    result = power * _LN2_HIGH + (f - (s * (f - (odd + even)) - power * _LN2_LOW))
-    return result if (x > 0) & (x < math.inf) else math.nan
 
 
 @compiled
@@ -60,35 +33,11 @@ def _rare_float(op: int, x: float, y: float) -> float:
 
 
 @compiled
-def float_arithmetic(op: int, out_at: int, a_at: int, b_at: int) -> None:
+def rare_arithmetic(op: int, out_at: int, a_at: int, b_at: int) -> None:
     out, a, b = floats(out_at), floats(a_at), floats(b_at)
-    if op == oc.ADD:
-        for i in range(BLOCK):
-            out[i] = _finite(a[i] + b[i])
-    elif op == oc.SUB:
-        for i in range(BLOCK):
-            out[i] = _finite(a[i] - b[i])
-    elif op == oc.MUL:
-        for i in range(BLOCK):
-            out[i] = _finite(a[i] * b[i])
-    elif op == oc.DIV:
-        for i in range(BLOCK):
-            out[i] = _finite(a[i] / b[i])
-    elif op == oc.ABS:
-        for i in range(BLOCK):
-            out[i] = _finite(abs(a[i]))
-    elif op == oc.QUICK_LOG:
-        for i in range(BLOCK):
-            out[i] = _quick_log(a[i])
-    elif op == oc.RAISE_TO:
-        for i in range(BLOCK):
-            out[i] = b[i] if a[i] < b[i] else a[i]
-    elif op == oc.LOWER_TO:
-        for i in range(BLOCK):
-            out[i] = b[i] if a[i] > b[i] else a[i]
-    else:
-        for i in range(BLOCK):
-            out[i] = _finite(_rare_float(op, a[i], b[i]))
+    for i in range(BLOCK):
+        result = _rare_float(op, a[i], b[i])
+        out[i] = result if abs(result) < math.inf else math.nan
 
 
 @compiled
@@ -140,6 +89,9 @@ def _from_ints(op: int, out_at: int, a: Any, null: int, k: int, m: int) -> None:
         real = floats(out_at)
         for i in range(BLOCK):
             real[i] = math.nan if a[i] == null else a[i]
+    elif op == oc.SEARCH_RUN:
+        for i in range(BLOCK):
+            out[i] = 0 if a[i] == null else min(max(a[i], k - 1), k + m - 1) - (k - 1)
     else:
         table = ints(k)
         for i in range(BLOCK):
@@ -160,7 +112,7 @@ def from_ints(op: int, out: int, a: int, width: int, k: int, m: int) -> None:
 
 
 @compiled
-def edges_at_most(edges: Any, count: int, x: float) -> int:
+def _edges_at_most(edges: Any, count: int, x: float) -> int:
     """A binary search without branches that depend on the data."""
     base = 0
     while count > 1:
@@ -197,15 +149,7 @@ def _calendar(part: int, moment: int) -> int:
 @compiled
 def convert(op: int, out_at: int, a_at: int, k: int, m: int) -> None:
     out, whole, real = ints(out_at), ints(a_at), floats(a_at)
-    if op == oc.QUANTISE:
-        low, high = mc.as_float(k), mc.as_float(m)
-        for i in range(BLOCK):
-            raised = real[i] if real[i] > low else low
-            out[i] = np.int32(np.rint(((raised if raised < high else high) - low) / (high - low) * U))
-    elif op == oc.CONSTANT:
-        for i in range(BLOCK):
-            out[i] = k
-    elif op == oc.WIDEN_FLOAT:
+    if op == oc.WIDEN_FLOAT:
         wide, narrow = floats(out_at), mc.floats32(a_at)
         for i in range(BLOCK):
             wide[i] = narrow[i]
@@ -218,16 +162,7 @@ def convert(op: int, out_at: int, a_at: int, k: int, m: int) -> None:
             out[i] = int(real[i]) if abs(real[i]) < 2.0**63 else NULL_INT
     elif op == oc.SEARCH_INT:
         for i in range(BLOCK):
-            out[i] = NULL_INT if whole[i] == NULL_INT else edges_at_most(ints(k), m, whole[i])
+            out[i] = NULL_INT if whole[i] == NULL_INT else _edges_at_most(ints(k), m, whole[i])
     else:
         for i in range(BLOCK):
             out[i] = NULL_INT if whole[i] == NULL_INT else _calendar(k, whole[i])
-
-
-@compiled
-def from_truth(out_at: int, true_at: int, known_at: int, one: int, null: int) -> None:
-    out, true, known = ints(out_at), ints(true_at), ints(known_at)
-    for w in range(oc.WORDS):
-        yes, either = true[w], known[w]
-        for bit in range(64):
-            out[64 * w + bit] = one if yes >> bit & 1 else 0 if either >> bit & 1 else null

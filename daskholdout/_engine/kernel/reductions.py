@@ -1,72 +1,49 @@
 """Adds one block to the results."""
 
-import math
 from typing import Any
 
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from daskholdout._engine.kernel import bitmaps
 from daskholdout._engine.kernel import machine as mc
-from daskholdout._engine.kernel.machine import compiled, ints, popcount
-from daskholdout._engine.kernel.opcodes import BLOCK, TALLY_HEAD, WORDS
+from daskholdout._engine.kernel import vectors as vc
+from daskholdout._engine.kernel.machine import I64, compiled, instruction, ints
+from daskholdout._engine.kernel.opcodes import BLOCK, ROW, TALLY_HEAD, WORDS
 from daskholdout._mechanisms.scale import SCALE_BITS, U
 
-
-@compiled
-def count_by(results: int, true_at: int, known_at: int, where_at: int, bins_at: int) -> None:
-    true, known, where, slots = ints(true_at), ints(known_at), ints(where_at), ints(results)
-    for w in range(WORDS):
-        word, holds, bins = known[w] & where[w], true[w], ints(bins_at + 512 * w)
-        if word == -1:
-            for bit in range(64):
-                slots[2 * bins[bit] + (holds >> bit & 1)] += 1
-            continue
-        while word:
-            bit = mc.lowest_bit(word)
-            word &= word - 1
-            slots[2 * bins[bit] + (holds >> bit & 1)] += 1
+_ZEROS = ir.Constant(ir.VectorType(I64, 16), None)
 
 
-@mc.inlined
-def _add(slots: Any, value: int) -> None:
-    slots[0] += 1
-    slots[1] += value
-    slots[2] += value * value >> SCALE_BITS
+def chosen_and_squared(b: Any, values: Any, chosen: Any, index: Any) -> tuple[Any, Any]:
+    """Vector code for 16 quantised values and their squares, which are 0 on rows that are not chosen."""
+    value = b.select(vc.mask(b, chosen, index, 16), vc.load(b, values, index, I64, 16), _ZEROS)
+    # Keeping the low half drops ROW, and tells LLVM that a 32-bit multiply will do.
+    low = b.and_(value, vc.splat(b, I64(2**32 - 1), 16))
+    return value, b.lshr(b.mul(low, low), vc.splat(b, I64(SCALE_BITS), 16))
 
 
-@compiled
-def add_by(results: int, values_at: int, chosen_at: int, bins_at: int) -> None:
-    chosen = ints(chosen_at)
-    for w in range(WORDS):
-        word, values, bins = chosen[w], ints(values_at + 512 * w), ints(bins_at + 512 * w)
-        if word == -1:
-            for bit in range(64):
-                _add(ints(results + 24 * bins[bit]), values[bit])
-            continue
-        while word:
-            bit = mc.lowest_bit(word)
-            word &= word - 1
-            _add(ints(results + 24 * bins[bit]), values[bit])
+def _sum_block(b: Any, out: Any, values: Any, chosen: Any) -> None:
+    sums = [cgutils.alloca_once_value(b, _ZEROS) for _ in range(2)]
+    with vc.repeat(b, WORDS * 4) as index:
+        for running, term in zip(sums, chosen_and_squared(b, values, chosen, index), strict=True):
+            b.store(b.add(b.load(running), term), running)
+    for offset, running in enumerate(sums):
+        vc.store(b, out, offset, vc.total(b, b.load(running)))
+
+
+_block_sums = instruction(types.void, 3, _sum_block)
 
 
 @compiled
-def extend(results: int, values_at: int, rows: int) -> None:
-    values, ends = mc.floats(values_at), mc.floats(results)
-    # Few blocks hold a new extreme, and a count of those runs in vectors.
-    low, high, beyond = ends[0], -ends[1], 0
-    for row in range(rows):
-        beyond += (values[row] < low) | (values[row] > high)
-    for row in range(rows if beyond else 0):
-        if abs(values[row]) < math.inf:
-            ends[0], ends[1] = min(ends[0], values[row]), min(ends[1], -values[row])
-
-
-@compiled
-def add_values(results: int, values: int, known_at: int, where_at: int, scratch: int) -> None:
-    known, where, chosen, rows = ints(known_at), ints(where_at), ints(scratch), 0
-    for w in range(WORDS):
-        chosen[w] = known[w] & where[w]
-        rows += popcount(chosen[w])
-    if rows:
-        ints(results)[0] += rows
-        mc.add_sums(results + 8, values, scratch)
+def add_values(results: int, values: int, chosen: int, scratch: int) -> None:
+    if bitmaps.rows_in_both(chosen, chosen):
+        _block_sums(scratch, values, chosen)
+        slots, sums = ints(results), ints(scratch)
+        slots[0] += sums[0] // ROW
+        slots[1] += sums[0] % ROW
+        slots[2] += sums[1]
 
 
 @compiled
@@ -100,8 +77,8 @@ def add_units(results: int, values_at: int, chosen_at: int, ids_at: int, is_last
             if ids[row] != slots[3]:
                 _close_unit(slots)
                 slots[3] = ids[row]
-            slots[4] += values[row]
-            slots[5] += 1
+            slots[4] += values[row] % ROW
+            slots[5] += values[row] // ROW
     if is_last_block:
         _close_unit(slots)
 

@@ -53,10 +53,3 @@ def _search(out_at: int, x: Any, table: int) -> None:
 @compiled
 def search(out: int, a: int, width: int, table: int) -> None:
     _search(out, mc.floats32(a), table) if width == 4 else _search(out, floats(a), table)
-
-
-@compiled
-def narrow(out_at: int, a_at: int) -> None:
-    out, a = mc.ints16(out_at), ints(a_at)
-    for i in range(BLOCK):
-        out[i] = a[i]

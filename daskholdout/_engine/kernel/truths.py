@@ -5,9 +5,9 @@ and known rows always exist. Without nulls the second address is `live`, the bit
 and half of the work is skipped. Each function fills `out` and returns the address of the known rows.
 """
 
-from daskholdout._engine.kernel import machine as mc
+from daskholdout._engine.kernel import bitmaps, coding
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.kernel.machine import compiled, ints
+from daskholdout._engine.kernel.machine import as_float, compiled, floats, ints
 from daskholdout._engine.kernel.opcodes import WORDS
 
 BITMAP_BYTES = WORDS * 8
@@ -35,19 +35,19 @@ def _fill(out: int, word: int) -> None:
 @compiled
 def _against_constant(op: int, out: int, a: int, width: int, k: int) -> None:
     if op == oc.FLOAT_AT_LEAST:
-        mc.at_least_single(out, a, k) if width == 4 else mc.at_least_double(out, a, k)
+        bitmaps.at_least_single(out, a, k) if width == 4 else bitmaps.at_least_double(out, a, k)
     elif op == oc.FLOAT_IS:
-        mc.is_single(out, a, k) if width == 4 else mc.is_double(out, a, k)
+        bitmaps.is_single(out, a, k) if width == 4 else bitmaps.is_double(out, a, k)
     elif width < 8 and abs(k) >= 1 << (8 * width - 1):
         _fill(out, -1 if op == oc.INT_AT_LEAST and k < 0 else 0)
     elif width == 1:
-        mc.at_least8(out, a, k) if op == oc.INT_AT_LEAST else mc.is8(out, a, k)
+        bitmaps.at_least8(out, a, k) if op == oc.INT_AT_LEAST else bitmaps.is8(out, a, k)
     elif width == 2:
-        mc.at_least16(out, a, k) if op == oc.INT_AT_LEAST else mc.is16(out, a, k)
+        bitmaps.at_least16(out, a, k) if op == oc.INT_AT_LEAST else bitmaps.is16(out, a, k)
     elif width == 4:
-        mc.at_least32(out, a, k) if op == oc.INT_AT_LEAST else mc.is32(out, a, k)
+        bitmaps.at_least32(out, a, k) if op == oc.INT_AT_LEAST else bitmaps.is32(out, a, k)
     else:
-        mc.at_least64(out, a, k) if op == oc.INT_AT_LEAST else mc.is64(out, a, k)
+        bitmaps.at_least64(out, a, k) if op == oc.INT_AT_LEAST else bitmaps.is64(out, a, k)
 
 
 @compiled
@@ -82,15 +82,27 @@ def against_constant(
 
 
 @compiled
+def at_least_coded(
+    out: int, a: int, width: int, k: int, negate: int, known: int, live: int, codes: int, grid: int
+) -> int:
+    code = coding.code_of(as_float(k), floats(grid)[0], floats(grid)[1])
+    if width == 4:
+        bitmaps.at_least_coded_single(out, a, k, codes, code)
+    else:
+        bitmaps.at_least_coded_double(out, a, k, codes, code)
+    return _restrict(out, known, negate, live)
+
+
+@compiled
 def against_numbers(op: int, out: int, a: int, b: int, negate: int, known: int, live: int) -> int:
     if op == oc.INT_LESS:
-        mc.less_ints(out, a, b)
+        bitmaps.less_ints(out, a, b)
     elif op == oc.INT_EQUAL:
-        mc.equal_ints(out, a, b)
+        bitmaps.equal_ints(out, a, b)
     elif op == oc.FLOAT_LESS:
-        mc.less_floats(out, a, b)
+        bitmaps.less_floats(out, a, b)
     else:
-        mc.equal_floats(out, a, b)
+        bitmaps.equal_floats(out, a, b)
     return _restrict(out, known, negate, live)
 
 

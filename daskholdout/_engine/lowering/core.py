@@ -59,12 +59,19 @@ class Lowering:
             return self.add(oc.QUICK_LOG, self.value(node.args[0], FLOAT))
         return self.value(node, FLOAT)
 
-    def scaled(self, node: Node, span: Range) -> tuple[int, int]:
-        """The expression on the fixed-point scale, and the truth that it is not null."""
-        real = self.to_be_rounded(node)
-        return self.add(oc.QUANTISE, real, k=bits(span.low), m=bits(span.high)), self.add(
-            oc.KNOWN_FLOAT, real
-        )
+    def quantised(self, real: int, span: Range) -> int:
+        """Floats, clipped to the range and put on the fixed-point scale."""
+        steps = [(oc.RAISE_TO, span.low), (oc.LOWER_TO, span.high)]
+        if span.low:
+            steps.append((oc.SUB, span.low))
+        if span.high - span.low != 1:
+            steps.append((oc.DIV, span.high - span.low))
+        for op, constant in steps:
+            real = self.add(op, real, self.add(oc.CONSTANT, k=bits(constant)))
+        return self.add(oc.QUANTISE, real)
+
+    def scaled(self, node: Node, span: Range) -> int:
+        return self.quantised(self.to_be_rounded(node), span)
 
     def stored(self, node: Node) -> int:
         """A column, or any number or moment, in its own type and as narrow as it is stored."""

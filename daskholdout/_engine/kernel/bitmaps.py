@@ -1,0 +1,86 @@
+"""Vector code that fills a block's bitmap by comparison, and that counts its bits."""
+
+import functools
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from daskholdout._engine.kernel import vectors as vc
+from daskholdout._engine.kernel.machine import F32, F64, I8, I16, I32, I64, instruction
+from daskholdout._engine.kernel.opcodes import WORDS
+
+
+def _compare_word(
+    b: Any, bitmap: Any, word: Any, element: Any, relation: str, left_at: Any, right: Any
+) -> None:
+    """`right(index, lanes)` gives the other side."""
+    integer = isinstance(element, ir.IntType)
+    # Sixteen wide lanes fill one mask register; more would only be shuffled together again.
+    lanes = 64 if element == I8 else 32 if element == I16 else 16
+    for index in vc.parts(b, word, 64 // lanes):
+        left = vc.load(b, left_at, index, element, lanes)
+        if element == F32:
+            left = b.fpext(left, ir.VectorType(F64, lanes))
+        holds = (b.icmp_signed if integer else b.fcmp_ordered)(relation, left, right(index, lanes))
+        vc.store(b, bitmap, index, vc.as_bits(b, holds))
+
+
+def _constant(b: Any, k: Any, element: Any) -> Any:
+    value = b.trunc(k, element) if isinstance(element, ir.IntType) else b.bitcast(k, F64)
+    return lambda _, lanes: vc.splat(b, value, lanes)
+
+
+def _comparison(element: Any, relation: str, *, with_constant: bool) -> Any:
+    """(bitmap, a, b): sets a bit for each row of a block where `a relation b` holds."""
+
+    def generate(b: Any, bitmap: Any, left_at: Any, right: Any) -> None:
+        def stored(index: Any, lanes: int) -> Any:
+            return vc.load(b, right, index, element, lanes)
+
+        side = _constant(b, right, element) if with_constant else stored
+        with vc.repeat(b, WORDS) as word:
+            _compare_word(b, bitmap, word, element, relation, left_at, side)
+
+    return instruction(types.void, 3, generate)
+
+
+def _at_least_by_code(element: Any) -> Any:
+    """(bitmap, a, k, codes, k's code). It reads `a` only in words where some row shares k's code."""
+
+    def generate(b: Any, bitmap: Any, values: Any, k: Any, codes_at: Any, code: Any) -> None:
+        own = vc.splat(b, b.trunc(code, I16), 64)
+        with vc.repeat(b, WORDS) as word:
+            codes = vc.load(b, codes_at, word, I16, 64)
+            vc.store(b, bitmap, word, vc.as_bits(b, b.icmp_signed(">", codes, own)))
+            ties = vc.as_bits(b, b.icmp_signed("==", codes, own))
+            with b.if_then(b.icmp_signed("!=", ties, I64(0)), likely=False):
+                _compare_word(b, bitmap, word, element, ">=", values, _constant(b, k, element))
+
+    return instruction(types.void, 5, generate)
+
+
+_ELEMENTS = I8, I16, I32, I64, F32, F64
+at_least8, at_least16, at_least32, at_least64, at_least_single, at_least_double = (
+    _comparison(element, ">=", with_constant=True) for element in _ELEMENTS
+)
+is8, is16, is32, is64, is_single, is_double = (
+    _comparison(element, "==", with_constant=True) for element in _ELEMENTS
+)
+less_ints, equal_ints, less_floats, equal_floats = (
+    _comparison(element, relation, with_constant=False) for element in (I64, F64) for relation in ("<", "==")
+)
+at_least_coded_single, at_least_coded_double = map(_at_least_by_code, (F32, F64))
+
+
+def _rows_in_all(b: Any, *bitmaps: Any) -> Any:
+    # Counting bytes leaves one sum across lanes to the end. A lane gets at most 8 from each of 16 steps.
+    common = (
+        functools.reduce(b.and_, [vc.load(b, at, step, I8, 32) for at in bitmaps])
+        for step in range(WORDS // 4)
+    )
+    counts = functools.reduce(b.add, (vc.call(b, "ctpop", each) for each in common))
+    return vc.total(b, b.zext(counts, ir.VectorType(I32, 32)))
+
+
+rows_in_both, rows_in_all = (instruction(types.int64, operands, _rows_in_all) for operands in (2, 3))

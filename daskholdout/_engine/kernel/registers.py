@@ -1,0 +1,48 @@
+"""Gives each instruction's result a place in the working memory. Places are reused."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskholdout._engine.kernel import machine as mc
+from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel.truths import BITMAP_BYTES
+
+Ints = NDArray[np.int64]
+
+OFFSETS, READERS = range(2)
+# The padding keeps the same row of different registers out of one set of the processor's cache.
+_SIZES = 2 * BITMAP_BYTES + 64, 8 * oc.BLOCK + 320
+
+
+@mc.entry_point
+def layout(program: Ints) -> Ints:
+    """Two rows: each instruction's offset and then the size of all, and how many instructions read it."""
+    count = len(program)
+    placed, last_use = np.zeros((2, count + 1), np.int64), np.zeros(count, np.int64)
+    offsets, readers = placed[OFFSETS], placed[READERS]
+    for i in range(count):
+        for field in range(1, 4):
+            used = program[i, field]
+            if used >= 0 and last_use[used] != i:
+                last_use[used] = i
+                # A chain has its own copy of a constant.
+                is_chained = oc.FIRST_CHAINED <= program[i, 0] < oc.END_OF_CHAINED
+                readers[used] += not (is_chained and program[used, 0] == oc.CONSTANT)
+    free, stacked, end = np.zeros((2, count), np.int64), np.zeros(2, np.int64), 0
+    for i in range(count):
+        if program[i, 0] < oc.FIRST_EFFECT:
+            size = int(program[i, 0] >= oc.FIRST_NUMBER)
+            if stacked[size]:
+                stacked[size] -= 1
+                offsets[i] = free[size, stacked[size]]
+            else:
+                offsets[i], end = end, end + _SIZES[size]
+        # Operands are released only now, so that no result overwrites its own operand.
+        for field in range(1, 4):
+            used = program[i, field]
+            if used >= 0 and last_use[used] == i and program[used, 0] < oc.FIRST_EFFECT:
+                size = int(program[used, 0] >= oc.FIRST_NUMBER)
+                free[size, stacked[size]], last_use[used] = offsets[used], -1
+                stacked[size] += 1
+    offsets[count] = end
+    return placed

@@ -1,0 +1,148 @@
+"""Runs a chain of steps on 32 rows at a time, so that a value stays in registers from step to step.
+
+A step is an operation and the address of its operand. It acts on the one value that is held.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel import vectors as vc
+from daskholdout._engine.kernel.machine import F64, I64, instruction
+from daskholdout._mechanisms.scale import U
+
+LANES = oc.EXTENT_LANES
+
+# A step's words. A constant operand is one tile long, and its MOVES is 0, not -1.
+OP, OPERAND, MOVES, BITMAP = range(4)
+STEP_BYTES = 32
+# Steps that are no instruction. The last two keep the value where the bitmap is set, and where it is clear.
+LOAD, STORE, SQUARE, SUB_FROM, DIV_INTO, KEEP_IF, KEEP_UNLESS = range(
+    oc.END_OF_CHAINED, oc.END_OF_CHAINED + 7
+)
+
+_FLOATS, _INTS = ir.VectorType(F64, LANES), ir.VectorType(I64, LANES)
+_ONE_BITS, _ROOT_HALF_BITS, _TWO_52_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, 0x433 << 52
+# The high part has 32 bits, so that its product with any exponent is exact.
+_LN2_HIGH, _LN2_LOW = 2977044471 / 2**32, 1.9082149292705877e-10
+# mpmath's Chebyshev fit of (2 atanh(s) / s - 2) / z in z = s * s, up to s = 3 - sqrt(8). Highest power first.
+_SERIES = (
+    *(0.14616449685043406, 0.15331721600556042, 0.18182889125261723, 0.2222221113479508),
+    *(0.28571428625975487, 0.39999999999899505, 0.666666666666667),
+)
+
+
+def _all(number: float) -> Any:
+    return ir.Constant(_INTS if isinstance(number, int) else _FLOATS, [number] * LANES)
+
+
+def _finite(b: Any, x: Any) -> Any:
+    """Zero times infinity is NaN."""
+    return vc.call(b, "fmuladd", x, _all(0.0), x)
+
+
+def _lesser(b: Any, x: Any, y: Any) -> Any:
+    """`y` unless `x` is less, which NaN never is."""
+    return b.select(b.fcmp_ordered("<", x, y), x, y)
+
+
+def _quick_log(b: Any, x: Any) -> Any:
+    """Within 2 units in the last place. Unlike the C library's, it runs in vectors and alike everywhere."""
+    tiny = b.fcmp_ordered("<", x, _all(2.0**-1022))
+    bits = b.bitcast(b.select(tiny, b.fmul(x, _all(2.0**54)), x), _INTS)
+    # x = 2**power * (1 + f), with 1 + f between the roots of 1/2 and 2.
+    bits = b.add(bits, _all(_ONE_BITS - _ROOT_HALF_BITS))
+    exponent = b.bitcast(b.or_(b.lshr(bits, _all(52)), _all(_TWO_52_BITS)), _FLOATS)
+    power = b.fsub(exponent, b.select(tiny, _all(2.0**52 + 1023 + 54), _all(2.0**52 + 1023)))
+    f = b.fsub(b.bitcast(b.add(b.and_(bits, _all(2**52 - 1)), _all(_ROOT_HALF_BITS)), _FLOATS), _all(1.0))
+    # ln(1 + f) = 2 atanh(s) = f + s (z series - f), in which the exact f dominates.
+    s = b.fdiv(f, b.fadd(f, _all(2.0)))
+    z, series = b.fmul(s, s), _all(_SERIES[0])
+    for coefficient in _SERIES[1:]:
+        series = vc.call(b, "fma", series, z, _all(coefficient))
+    result = vc.call(b, "fma", s, vc.call(b, "fma", z, series, b.fneg(f)), f)
+    result = vc.call(b, "fma", power, _all(_LN2_HIGH), vc.call(b, "fma", power, _all(_LN2_LOW), result))
+    positive = b.select(b.fcmp_ordered(">", x, _all(0.0)), x, _all(math.nan))
+    return vc.call(b, "fmuladd", positive, _all(0.0), result)
+
+
+def _quantise(b: Any, x: Any) -> Any:
+    """Past 2**52 floats are whole, so the addition rounds half to even and leaves the integer in the bits."""
+    bits = b.bitcast(vc.call(b, "fmuladd", x, _all(float(U)), _all(2.0**52 + oc.ROW)), _INTS)
+    return b.bitcast(b.select(b.fcmp_ordered("ord", x, x), b.and_(bits, _all(2**52 - 1)), _all(0)), _FLOATS)
+
+
+class _Step:
+    """One step on one tile, as code is generated for it."""
+
+    def __init__(self, b: Any, at: Any, tile: Any) -> None:
+        self._b, self._at, self._tile = b, at, tile
+
+    def _field(self, field: int) -> Any:
+        return vc.load(self._b, self._at, field, I64)
+
+    def operand(self) -> Any:
+        index = self._b.and_(self._tile, self._field(MOVES))
+        return vc.load(self._b, self._field(OPERAND), index, F64, LANES)
+
+    def chosen(self) -> Any:
+        return vc.mask(self._b, self._field(BITMAP), self._tile, LANES)
+
+    def store(self, x: Any) -> Any:
+        vc.store(self._b, self._field(OPERAND), self._tile, x)
+        return x
+
+    def extend(self, x: Any) -> Any:
+        b, ends, finite = self._b, self._field(OPERAND), _finite(self._b, x)
+        for side, value in enumerate((finite, b.fneg(finite))):
+            vc.store(b, ends, side, _lesser(b, value, vc.load(b, ends, side, F64, LANES)))
+        return x
+
+
+def _raise_to(b: Any, x: Any, step: _Step) -> Any:
+    least = step.operand()
+    return b.select(b.fcmp_ordered("<", x, least), least, x)
+
+
+_STEPS: dict[int, Callable[[Any, Any, _Step], Any]] = {
+    LOAD: lambda b, x, step: step.operand(),
+    STORE: lambda b, x, step: step.store(x),
+    KEEP_IF: lambda b, x, step: b.select(step.chosen(), x, step.operand()),
+    KEEP_UNLESS: lambda b, x, step: b.select(step.chosen(), step.operand(), x),
+    SQUARE: lambda b, x, step: _finite(b, b.fmul(x, x)),
+    SUB_FROM: lambda b, x, step: _finite(b, b.fsub(step.operand(), x)),
+    DIV_INTO: lambda b, x, step: _finite(b, b.fdiv(step.operand(), x)),
+    oc.ADD: lambda b, x, step: _finite(b, b.fadd(x, step.operand())),
+    oc.SUB: lambda b, x, step: _finite(b, b.fsub(x, step.operand())),
+    oc.MUL: lambda b, x, step: _finite(b, b.fmul(x, step.operand())),
+    oc.DIV: lambda b, x, step: _finite(b, b.fdiv(x, step.operand())),
+    oc.RAISE_TO: _raise_to,
+    oc.LOWER_TO: lambda b, x, step: _lesser(b, step.operand(), x),
+    oc.ABS: lambda b, x, step: _finite(b, vc.call(b, "fabs", x)),
+    oc.QUICK_LOG: lambda b, x, step: _quick_log(b, x),
+    oc.QUANTISE: lambda b, x, step: _quantise(b, x),
+    oc.EXTENT: lambda b, x, step: step.extend(x),
+}
+
+
+def _run(b: Any, steps: Any, count: Any) -> None:
+    held = cgutils.alloca_once_value(b, _all(0.0))
+    with vc.repeat(b, oc.BLOCK // LANES) as tile, vc.repeat(b, count) as number:
+        at = b.add(steps, b.mul(number, I64(STEP_BYTES)))
+        done, unknown = b.append_basic_block(), b.append_basic_block()
+        switch = b.switch(vc.load(b, at, OP, I64), unknown)
+        ir.IRBuilder(unknown).unreachable()
+        for op, generate in _STEPS.items():
+            switch.add_case(op, case := b.append_basic_block())
+            b.position_at_end(case)
+            b.store(generate(b, b.load(held), _Step(b, at, tile)), held)
+            b.branch(done)
+        b.position_at_end(done)
+
+
+run = instruction(types.void, 2, _run)

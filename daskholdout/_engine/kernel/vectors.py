@@ -1,0 +1,67 @@
+"""Helpers for writing LLVM's vector code, which it lowers to whatever the processor has.
+
+`b` is an IR builder, `at` an address, and an index counts whole values of the type that is read or written.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from daskholdout._engine.kernel.machine import I32, I64
+
+
+def _place(b: Any, at: Any, index: Any, kind: Any) -> Any:
+    return b.gep(b.inttoptr(at, kind.as_pointer()), [I64(index) if isinstance(index, int) else index])
+
+
+def load(b: Any, at: Any, index: Any, element: Any, lanes: int | None = None) -> Any:
+    return b.load(_place(b, at, index, ir.VectorType(element, lanes) if lanes else element), align=1)
+
+
+def store(b: Any, at: Any, index: Any, value: Any) -> None:
+    b.store(value, _place(b, at, index, value.type), align=1)
+
+
+def splat(b: Any, value: Any, lanes: int) -> Any:
+    first = b.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, I32(0))
+    return pick(b, first, first, [0] * lanes)
+
+
+def pick(b: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    """These lanes of the two vectors laid end to end."""
+    return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
+
+
+def mask(b: Any, bitmap: Any, index: Any, lanes: int) -> Any:
+    """Some bits of a bitmap, as lanes to select by."""
+    return b.bitcast(load(b, bitmap, index, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
+
+
+def as_bits(b: Any, lanes: Any) -> Any:
+    return b.bitcast(lanes, ir.IntType(lanes.type.count))
+
+
+def call(b: Any, name: str, *operands: Any, result: Any = None) -> Any:
+    """One of LLVM's own functions on vectors. By default it gives the type that it takes."""
+    kind = operands[0].type
+    signature = ir.FunctionType(result or kind, [each.type for each in operands])
+    spelled = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    return b.call(cgutils.get_or_insert_function(b.module, signature, spelled), operands)
+
+
+def total(b: Any, vector: Any) -> Any:
+    return b.zext(call(b, "vector.reduce.add", vector, result=vector.type.element), I64)
+
+
+@contextmanager
+def repeat(b: Any, count: Any) -> Iterator[Any]:
+    with cgutils.for_range(b, I64(count) if isinstance(count, int) else count) as loop:
+        yield loop.index
+
+
+def parts(b: Any, index: Any, count: int) -> list[Any]:
+    """The indices of the `count` parts of item `index`."""
+    return [b.add(b.mul(index, I64(count)), I64(part)) for part in range(count)]
