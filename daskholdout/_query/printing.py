@@ -49,15 +49,22 @@ def show(node: Node) -> str:
             else f"{SYMBOLS[op]} {_operand(arg)}"
             for arg in args[1:]
         ]
-        return shorten(" ".join([_operand(args[0]), *terms, *["…"] * more]))
+        first = _tight_operand(args[0]) if op == "pow" else _operand(args[0])
+        return shorten(" ".join([first, *terms, *["…"] * more]))
     if op == "when":
         cases = [f"when({show(a)}).then({show(b)})" for a, b in zip(args[::2], args[1::2], strict=False)]
         return shorten(".".join([*cases, "…" if more else f"otherwise({show(args[-1])})"]))
-    return shorten(f"{_operand(args[0])}.{op}({', '.join([*map(show, args[1:]), *['…'] * more])})")
+    return shorten(f"{_tight_operand(args[0])}.{op}({', '.join([*map(show, args[1:]), *['…'] * more])})")
 
 
 def _operand(node: Node) -> str:
     return f"({show(node)})" if node.op in SYMBOLS and not predicted_class(node) else show(node)
+
+
+def _tight_operand(node: Node) -> str:
+    """`**` and a method call bind tighter than a sign, so `-x.abs()` would read as another expression."""
+    text = _operand(node)
+    return f"({text})" if text.startswith(("-", "~")) else text
 
 
 def predicted_class(node: Node) -> Node | None:

@@ -60,6 +60,22 @@ def test_numpy_scalars_work_on_the_left():
 
 
 @pytest.mark.parametrize(
+    ("expr", "shown"),
+    [
+        (abs(-x), "(-x).abs()"),
+        (-abs(x), "-x.abs()"),
+        ((-x) ** 2, "(-x) ** 2"),
+        ((-2) ** x, "(-2) ** x"),
+        ((~x).fill_null(True), "(~x).fill_null(True)"),
+        (abs(-x + 1), "(-x + 1).abs()"),
+        (-x * -2, "-x * -2"),
+    ],
+)
+def test_a_sign_is_shown_with_what_it_applies_to(expr, shown):
+    assert repr(expr) == f"<Expr {shown}>"
+
+
+@pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda: x > 1 and x < 2, "Use &"),
