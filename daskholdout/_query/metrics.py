@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 
 from daskholdout import _arguments as arguments
+from daskholdout._query.models.head import Label
 from daskholdout._query.models.predict import Probabilities
 from daskholdout._query.nodes import Node, literal
 from daskholdout._query.printing import show
@@ -17,7 +18,6 @@ from daskholdout._query.query import Query, make, operand, statistic
 from daskholdout._query.statistics import MAX_BINS, By, Operand, scope
 from daskholdout.errors import QueryError
 
-Label = bool | int | float | str
 Function = TypeVar("Function", bound=Callable[..., Query])
 
 

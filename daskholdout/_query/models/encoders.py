@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from daskholdout._query.expr import Expr, lit, when
-from daskholdout._query.models.frame import Column, Frame
+from daskholdout._query.models.frame import Column, Frame, is_missing
 from daskholdout._query.models.recognition import unsupported
-from daskholdout._query.models.scalers import is_missing
 
 
 class _Categories:

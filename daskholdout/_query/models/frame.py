@@ -70,6 +70,10 @@ class Estimator(NamedTuple):
     refusals: tuple[Expr, ...] = ()
 
 
+def is_missing(value: object) -> bool:
+    return type(value).__name__ == "NAType" or value is None or bool(value != value)
+
+
 def null_where(condition: Expr, value: Expr | float) -> Expr:
     return when(condition).then(None).otherwise(value)
 

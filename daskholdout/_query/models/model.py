@@ -53,7 +53,7 @@ class Model:
         return hash(self.digest)
 
     def __repr__(self) -> str:
-        return f"<Model {self.name}#{self.digest[:6]}>"
+        return f"<Model {self.describe(0)}>"
 
     @property
     def outputs(self) -> int:

@@ -26,6 +26,10 @@ def unsupported(step: object, setting: str = "", fix: str = "") -> QueryError:
     )
 
 
+def several_targets(model: object) -> QueryError:
+    return unsupported(model, "several targets", "Fit one model for each target.")
+
+
 def check_fitted(step: Any) -> None:
     if kind_of(step).endswith(".Booster"):
         return

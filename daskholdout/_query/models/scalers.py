@@ -11,14 +11,10 @@ from typing import Any
 import numpy as np
 
 from daskholdout._query.expr import Expr, when
-from daskholdout._query.models.frame import Column, Frame, to_single
+from daskholdout._query.models.frame import Column, Frame, is_missing, to_single
 from daskholdout._query.nodes import literal
 
 Operation = tuple[Callable[[Expr, float], Expr], Any]
-
-
-def is_missing(value: object) -> bool:
-    return type(value).__name__ == "NAType" or value is None or bool(value != value)
 
 
 def impute(step: Any, frame: Frame) -> Frame:

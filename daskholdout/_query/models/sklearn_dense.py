@@ -12,8 +12,8 @@ from daskholdout._query.models.cores import Dense
 from daskholdout._query.models.frame import Estimator, Frame
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.labels import classes_of
-from daskholdout._query.models.recognition import kinds, unsupported
-from daskholdout._query.models.sklearn_trees import head_of_loss
+from daskholdout._query.models.recognition import kinds, several_targets
+from daskholdout._query.models.sklearn_losses import head_of_loss
 from daskholdout._query.nodes import Node
 
 # Folding pays once a lookup for each unit is much less work than a feature for each category.
@@ -45,7 +45,7 @@ def _layers(
 ) -> Estimator:
     multilabel = getattr(getattr(model, "_label_binarizer", None), "y_type_", "").startswith("multilabel")
     if multilabel or (not head.classes and len(weights[-1]) > 1):
-        raise unsupported(model, "several targets", "Fit one model for each target.")
+        raise several_targets(model)
     features, first = _fold_one_hot(frame, weights[0])
     core = Dense(
         np.array([len(features), *map(len, weights)], np.int32),

@@ -10,24 +10,9 @@ from daskholdout._query.models.forest import LARGEST_SINGLE, Tree, assemble, lea
 from daskholdout._query.models.frame import Estimator, Frame
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.labels import classes_of
-from daskholdout._query.models.recognition import kind_of, kinds, unsupported
+from daskholdout._query.models.recognition import kinds, several_targets, unsupported
+from daskholdout._query.models.sklearn_losses import head_of_loss
 from daskholdout._query.models.transformers import transform
-
-_LINKS = {
-    "IdentityLink": ("identity", 1.0),
-    "LogLink": ("exp", 1.0),
-    "LogitLink": ("logistic", 1.0),
-    "HalfLogitLink": ("logistic", 2.0),
-    "MultinomialLogit": ("softmax", 1.0),
-}
-
-
-def head_of_loss(model: Any, loss: Any, decision: str = "score") -> Head:
-    library, _, name = kind_of(loss.link).rpartition(".")
-    if library != "sklearn" or name not in _LINKS or not kind_of(loss).startswith("sklearn."):
-        raise unsupported(model, f"the loss {type(loss).__name__}")
-    link, scale = _LINKS[name]
-    return Head(link, classes_of(model), decision, scale=scale)
 
 
 def _tree(model: Any, weight: float = 1.0, target: int = 0) -> Tree:
@@ -48,7 +33,7 @@ def _tree(model: Any, weight: float = 1.0, target: int = 0) -> Tree:
 
 def _forest(model: Any, frame: Frame) -> Estimator:
     if model.n_outputs_ != 1:
-        raise unsupported(model, "several targets", "Fit one model for each target.")
+        raise several_targets(model)
     members = getattr(model, "estimators_", [model])
     trees = [_tree(member) for member in members]
     core = assemble(trees, np.zeros(trees[0].values.shape[1]), divisor=len(trees))
@@ -105,7 +90,7 @@ def _histogram_boosted(model: Any, frame: Frame) -> Estimator:
 
 def _constant(model: Any, frame: Frame) -> Estimator:
     if model.n_outputs_ != 1:
-        raise unsupported(model, "several targets", "Fit one model for each target.")
+        raise several_targets(model)
     if model.strategy in ("stratified", "uniform"):
         raise unsupported(model, f"the random strategy {model.strategy!r}", "Use strategy='prior'.")
     classes = classes_of(model)

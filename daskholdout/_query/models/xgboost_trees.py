@@ -13,7 +13,7 @@ from daskholdout._query.models.forest import Tree, assemble, widened
 from daskholdout._query.models.frame import Estimator, Frame, null_where, to_single
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.labels import classes_of
-from daskholdout._query.models.recognition import kinds, unsupported
+from daskholdout._query.models.recognition import kinds, several_targets, unsupported
 
 _LINKS = {
     **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror"], "identity"),
@@ -127,7 +127,7 @@ def _import(model: Any, frame: Frame) -> Estimator:
         raise unsupported(model, f"booster={boosting['name']!r}")
     forest = boosting.get("gbtree", boosting)["model"]
     if int(settings["num_target"]) > 1:
-        raise unsupported(model, "several targets", "Fit one model for each target.")
+        raise several_targets(model)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in forest["trees"]):
         raise unsupported(model, "multi_strategy='multi_output_tree'")
     if "c" in learner["feature_types"] and "cats" not in forest:
