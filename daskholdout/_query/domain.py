@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from daskholdout._query import classes
+from daskholdout._query import counting
 from daskholdout._query.dtypes import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, DType, Schema
 from daskholdout._query.nodes import COMPARISONS, Node, call, column, literal
 from daskholdout._query.printing import show
@@ -205,19 +205,19 @@ class Domain:
 
     def marginals(self, k: int) -> dict[str, Query]:
         """The share of rows in each cell of each table of `k` columns."""
-        return classes.marginals(self.axes, k)
+        return counting.marginals(self.axes, k)
 
     def conjunctions(self, k: int) -> dict[str, Query]:
         """The share of rows that meet each choice of a category or bin in up to `k` columns."""
-        return classes.conjunctions(self.axes, k)
+        return counting.conjunctions(self.axes, k)
 
     def thresholds(self, *columns: str) -> dict[str, Query]:
         """The share of rows below each edge: of all these columns at once, or of each one alone."""
-        return classes.thresholds(self.axes, columns)
+        return counting.thresholds(self.axes, columns)
 
     def ranges(self, *columns: str) -> dict[str, Query]:
         """The share of rows in each run of bins: of all these columns at once, or of each one alone."""
-        return classes.ranges(self.axes, columns)
+        return counting.ranges(self.axes, columns)
 
 
 def _axis(name: str, cells: object) -> Axis | None:

@@ -62,7 +62,10 @@ def _plain_metric(name: str, summary: str) -> PlainMetric:
         sample_weight: Operand | None = None,
     ) -> Query:
         return make(
-            name, label=_truth(label), prediction=_output(prediction), **scope(where, by, sample_weight)
+            name,
+            label=_label_operand(label),
+            prediction=_prediction_operand(prediction),
+            **scope(where, by, sample_weight),
         )
 
     return _publish(metric, name, summary)
@@ -90,9 +93,9 @@ def _class_metric(name: str, summary: str) -> ClassMetric:
             raise QueryError("A macro average covers every class. Drop pos_label or average.")
         return make(
             name,
-            label=_truth(label),
-            prediction=_output(prediction),
-            pos_label=_label(pos_label),
+            label=_label_operand(label),
+            prediction=_prediction_operand(prediction),
+            pos_label=_class_value(pos_label),
             average=None if average == "binary" else average,
             **scope(where, by, sample_weight),
         )
@@ -132,7 +135,7 @@ def log_loss(
     """
     return make(
         "log_loss",
-        label=_truth(label),
+        label=_label_operand(label),
         **_probabilities(probability, pos_label, labels),
         cap=None if cap is None else arguments.positive("cap", cap, QueryError),
         **scope(where, by, sample_weight),
@@ -152,7 +155,7 @@ def brier_score(
 ) -> Query:
     """The mean squared error of the probability, summed over the classes if there are more than two."""
     given = _probabilities(probability, pos_label, labels)
-    return make("brier_score", label=_truth(label), **given, **scope(where, by, sample_weight))
+    return make("brier_score", label=_label_operand(label), **given, **scope(where, by, sample_weight))
 
 
 @statistic
@@ -170,7 +173,10 @@ def roc_auc(
     With more than two classes it is the mean of each class's AUC against the rest.
     """
     return make(
-        "roc_auc", label=_truth(label), **_probabilities(probability, pos_label, labels), **scope(where, by)
+        "roc_auc",
+        label=_label_operand(label),
+        **_probabilities(probability, pos_label, labels),
+        **scope(where, by),
     )
 
 
@@ -188,8 +194,8 @@ def confusion_matrix(
     arguments.choice("normalize", normalize, ("all", "true", "pred"), QueryError)
     return make(
         "confusion_matrix",
-        label=_truth(label),
-        prediction=_output(prediction),
+        label=_label_operand(label),
+        prediction=_prediction_operand(prediction),
         normalize=None if normalize == "all" else normalize,
         **scope(where, by, sample_weight),
     )
@@ -214,14 +220,14 @@ def calibration_curve(
         raise QueryError("A calibration curve is of one class. Name it with pos_label=.")
     return make(
         "calibration_curve",
-        label=_truth(label),
+        label=_label_operand(label),
         **given,
         n_bins=int(n_bins),
         **scope(where, by, sample_weight),
     )
 
 
-def _truth(label: object) -> Node:
+def _label_operand(label: object) -> Node:
     if (node := operand(label)).op == "lit":
         raise QueryError(
             f"The label is the constant {show(node)}, and must come from a column. "
@@ -230,7 +236,7 @@ def _truth(label: object) -> Node:
     return node
 
 
-def _output(given: object, function: str = "predict") -> Node:
+def _prediction_operand(given: object, function: str = "predict") -> Node:
     if hasattr(given, "predict"):
         raise QueryError(
             f"A metric takes a model's output, not the {type(given).__name__}. Write dh.{function}(model)."
@@ -238,7 +244,7 @@ def _output(given: object, function: str = "predict") -> Node:
     return operand(given)
 
 
-def _label(value: object) -> Label | None:
+def _class_value(value: object) -> Label | None:
     plain = literal(value).value
     if not isinstance(plain, Label | None):
         raise QueryError(f"A label must be a boolean, a number or text, not {value!r}.")
@@ -250,7 +256,7 @@ def _probabilities(given: object, pos_label: Label | None, labels: Sequence[Labe
     labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
     if isinstance(given, Probabilities):
         # The model knows its classes, so scikit-learn's habit of naming them adds nothing.
-        if isinstance(labels, list | tuple) and {*map(_label, labels)} == {*given.classes}:
+        if isinstance(labels, list | tuple) and {*map(_class_value, labels)} == {*given.classes}:
             labels = None
         if labels is not None:
             raise QueryError(
@@ -262,14 +268,17 @@ def _probabilities(given: object, pos_label: Label | None, labels: Sequence[Labe
             pos_label = given.classes[-1] if pos_label is None else pos_label
             given = given[pos_label]
     if not isinstance(given, list | tuple) and labels is None:
-        return {"probability": _output(given, "predict_proba"), "pos_label": _label(pos_label)}
+        return {
+            "probability": _prediction_operand(given, "predict_proba"),
+            "pos_label": _class_value(pos_label),
+        }
     if (
         not (isinstance(given, list | tuple) and isinstance(labels, list | tuple))
         or pos_label is not None
-        or not 1 < len(given) == len(set(map(_label, labels)) - {None}) == len(labels)
+        or not 1 < len(given) == len(set(map(_class_value, labels)) - {None}) == len(labels)
     ):
         raise QueryError(
             "Give dh.predict_proba(model), or one probability, or a list with one for each class "
             "and those classes, in the same order, as labels=."
         )
-    return {"probability": tuple(map(operand, given)), "labels": tuple(map(_label, labels))}
+    return {"probability": tuple(map(operand, given)), "labels": tuple(map(_class_value, labels))}

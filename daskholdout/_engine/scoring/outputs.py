@@ -18,7 +18,7 @@ _EXP, _LOGISTIC, _SOFTMAX, _SOFTPLUS, _SIGNED_SQUARE, _MODIFIED_HUBER = map(
 _SCORE_OR_ZERO, _PROBABILITY = map(DECISIONS.index, ("score_or_zero", "probability"))
 
 
-def outputs_of(
+def head_outputs(
     model: Model, features: NDArray[np.float64], scores: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     head = model.head

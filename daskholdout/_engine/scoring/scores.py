@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._engine.scoring.dense import dense_scores
-from daskholdout._engine.scoring.outputs import outputs_of
+from daskholdout._engine.scoring.outputs import head_outputs
 from daskholdout._engine.scoring.trees import tree_scores
 from daskholdout._query.models.cores import Trees
 from daskholdout._query.models.model import Model
@@ -18,4 +18,4 @@ def score(model: Model, features: NDArray[np.float64]) -> NDArray[np.float64]:
         features = np.array(features, np.float64, order="C")
     core = model.core
     scores = tree_scores(core, features) if isinstance(core, Trees) else dense_scores(core, features)
-    return outputs_of(model, features, scores)
+    return head_outputs(model, features, scores)

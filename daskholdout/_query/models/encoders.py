@@ -84,7 +84,9 @@ def encode_one_hot(step: Any, frame: Frame) -> Frame:
                 hot = ~feature.is_one_of(others, or_null=not or_null)
             else:
                 hot = feature.is_one_of(members[slot], or_null=or_null)
-            columns.append(Column(hot, ~hot if step.sparse_output else None, True, one_hot=(code, slot)))
+            columns.append(
+                Column(hot, ~hot if step.sparse_output else None, finite=True, one_hot=(code, slot))
+            )
     single = np.dtype(step.dtype) == np.float32
     return replace(frame, columns=tuple(columns), sparse=step.sparse_output, single=single)
 

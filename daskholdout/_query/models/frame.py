@@ -35,7 +35,7 @@ class Frame:
     sparse: bool = False
     single: bool | None = None  # whether it is float32, if that is known
     # Some step would have rounded to float32 if its input was that, and nothing showed whether it was.
-    guessed: bool = False
+    assumed_float64: bool = False
 
     @property
     def values(self) -> list[Expr]:
@@ -66,7 +66,7 @@ class Estimator(NamedTuple):
     core: Trees | Dense
     head: Head
     takes_missing: bool
-    largest: float = math.inf
+    largest: float = math.inf  # the library raises for a feature larger in size than this
     refusals: tuple[Expr, ...] = ()
 
 

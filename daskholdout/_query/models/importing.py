@@ -49,7 +49,7 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
         frame = transform(step, frame)
     check_width(last, fitted_width(last) or len(frame.columns), frame)
     estimator = _IMPORTERS[kind_of(last)](last, frame)
-    if frame.guessed and isinstance(estimator.core, Trees):
+    if frame.assumed_float64 and isinstance(estimator.core, Trees):
         warnings.warn(
             "The scaler does not record whether its input was float32, and trees feel the last bit. "
             "float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types.",

@@ -126,12 +126,11 @@ def _import(model: Any, frame: Frame) -> Estimator:
     head = _head(model, header.get("objective", "custom"), scores)
 
     plain: list[Expr] = frame.values
+    positions: list[int] = []
     if categories := booster.pandas_categorical:
         positions = _pandas_positions(model, categories, header["feature_infos"].split(), tail)
         for at, each in zip(positions, categories, strict=True):
             plain[at] = plain[at].replace_strict({category: code for code, category in enumerate(each)})
-    else:
-        positions = []
     zero_missing = [when(~value.is_between(-_ZERO, _ZERO)).then(value) for value in plain]
     # A category is cut toward zero, so -0.5 is category 0.
     whole = [value if at in positions else value.cast(int) for at, value in enumerate(plain)]

@@ -40,9 +40,11 @@ def impute(step: Any, frame: Frame) -> Frame:
         )
         if marker is None:
             value = column.value if literal(fill).value is None else column.value.fill_null(fill)
-            columns.append(Column(value, column.absent, numeric, filled=(column.value, fill)))
+            columns.append(Column(value, column.absent, finite=numeric, filled=(column.value, fill)))
         else:
-            columns.append(Column(when(gap).then(fill).otherwise(column.value), column.absent, numeric))
+            columns.append(
+                Column(when(gap).then(fill).otherwise(column.value), column.absent, finite=numeric)
+            )
     if step.add_indicator:
         for position in step.indicator_.features_:
             columns.append(Column(gaps[position], ~gaps[position] if frame.sparse else None, finite=True))
@@ -59,8 +61,10 @@ def _scale(frame: Frame, single: bool | None, operations: list[Operation], clip:
         if clip is not None:
             value = value.clip(*np.array(clip, np.float32 if single else np.float64))
         columns.append(Column(value, column.absent, finite=True))
-    guessed = frame.guessed or single is None
-    return replace(frame.refusing_infinite(), columns=tuple(columns), single=single, guessed=guessed)
+    assumed_float64 = frame.assumed_float64 or single is None
+    return replace(
+        frame.refusing_infinite(), columns=tuple(columns), single=single, assumed_float64=assumed_float64
+    )
 
 
 def _divide(frame: Frame, divisors: Any) -> Operation:

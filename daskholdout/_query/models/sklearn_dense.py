@@ -81,12 +81,12 @@ def _logistic(model: Any, frame: Frame) -> Estimator:
     return _linear(model, frame, head)
 
 
-def _stochastic(model: Any, frame: Frame) -> Estimator:
+def _sgd_classifier(model: Any, frame: Frame) -> Estimator:
     link = {"log_loss": "logistic", "modified_huber": "modified_huber"}.get(model.loss)
     return _linear(model, frame, Head(link, classes_of(model), normalise=True) if link else None)
 
 
-def _perceptron(model: Any, frame: Frame) -> Estimator:
+def _mlp(model: Any, frame: Frame) -> Estimator:
     head = Head(model.out_activation_, classes_of(model), "probability")
     weights = [layer.T for layer in model.coefs_]
     return _layers(model, frame, weights, model.intercepts_, head, model.activation)
@@ -102,6 +102,6 @@ IMPORTERS: dict[str, Callable[[Any, Frame], Estimator]] = {
     **dict.fromkeys(kinds("sklearn", _LINEAR), _linear),
     **dict.fromkeys(kinds("sklearn", "PoissonRegressor GammaRegressor TweedieRegressor"), _generalised),
     **dict.fromkeys(kinds("sklearn", "LogisticRegression LogisticRegressionCV"), _logistic),
-    **dict.fromkeys(kinds("sklearn", "MLPClassifier MLPRegressor"), _perceptron),
-    "sklearn.SGDClassifier": _stochastic,
+    **dict.fromkeys(kinds("sklearn", "MLPClassifier MLPRegressor"), _mlp),
+    "sklearn.SGDClassifier": _sgd_classifier,
 }

@@ -62,7 +62,8 @@ def _side_by_side(step: Any, frame: Frame, parts: dict[str, Frame], sparse: bool
     refusals = (*frame.refusals, *(refusal for part in parts.values() for refusal in part.refusals))
     singles = {part.single for part in parts.values()}
     single = False if False in singles else None if None in singles else True
-    return Frame(tuple(columns), refusals, sparse, single, any(part.guessed for part in parts.values()))
+    assumed_float64 = any(part.assumed_float64 for part in parts.values())
+    return Frame(tuple(columns), refusals, sparse, single, assumed_float64)
 
 
 def _by_column(step: Any, frame: Frame) -> Frame:

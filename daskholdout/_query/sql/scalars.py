@@ -12,7 +12,8 @@ from daskholdout._query.nodes import call
 from daskholdout._query.printing import shorten
 from daskholdout.errors import QueryError
 
-_MAX_RIVALS = 50
+# greatest() and least() compare every pair of their operands.
+_MAX_EXTREME_OPERANDS = 50
 
 
 def _flat(op: str, operands: Iterable[Expr]) -> Expr:
@@ -87,6 +88,12 @@ _PARTS |= {exp.DayOfWeek: "dow", exp.DayOfMonth: "day"}
 _PART_METHODS = {"doy": "ordinal_day", "isodow": "weekday", "dow": "weekday"}
 _TEXT_TESTS = {exp.StartsWith: "starts_with", exp.EndsWith: "ends_with", exp.RegexpLike: "contains"}
 _TYPE = exp.DataType.Type
+_DURATIONS = {unit: dt.timedelta(**{f"{unit}s": 1}) for unit in ("week", "day", "hour", "minute", "second")}
+_MOMENTS: dict[Any, Callable[[str], object]] = {
+    _TYPE.DATE: dt.date.fromisoformat,
+    _TYPE.TIME: dt.time.fromisoformat,
+    **dict.fromkeys([_TYPE.TIMESTAMP, _TYPE.TIMESTAMPNTZ, _TYPE.TIMESTAMPTZ], dt.datetime.fromisoformat),
+}
 # Flags that sqlglot sets by itself for DuckDB, and that change nothing here.
 _DIALECT_FLAGS = {
     "typed",
@@ -110,6 +117,8 @@ def only(node: exp.Expression, *understood: str) -> None:
 
 
 class Scalars:
+    """Called with a sqlglot node, gives its expression. A name in `named` hides the column of that name."""
+
     def __init__(self, named: Mapping[str, Expr] | None, table: str = "holdout") -> None:
         self._named, self._table = {} if named is None else named, table.lower()
         if not isinstance(self._named, Mapping) or not all(isinstance(v, Expr) for v in self._named.values()):
@@ -178,8 +187,8 @@ class Scalars:
             case exp.Coalesce():
                 return _flat("fill_null", map(self, [node.this, *node.expressions]))
             case exp.Greatest() | exp.Least():
-                if len(node.expressions) >= _MAX_RIVALS:
-                    raise refuse(node, f"Give it at most {_MAX_RIVALS} values.")
+                if len(node.expressions) >= _MAX_EXTREME_OPERANDS:
+                    raise refuse(node, f"Give it at most {_MAX_EXTREME_OPERANDS} values.")
                 values = list(map(self, [node.this, *node.expressions]))
                 return _extreme(values, operator.ge if isinstance(node, exp.Greatest) else operator.le)
             case exp.If() | exp.Case():
@@ -263,11 +272,3 @@ class Scalars:
         if target in (_TYPE.DOUBLE, _TYPE.BOOLEAN):
             return value.cast(bool if target == _TYPE.BOOLEAN else float)
         raise refuse(node, "Cast to INTEGER, DOUBLE, BOOLEAN, DATE or TIME.")
-
-
-_DURATIONS = {unit: dt.timedelta(**{f"{unit}s": 1}) for unit in ("week", "day", "hour", "minute", "second")}
-_MOMENTS: dict[Any, Callable[[str], object]] = {
-    _TYPE.DATE: dt.date.fromisoformat,
-    _TYPE.TIME: dt.time.fromisoformat,
-    **dict.fromkeys([_TYPE.TIMESTAMP, _TYPE.TIMESTAMPNTZ, _TYPE.TIMESTAMPTZ], dt.datetime.fromisoformat),
-}

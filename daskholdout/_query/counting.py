@@ -1,4 +1,4 @@
-"""Classes of counting queries over a domain. No condition here is ever null."""
+"""Classes of counting queries over a domain, such as its marginals. No condition here is ever null."""
 
 from __future__ import annotations
 
