@@ -1,1 +1,1 @@
-"""Queries as frozen data: expression nodes, their builder and their JSON form."""
+"""Queries as frozen data: expressions, statistics, models and domains, read from Python, SQL or JSON."""

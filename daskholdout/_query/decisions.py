@@ -1,4 +1,4 @@
-"""Queries about other queries: comparisons, gates, gaps and the leaderboard."""
+"""Queries about other queries: comparisons, gates, gaps, the leaderboard and SQL's select list."""
 
 import reprlib
 from dataclasses import replace

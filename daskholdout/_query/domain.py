@@ -43,6 +43,7 @@ class Axis(NamedTuple):
 
     @property
     def place(self) -> Node:
+        """A row's cell along this axis, from 0."""
         value, last = column(self.name), literal(self.size - 1)
         if self.binned:
             return call("fill_null", call("bin", value, *map(literal, self.marks)), last)
@@ -58,6 +59,7 @@ class Axis(NamedTuple):
         return next(dtype for dtype in kinds if all(_fits(mark, dtype) for mark in self.marks))
 
     def points(self, dtype: DType) -> list[Any]:
+        """One value from each cell, in order."""
         if self.binned:
             starts = [_least_from(edge, dtype) for edge in self.marks]
             below = (
@@ -134,6 +136,7 @@ class Domain:
         return call("fill_null", call("add", *terms, literal(0)), literal(0))
 
     def resolved(self, categories_of: Callable[[Node], Iterable[Any]]) -> Domain:
+        """This domain, with categories for the columns that were given None."""
         return Domain(
             {
                 name: _declared(axis) if axis else categories_of(column(name))
@@ -266,6 +269,7 @@ def _unused(value: Any, step: Any, taken: set[Any]) -> Any:
 
 
 def _least_from(number: float, dtype: DType) -> float:
+    """The least value of this type that is at least `number`."""
     return math.ceil(number) if dtype == INTEGER and math.isfinite(number) else number
 
 

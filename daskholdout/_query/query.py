@@ -112,6 +112,7 @@ def optional(value: object) -> Node | None:
 
 
 def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
+    """A query from checked arguments, given in the order of its builder's parameters. None is left out."""
     given = {name: value for name, value in given.items() if value is not None}
     fields = [f'"version":{VERSION},"query":"{kind}"']
     fields += [f'"{name}":{_spell(value)}' for name, value in sorted(given.items())]
@@ -145,6 +146,7 @@ def _models_of(values: Iterable[Any]) -> tuple[Model, ...]:
 
 def _spell(value: Any) -> str:
     if isinstance(value, Node):
+        # Bare, a constant would be read back as a setting or a column's name.
         return f'{{"lit":{value.text}}}' if value.op == "lit" and value.text[0] != "{" else value.text
     if isinstance(value, Query):
         return value._text
@@ -181,9 +183,9 @@ def from_data(data: Any, find_model: FindModel | None = None, depth: int = 0) ->
         raise QueryError(f"There is no query {reprlib.repr(kind)}. {arguments.did_you_mean(kind, _BUILDERS)}")
     options = {name: given.pop(name) for name in Options._fields if name in given}
     parameters = inspect.signature(_BUILDERS[kind]).parameters
-    for name in given.keys() - parameters.keys():
-        hint = arguments.did_you_mean(name, [*parameters, *Options._fields])
-        raise QueryError(f"The query {kind!r} has no field {reprlib.repr(name)}. {hint}")
+    if unknown := [name for name in given if name not in parameters]:
+        hint = arguments.did_you_mean(unknown[0], [*parameters, *Options._fields])
+        raise QueryError(f"The query {kind!r} has no field {reprlib.repr(unknown[0])}. {hint}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
             raise QueryError(f"The query {kind!r} needs the field {name!r}.")

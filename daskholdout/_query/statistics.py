@@ -107,4 +107,4 @@ def histogram(
     return make("histogram", value=key, **scope(where, by, sample_weight))
 
 
-_bins = bins
+_bins = bins  # for histogram, whose parameter hides the name

@@ -11,6 +11,7 @@ from daskholdout._engine.scoring.compiling import entry_point
 from daskholdout._query.models.cores import ACTIVATIONS, Dense
 
 _BLOCK = 128
+_IDENTITY, _RELU, _TANH, _LOGISTIC = map(ACTIVATIONS.index, ("identity", "relu", "tanh", "logistic"))
 
 
 def dense_scores(core: Dense, features: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -25,9 +26,6 @@ def dense_scores(core: Dense, features: NDArray[np.float64]) -> NDArray[np.float
         scores,
     )
     return scores
-
-
-_RELU, _TANH, _LOGISTIC = (ACTIVATIONS.index(name) for name in ("relu", "tanh", "logistic"))
 
 
 @compiled
@@ -78,9 +76,10 @@ def _run_layers(
                 inputs[i, row] = feature[row]
         weight_at, bias_at = weights, biases
         for layer in range(1, len(widths)):
+            applied = activation if layer < len(widths) - 1 else _IDENTITY
             for unit in range(widths[layer]):
                 _weighted_sum(units[unit], inputs, widths[layer - 1], floats(weight_at))
-                _activate(units[unit], floats(bias_at)[0], activation if layer < len(widths) - 1 else 0)
+                _activate(units[unit], floats(bias_at)[0], applied)
                 weight_at += 8 * widths[layer - 1]
                 bias_at += 8
             inputs, units = units, inputs

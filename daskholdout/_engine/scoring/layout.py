@@ -25,8 +25,9 @@ SHALLOW = 8
 
 class Layout(NamedTuple):
     nodes: NDArray[np.void]
-    trees: NDArray[np.int64]  # root, first score, whether it has a categorical split, depth to SHALLOW + 1
-    columns: NDArray[np.int64]  # feature, flags
+    # For each tree: root, first score, whether it has a categorical split, and depth capped at SHALLOW + 1.
+    trees: NDArray[np.int64]
+    columns: NDArray[np.int64]  # for each column of the tile: feature, flags
     leaf_of: NDArray[np.int32]  # for each node: its row of values
     spans: NDArray[np.int32]  # for each node: where its turns start, and the last key that has its own
     turns: NDArray[np.uint8]  # 1 to go right

@@ -27,6 +27,7 @@ def head_outputs(
     link, decision = LINKS.index(head.link), DECISIONS.index(head.decision)
     _apply_head(scores, link, head.scale, single, head.normalise, decision, outputs)
     outputs = outputs[: model.outputs]
+    # Numba would compile again for a read-only array, so `required` is copied.
     _blank_refused(features.ctypes.data, features.strides[0], model.required.copy(), model.largest, outputs)
     return outputs
 

@@ -11,9 +11,12 @@ from daskholdout._query.models.model import Model
 
 
 def score(model: Model, features: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Outputs by rows, from features by rows. NaN is null in both. No row's result depends on another."""
+    """From an array of shape (features, rows) to one of shape (outputs, rows). NaN is null in both.
+
+    No row's result depends on another.
+    """
     if features.ndim != 2 or len(features) != len(model.features):
-        raise ValueError(f"Expected {len(model.features)} rows of features, not shape {features.shape}.")
+        raise ValueError(f"Expected the shape ({len(model.features)}, rows), not {features.shape}.")
     if features.dtype != np.float64 or features.strides[1] != 8 or not features.flags.aligned:
         features = np.array(features, np.float64, order="C")
     core = model.core

@@ -18,7 +18,9 @@ from daskholdout._query.models.cores import CATEGORICAL, MISSING_LEFT, Trees
 _SMALL_TILE_BYTES, _LARGE_TILE_BYTES, _LARGE_TREES_BYTES = 2**15, 2**19, 2**20
 _FEWEST_ROWS = 64
 _ABREAST = 8
-_STEPS_BETWEEN_DROPS = 4
+_STEPS_BETWEEN_DROPS = 4  # in a deep tree, the rows that have reached a leaf are dropped this often
+
+_Addresses = tuple[int, int, int]  # of a layout's nodes, spans and turns
 
 
 def tree_scores(core: Trees, features: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -60,13 +62,14 @@ def _fill_column(tile: Any, column: int, source: int, flags: int, rows: int) -> 
 
 
 @compiled
-def _step(forest: tuple[int, int, int], node: int, keys: int) -> Any:
+def _step(forest: _Addresses, node: int, keys: int) -> Any:
     at = forest[0] + NODE_BYTES * node
+    # The node's left + (the row's key in its column > its test).
     return ints32(at)[3] + (ints(keys + ints32(at)[2])[0] > ints(at)[0])
 
 
 @compiled
-def _step_with_sets(forest: tuple[int, int, int], node: int, keys: int) -> Any:
+def _step_with_sets(forest: _Addresses, node: int, keys: int) -> Any:
     key = ints(keys + ints32(forest[0] + NODE_BYTES * node)[2])[0]
     span = ints32(forest[1] + 8 * node)
     turn = ints8(forest[2] + span[0])[min(np.uint64(key), np.uint64(span[1]))]
@@ -98,7 +101,7 @@ _advance, _advance_with_sets = _advancing(_step), _advancing(_step_with_sets)
 
 
 @compiled
-def _walk(forest: tuple[int, int, int], tree: Any, tile: Any, rows: int, work: Any) -> None:
+def _walk(forest: _Addresses, tree: Any, tile: Any, rows: int, work: Any) -> None:
     """Leaves each row's leaf in `work[0]`."""
     root, has_sets, depth = tree[0], tree[2], tree[3]
     place, walking = ints32(np.int64(work[0].ctypes.data)), ints32(np.int64(work[1].ctypes.data))
@@ -127,7 +130,7 @@ def _walk(forest: tuple[int, int, int], tree: Any, tile: Any, rows: int, work: A
 @entry_point
 def _add_trees(
     features: tuple[int, int],
-    forest: tuple[int, int, int],
+    forest: _Addresses,
     leaves: tuple[int, int, int],
     trees: Any,
     columns: Any,
