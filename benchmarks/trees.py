@@ -1,6 +1,6 @@
 """Times daskholdout's trees against each library's own predict, on one core, on the flights.
 
-    python benchmarks/trees.py [--rows 100000] [--repeats 5]
+    python benchmarks/trees.py [--rows 100000] [--repeats 5] [--only LightGBM]
 
 Each side starts from a numeric array in the form it likes best. Results are compared before any timing,
 the two sides take turns, and the best processor time of each is shown.
@@ -49,8 +49,8 @@ def models():
     """Name, estimator, the type of array it reads without converting, and arguments for fit."""
     forest = partial(ensemble.RandomForestClassifier, random_state=0)
     histogram = partial(ensemble.HistGradientBoostingClassifier, early_stopping=False, random_state=0)
-    light = partial(lightgbm.LGBMClassifier, n_jobs=1, verbose=-1)
-    extreme = partial(xgboost.XGBClassifier, n_jobs=1)
+    lgbm = partial(lightgbm.LGBMClassifier, n_jobs=1, verbose=-1)
+    xgb = partial(xgboost.XGBClassifier, n_jobs=1)
     types = ["c" if position in CATEGORICAL else "q" for position in range(len(COLUMNS))]
     return [
         ("RandomForest, depth 10", forest(max_depth=10), np.float32, {}),
@@ -58,10 +58,10 @@ def models():
         ("GradientBoosting", ensemble.GradientBoostingClassifier(random_state=0), np.float32, {}),
         ("HistGradientBoosting", histogram(), np.float64, {}),
         ("HistGradientBoosting, categorical", histogram(categorical_features=CATEGORICAL), np.float64, {}),
-        ("LightGBM", light(), np.float64, {}),
-        ("LightGBM, categorical", light(), np.float64, {"categorical_feature": CATEGORICAL}),
-        ("XGBoost", extreme(), np.float32, {}),
-        ("XGBoost, categorical", extreme(feature_types=types, enable_categorical=True), np.float32, {}),
+        ("LightGBM", lgbm(), np.float64, {}),
+        ("LightGBM, categorical", lgbm(), np.float64, {"categorical_feature": CATEGORICAL}),
+        ("XGBoost", xgb(), np.float32, {}),
+        ("XGBoost, categorical", xgb(feature_types=types, enable_categorical=True), np.float32, {}),
     ]
 
 

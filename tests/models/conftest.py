@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from threadpoolctl import threadpool_limits
@@ -33,6 +34,19 @@ def sample(flights):
         "multiclass": np.digitize(delay, [-10, 15]),
     }
     return SimpleNamespace(train=train, test=test, targets=targets)
+
+
+@pytest.fixture(scope="session")
+def around():
+    """Each edge, its float32, the points where rounding to float32 turns, and the floats beside all these."""
+
+    def rows(edges, *others):
+        single = edges.astype(np.float32)
+        halfway = [(single.astype(float) + np.nextafter(single, np.float32(way))) / 2 for way in (-9, 9)]
+        points = np.concatenate([edges, single, *halfway, [0.0, -0.0, *others]])
+        return pd.DataFrame({"x": np.concatenate([points, *(np.nextafter(points, way) for way in (-9, 9))])})
+
+    return rows
 
 
 @pytest.fixture

@@ -108,19 +108,14 @@ def test_a_tree_compares_as_float32(evaluate):
     "estimator",
     [tree.ExtraTreeRegressor(), tree.DecisionTreeRegressor(), ensemble.HistGradientBoostingRegressor()],
 )
-def test_values_on_and_beside_every_edge(estimator, agrees):
+def test_values_on_and_beside_every_edge(estimator, around, agrees):
     rng = np.random.default_rng(0)
     model = seeded(estimator).fit(pd.DataFrame({"x": rng.normal(size=300)}), rng.normal(size=300))
     if hasattr(model, "tree_"):
         edges = model.tree_.threshold
     else:
         edges = np.unique(np.concatenate([trees[0].nodes["num_threshold"] for trees in model._predictors]))
-    single = edges.astype(np.float32)
-    halfway = [(single.astype(float) + np.nextafter(single, np.float32(way))) / 2 for way in (-9, 9)]
-    points = np.concatenate([edges, single, *halfway, [0.0, -0.0]])
-    agrees(
-        model, pd.DataFrame({"x": np.concatenate([points, *(np.nextafter(points, way) for way in (-9, 9))])})
-    )
+    agrees(model, around(edges))
 
 
 @pytest.mark.parametrize(
