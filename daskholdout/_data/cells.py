@@ -140,7 +140,7 @@ class Column:
 
     def __init__(self, name: str, candidates: Sequence[Reading], null_values: Sequence[str]) -> None:
         self.name = name
-        self.cells = 0
+        self.cells = 0  # that are not missing
         self._null_values = null_values
         self._nulls = ["", *_NULLS, *_NULLS_UNLESS_TEXT, *null_values]
         self._example = ""
@@ -158,9 +158,8 @@ class Column:
         if not len(words):
             return
         self.cells += pc.sum(counts).as_py()
-        if self._odd and not re.search(r".\D", self._example):
-            telling = words.filter(pc.match_substring_regex(words, r".\D"))
-            self._example = (telling if len(telling) else words)[0].as_py()
+        if self._odd:
+            self._example = _most_telling(self._example, words)
         self._constant &= len(words) == 1 and words[0].as_py() == self._example
         self._only_codes &= pc.all(pc.match_substring_regex(words, "^[A-Z]{2}$")).as_py()
         for reading, odd in list(self._odd.items()):
@@ -173,7 +172,7 @@ class Column:
                 del self._odd[reading]
 
     def rivals(self) -> list[Reading]:
-        """The best reading that fits, then any that fit too but give other values."""
+        """The best reading that fits, and one that fits too under another option, if there is one."""
         fitting = [reading for reading, odd in self._odd.items() if not odd]
         # An F that never meets a T is more likely a sex or a grade than a boolean.
         is_lone_letter = self._constant and len(self._example) == 1 and self._example.isalpha()
@@ -240,6 +239,16 @@ class TextColumn(Column):
 
 def _without(cells: pa.Array, nulls: Sequence[str]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(nulls)), None, cells)
+
+
+def _most_telling(example: str, words: pa.Array) -> str:
+    """The first word with a comma, else the first that is more than digits, else the very first."""
+    for pattern in (",", r".\D"):
+        if re.search(pattern, example):
+            return example
+        if len(found := words.filter(pc.match_substring_regex(words, pattern))):
+            return str(found[0].as_py())
+    return example or str(words[0].as_py())
 
 
 def _misfits(reading: Reading, words: pa.Array) -> list[int] | None:

@@ -101,6 +101,13 @@ def test_one_column_settles_the_doubt_of_another(load):
     assert (found["a"], found["c"]) == ([1234], [date(2024, 2, 1)])
 
 
+def test_a_boolean_whose_letters_lie_in_different_files(tmp_path):
+    (tmp_path / "0.csv").write_text("x\nY\nY\n")
+    (tmp_path / "1.csv").write_text("x\nN\n")
+    stream = open_source(tmp_path, delimited.Options())
+    assert pa.Table.from_batches(stream.batches)["x"].to_pylist() == [True, True, False]
+
+
 def test_options_for_the_layout(load):
     assert load("a b\nx 1\n", separator=" ") == {"a": ["x"], "b": [1]}
     assert load("land,2020\nx,1\n", skip_rows=0) == {"land": ["x"], "2020": [1]}
@@ -127,6 +134,7 @@ def test_a_type_that_changes_late(tail, first, last, load, monkeypatch):
     [
         ("a,x\n1,01/02/2024\n", {}, "'01/02/2024'.*date_format=.%d/%m/%Y. or date_format=.%m/%d/%Y"),
         ('a,x\n1,5\n1,"1,234"\n', {}, "'1,234'.*decimal="),
+        ('a,x\n1,1 000\n1,"1,234"\n', {}, "'1,234'.*decimal="),
         ("a;x\n1;1.234\n", {}, "'1.234'.*decimal="),
         ("x\n" + "1\n" * 99 + "oops\n", {}, r"data row 100 .*'oops'.*null_values=\['oops'\].*text_columns"),
         ("x\n" + "2023-02-28\n" * 9 + "2023-02-30\n", {}, "holds dates.*'2023-02-30'"),
