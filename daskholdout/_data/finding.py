@@ -45,6 +45,7 @@ def find(groups: Mapping[str, Locations]) -> dict[str, list[Found]]:
 
 
 def _expand(path: Place) -> tuple[Place, Sequence[Place], bool]:
+    """The folder that the search starts from, the files, and whether the path named one outright."""
     with explained("read", path):
         if is_file(path) if isinstance(path, S3Path) else path.is_file():
             return path.parent, [path], True

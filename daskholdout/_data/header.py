@@ -14,7 +14,7 @@ _SEPARATORS = ",;\t|"
 
 class Header(NamedTuple):
     separator: str
-    line: int
+    line: int  # from 1, so also the number of lines above the data
     names: list[str]  # "" for a column without one
     has_rows: bool
 

@@ -1,4 +1,4 @@
-"""Seeded hashes that decide a row's split. Changing any of them would change every user's splits."""
+"""Seeded hashes that decide a row's split and tell units apart. A change would move every user's splits."""
 
 from collections.abc import Sequence
 

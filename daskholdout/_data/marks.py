@@ -1,4 +1,4 @@
-"""What lies beside the splits that `split` wrote: its record, and the mark of the study that uses them."""
+"""A folder of splits: where each lies, the record that `split` left, and the mark of the study on them."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Turns whatever `split` is given into one stream of plain Arrow batches."""
+"""Turns whatever `split` or `attach` is given into one stream of plain Arrow batches."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,8 +79,8 @@ def _from_frame(frame: Any) -> Stream:
         reader = frame if isinstance(frame, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(frame)
     except (TypeError, pa.ArrowInvalid):
         raise UsageError(
-            f"Cannot split a {type(frame).__name__}. Give a path, a list of paths, or a pandas, Polars, "
-            "Arrow or Dask table."
+            f"Cannot read a {type(frame).__name__} as a table. Give a path, a list of paths, or a pandas, "
+            "Polars, Arrow or Dask table."
         ) from None
     return _plain(reader.schema, reader, None)
 

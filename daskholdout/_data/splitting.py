@@ -4,12 +4,12 @@ import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from difflib import get_close_matches
 from numbers import Integral, Real
 
 import numpy as np
 import pyarrow as pa
 
+from daskholdout._arguments import did_you_mean
 from daskholdout._data import delimited, files, marks
 from daskholdout._data.keys import hash_keys, hash_positions
 from daskholdout._data.sources import Stream, open_source
@@ -115,9 +115,7 @@ def _names(option: str, given: str | Sequence[str] | None) -> tuple[str, ...] | 
 def _check_key(key: Sequence[str], columns: list[str]) -> None:
     for name in key:
         if name not in columns:
-            close = get_close_matches(name, columns, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {', '.join(columns)}."
-            raise UsageError(f"The key {name!r} is not a column of the table. {hint}")
+            raise UsageError(f"The key {name!r} is not a column of the table. {did_you_mean(name, columns)}")
 
 
 def _deal(

@@ -19,6 +19,7 @@ from daskholdout._data.splitting import split
 from daskholdout._query.dtypes import UNSUPPORTED
 from daskholdout.errors import DataError
 
+# Files from other Parquet writers. They are not in the repository, and their test skips without them.
 CORPUS = Path(__file__).parents[3] / "shared" / "parquet"
 EXPECTED = json.loads((CORPUS / "expected.json").read_text())["files"] if CORPUS.is_dir() else {}
 
