@@ -29,6 +29,10 @@ def predicates(queries: ArrayLike) -> NDArray[np.bool_]:
     return matrix.astype(np.bool_)
 
 
+def distinct_rows(matrix: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return matrix[list({row.tobytes(): at for at, row in enumerate(matrix)}.values())]
+
+
 def histogram(name: str, counts: ArrayLike, points: int) -> Ints:
     return _counts(counts, 1, points, f"{name} must be")
 

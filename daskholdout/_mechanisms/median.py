@@ -27,18 +27,19 @@ _STEP = 1 << 16
 def median_oracle_bound(*, n: int, queries: int, cells: int, delta: float = 0.05) -> float:
     """Theorem 6 with its constants: the half-width of all of MedianOracle's answers, known beforehand."""
     n, queries = arguments.whole("n", n), arguments.whole("queries", queries)
-    tolerance = _lecture_tolerance(arguments.whole("cells", cells), n, queries)
+    tolerance = _oracle_tolerance(arguments.whole("cells", cells), n, queries)
     budget = math.floor(multisets.sample_size(queries, tolerance) * math.log2(cells)) + 1
     return bounds.theorem4(n, queries, budget, arguments.probability("delta", delta), tolerance)
 
 
-def _lecture_tolerance(cells: int, n: int, queries: int) -> float:
+def _oracle_tolerance(cells: int, n: int, queries: int) -> float:
+    """The lectures' tolerance, sqrt(budget / n), solved together with the budget that it implies."""
     return min(1.0, math.pow(math.log2(max(2, cells)) * math.log(4 * queries) / (2 * n), 0.25))
 
 
 def fallback_tolerance(cells: int, *, n: int, queries: int) -> float | None:
     """What to use if the lectures' tolerance does not fit. None if it fits, or if nothing useful does."""
-    points = multisets.sample_size(queries, _lecture_tolerance(cells, n, queries))
+    points = multisets.sample_size(queries, _oracle_tolerance(cells, n, queries))
     return None if _fits(points, cells) else _finest_tolerance(cells, queries)
 
 
@@ -50,7 +51,7 @@ class VersionSpace:
         self._cells, n = arguments.whole("cells", cells), arguments.whole("n", n)
         queries = arguments.whole("queries", queries)
         if tolerance is None:
-            tolerance = _lecture_tolerance(cells, n, queries)
+            tolerance = _oracle_tolerance(cells, n, queries)
         else:
             tolerance = checked_tolerance(tolerance)
         self.points = multisets.sample_size(queries, tolerance)

@@ -61,8 +61,8 @@ class Mwem:
         self.rounds = min(rounds, len(self.partitions))
         # With a round for each partition there is nothing to choose.
         share = _CHOOSING_SHARE if self.rounds < len(self.partitions) else 0
-        self.to_choose = Fraction(epsilon) * share / self.rounds
-        self.to_measure = Fraction(epsilon) / self.rounds - self.to_choose
+        self._choosing_epsilon = Fraction(epsilon) * share / self.rounds
+        self._measuring_epsilon = Fraction(epsilon) / self.rounds - self._choosing_epsilon
 
     def draw(self, histogram: Ints, source: random.Random) -> Ints:
         """A synthetic table of n rows. Only `exponential` and `laplace` pass on what `truths` holds."""
@@ -72,13 +72,14 @@ class Mwem:
         measured: list[tuple[Partition, Floats]] = []
         for _ in range(self.rounds):
             at = 0
-            if self.to_choose:
+            if self._choosing_epsilon:
                 self._fit(weights, measured, _SWEEPS)
                 guesses = self._counts(weights)
                 gaps = [np.abs(truths[each] - np.rint(guesses[each]).astype(np.int64)) for each in waiting]
-                at = sampling.exponential([-int(gap.max()) for gap in gaps], self.to_choose / 2, None, source)
+                losses = [-int(gap.max()) for gap in gaps]
+                at = sampling.exponential(losses, self._choosing_epsilon / 2, None, source)
             chosen = waiting.pop(at)
-            noisy = sampling.laplace(truths[chosen], 2, self.to_measure)
+            noisy = sampling.laplace(truths[chosen], 2, self._measuring_epsilon)
             measured.append((self.partitions[chosen], noisy.astype(np.float64)))
         self._fit(weights, measured, _LAST_SWEEPS)
         self._reconcile(weights, measured)
@@ -90,7 +91,7 @@ class Mwem:
 
     def _fit(self, weights: Floats, measured: list[tuple[Partition, Floats]], sweeps: int) -> None:
         """Tilt toward each measurement in turn. It is quick, but keeps all the noise of the last."""
-        noise = float(2 / self.to_measure)
+        noise = float(2 / self._measuring_epsilon)
         for _ in range(sweeps):
             for partition, noisy in measured:
                 counts = partition.counts(self._workload.table(weights, partition.axes))
@@ -99,7 +100,7 @@ class Mwem:
 
     def _reconcile(self, weights: Floats, measured: list[tuple[Partition, Floats]]) -> None:
         """Tilt toward the least-squares fit of all measurements, in which their noise averages out."""
-        noise, tilts = float(2 / self.to_measure), np.zeros_like(weights)
+        noise, tilts = float(2 / self._measuring_epsilon), np.zeros_like(weights)
         for _ in range(_RECONCILING_STEPS):
             shortfalls, sizes = np.zeros_like(weights), np.zeros_like(weights)
             for partition, noisy in measured:

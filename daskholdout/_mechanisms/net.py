@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from daskholdout._mechanisms import multisets, sampling
+from daskholdout._mechanisms import matrices, multisets, sampling
 from daskholdout._mechanisms.multisets import Ints, Multisets
 from daskholdout._mechanisms.workload import Workload
 from daskholdout.errors import UsageError
@@ -20,6 +20,7 @@ from daskholdout.errors import UsageError
 MAX_WORK = 10_000_000_000
 MAX_ATOMS = 2000
 LEAST_ALPHA = 1e-5
+# Every number of two figures from LEAST_ALPHA to 0.49, in order.
 _ROUND_ALPHAS: list[float] = [
     each for power in range(6, 1, -1) for at in range(10, 100) if (each := at / 10**power) < 0.5
 ]
@@ -28,6 +29,7 @@ _MOST_CHUNKS = 256
 # In a larger product OpenBLAS starts threads, which fight with Dask's and cost several times the work.
 _PRODUCTS_AT_ONCE = 400_000
 
+# Makes the calls, here or on a cluster, and returns their results in order.
 Run = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 
@@ -62,8 +64,7 @@ class Net:
                 f"alpha={alpha or 0.1:g} has {size} members or more. "
                 "Use method='mwem' (MWEM), or release fewer queries."
             )
-        matrix = workload.columns(self._cells)
-        self._matrix = matrix[list({row.tobytes(): at for at, row in enumerate(matrix)}.values())]
+        self._matrix = matrices.distinct_rows(workload.columns(self._cells))
         self.alpha = alpha = alpha or self._finest(beta, epsilon)
         self.points = self._points(alpha)
         if not self._fits(alpha):
@@ -75,7 +76,7 @@ class Net:
 
         Members with the same integer error are equally likely. So draw an error, then one of its members.
         """
-        scorer, size = self.scorer(histogram), self.members.size
+        scorer, size = self._scorer(histogram), self.members.size
         count = max(1, min(_MOST_CHUNKS, size // _FEWEST_IN_CHUNK))
         chunks = list(pairwise(size * at // count for at in range(count + 1)))
         tallies = run([partial(scorer.tally, *chunk) for chunk in chunks])
@@ -93,7 +94,7 @@ class Net:
         counts[self._cells] = self.members.between(number, number + 1)[:, 0]
         return counts
 
-    def scorer(self, histogram: Ints) -> "Scorer":
+    def _scorer(self, histogram: Ints) -> "Scorer":
         by_atom = np.zeros(self.atoms, np.int64)
         np.add.at(by_atom, self._atom_of, histogram)
         return Scorer(self.members, self._matrix, self._matrix @ by_atom, self._n)

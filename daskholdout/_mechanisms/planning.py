@@ -66,7 +66,7 @@ class Goal:
 
 def reusable_rows(goal: Goal) -> int:
     """The holdout on which the widest interval meets the margin, wherever the wrong guesses fall."""
-    return _least(lambda n: _widest_interval(goal, n) <= goal.margin)
+    return _least(lambda n: _widest_margin(goal, n) <= goal.margin)
 
 
 def tolerance(goal: Goal, n: int) -> float:
@@ -74,14 +74,15 @@ def tolerance(goal: Goal, n: int) -> float:
     return bounds.default_tolerance(goal.part_mean * (1 - goal.part_mean), n, n)
 
 
-def _widest_interval(goal: Goal, n: int) -> float:
+def _widest_margin(goal: Goal, n: int) -> float:
     check = Check.around(n, round(goal.part_mean * U), math.ceil(U * tolerance(goal, n)))
     last = goal.queries * goal.parts
 
     def charge(spent: int) -> float:
         return bounds.charge(last, spent, spent * check.cost, goal.delta)
 
-    # The study halts at its last wrong guess. The charge rises with those before it, until nearly all are.
+    # The study halts at its last wrong guess. Each before it raises the charge, until nearly all checks are
+    # wrong and there are few ways left to place them.
     most = min(goal.budget, last) - 1
     worst = charge(bisect_left(range(most), True, key=lambda spent: charge(spent + 1) < charge(spent)))
     if goal.mean is None and goal.disagreement is None:

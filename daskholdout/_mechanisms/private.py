@@ -48,7 +48,7 @@ class ReleasePlan:
         rounds: int | None = None,
     ) -> None:
         arguments.choice("method", method, METHODS)
-        self.workload, self.method, self.n = workload, method, arguments.whole("n", n)
+        self.workload, self.n = workload, arguments.whole("n", n)
         self.epsilon, beta = checked_epsilon(epsilon), arguments.probability("beta", beta)
         if alpha is not None and (alpha := arguments.probability("alpha", alpha)) < LEAST_ALPHA:
             raise UsageError(f"alpha must be at least {LEAST_ALPHA:g}, not {alpha:g}.")
@@ -56,7 +56,6 @@ class ReleasePlan:
             raise UsageError("A release needs at least one query, such as those of domain.marginals(1).")
         self.guarantee: Guarantee | None = None
         self.members: int | None = None
-        self.rows_needed: int | None = None
         self._mechanism: Net | Mwem
         if (rounds if method == "net" else alpha) is not None:
             raise UsageError("alpha goes with method='net', and rounds with method='mwem'. Drop the other.")
@@ -68,13 +67,13 @@ class ReleasePlan:
             return
         self._mechanism = net = Net(workload, n, alpha, beta, self.epsilon)
         self.members, alpha = net.members.size, net.alpha
-        self.rows_needed = net.rows_needed(alpha, beta, self.epsilon)
-        if n >= self.rows_needed:
+        rows_needed = net.rows_needed(alpha, beta, self.epsilon)
+        if n >= rows_needed:
             self.guarantee = Guarantee(2 * alpha, beta)
             self.statement = f"Except with probability {beta:g}, every answer is within {2 * alpha:g}."
         else:
             self.statement = (
-                f"No accuracy guarantee holds: an error of {2 * alpha:g} needs {self.rows_needed:,} rows, "
+                f"No accuracy guarantee holds: an error of {2 * alpha:g} needs {rows_needed:,} rows, "
                 f"and there are {n:,}. Raise alpha or epsilon."
             )
 

@@ -29,13 +29,12 @@ def shatters(queries: ArrayLike, points: Iterable[int]) -> bool:
     columns = sorted({arguments.whole("Each point", point, 0) for point in points})
     if columns and columns[-1] >= matrix.shape[1]:
         raise UsageError(f"There is no point {columns[-1]}. Give columns from 0 to {matrix.shape[1] - 1}.")
-    return bool(len({row.tobytes() for row in matrix[:, columns]}) == 2 ** len(columns))
+    return bool(len(matrices.distinct_rows(matrix[:, columns])) == 2 ** len(columns))
 
 
 def vc_dimension(queries: ArrayLike) -> VCDimension:
     """The size of a largest shattered set, and that set. Rows are queries and columns are points."""
-    matrix = matrices.predicates(queries)
-    matrix = matrix[list({row.tobytes(): at for at, row in enumerate(matrix)}.values())]
+    matrix = matrices.distinct_rows(matrices.predicates(queries))
     # A set of queries is the bits of an integer. Of points that lie in the same queries, the first will do.
     points: dict[int, int] = {}
     for at, column in enumerate(np.packbits(matrix, axis=0, bitorder="little").T):

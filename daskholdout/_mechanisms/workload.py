@@ -18,7 +18,7 @@ class Block(NamedTuple):
     """The queries that read these axes, each as the cells of their table in which it holds."""
 
     axes: tuple[int, ...]
-    positions: Sequence[int]
+    positions: Sequence[int]  # of its queries in the workload
     holds: Sequence[NDArray[np.int32]]
 
     @classmethod
@@ -47,11 +47,6 @@ class Block(NamedTuple):
 class Workload:
     shape: tuple[int, ...]
     blocks: Sequence[Block]
-
-    @classmethod
-    def of(cls, matrix: NDArray[Any]) -> "Workload":
-        """From a row for each query and a column for each cell."""
-        return cls((matrix.shape[1],), [Block.of((0,), range(len(matrix)), matrix)])
 
     @property
     def cells(self) -> int:

@@ -9,9 +9,9 @@ import pytest
 import daskholdout as dh
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine.columns import to_column
-from daskholdout._engine.domains.cells import CellCounts, Cells
+from daskholdout._engine.domains.cells import CellCounts
 from daskholdout._engine.domains.points import Points, points
-from daskholdout._engine.measures import Mean
+from daskholdout._engine.measures import Cells, Mean
 from daskholdout._engine.plan import BoundPlan
 from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query.domain import Domain
@@ -78,7 +78,8 @@ def values_of(expr, span=UNIT, where=None):
 def test_each_point_lies_in_its_own_cell(evaluate):
     assert DOMAIN.shape == (4, 5, 3, 4, 3, 3)
     assert DOMAIN.cell.never_null
-    assert evaluate(points(DOMAIN, SCHEMA), dh.Expr(DOMAIN.cell)) == [list(range(DOMAIN.size))]
+    cells = list(range(DOMAIN.size))
+    assert evaluate(points(DOMAIN, SCHEMA, cells), dh.Expr(DOMAIN.cell)) == [cells]
 
 
 def test_a_table_written_from_counts_has_those_counts():

@@ -27,8 +27,12 @@ CASES = {
 }
 
 
+def workload_of(matrix):
+    return Workload((matrix.shape[1],), [Block.of((0,), range(len(matrix)), matrix)])
+
+
 def plan_of(queries, n, epsilon, alpha=None, **options):
-    return ReleasePlan(Workload.of(np.array(queries)), n=n, epsilon=epsilon, alpha=alpha, **options)
+    return ReleasePlan(workload_of(np.array(queries)), n=n, epsilon=epsilon, alpha=alpha, **options)
 
 
 def law_of(plan, database):
@@ -215,7 +219,7 @@ def marginals(shape, k):
     [
         (marginals((2, 3, 2), 2), 2),
         (marginals((2, 3, 2), 1), 3),
-        (Workload.of(np.random.default_rng(0).random((5, 24)) < 0.4), 3),
+        (workload_of(np.random.default_rng(0).random((5, 24)) < 0.4), 3),
     ],
 )
 def test_mwem_sees_the_data_only_through_steps_that_add_up_to_epsilon(workload, rounds):

@@ -34,20 +34,18 @@ _STORAGE = {
 }
 
 
-def points(domain: Domain, schema: Schema, cells: ArrayLike | None = None) -> pa.Table:
-    """The point of each of the cells, by default of all. Repeat cells to write a table from its counts."""
-    indices = np.unravel_index(
-        np.arange(domain.size) if cells is None else np.asarray(cells, int), domain.shape
-    )
+def points(domain: Domain, schema: Schema, cells: ArrayLike) -> pa.Table:
+    """The point of each of the cells. Repeat cells to write a table from its counts."""
+    indices = np.unravel_index(np.asarray(cells, int), domain.shape)
     return pa.table(
         {
-            axis.name: _points(axis, schema).take(index)
+            axis.name: _axis_points(axis, schema).take(index)
             for axis, index in zip(domain.axes, indices, strict=True)
         }
     )
 
 
-def _points(axis: Axis, schema: Schema) -> pa.Array:
+def _axis_points(axis: Axis, schema: Schema) -> pa.Array:
     dtype = schema[axis.name]
     values = [None] * axis.size if dtype.kind == "null" else axis.points(dtype)
     return pa.array(values, _STORAGE[dtype.kind])
@@ -63,7 +61,8 @@ class Points:
 
     def check(self, mean: Mean) -> None:
         """Raise whatever `values` would."""
-        self._evaluate([mean], self._axes_of(mean, Types(self._schema)), Types(self._schema))
+        types = Types(self._schema)
+        self._evaluate([mean], self._axes_of(mean, types), types)
 
     def values(self, means: Iterable[Mean]) -> Iterator[Ints]:
         """For each mean, its value on the scale in each cell."""
@@ -118,7 +117,7 @@ class Points:
         indices = np.indices([axis.size for axis in chosen], np.int32, sparse=True)
         for axis, index in zip(chosen, np.broadcast_arrays(*indices), strict=True):
             source = Input(axis.name, self._schema[axis.name])
-            values = canonical(_points(axis, self._schema), source.dtype)
+            values = canonical(_axis_points(axis, self._schema), source.dtype)
             columns[source] = to_column(source, [values.take(index.ravel())])
         return columns
 
