@@ -1,4 +1,4 @@
-"""The routes behind the gate, as one ASGI application."""
+"""The routes behind the guard, as one ASGI application."""
 
 from typing import Any, NoReturn
 
@@ -7,14 +7,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from daskholdout._service import schemas
-from daskholdout._service.gate import Gate
+from daskholdout._service.guard import Guard
 from daskholdout._service.routes import asking, custody, operations
 from daskholdout._service.service import Service
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI cannot see the gate's demand for a token."""
+        """FastAPI cannot see the guard's demand for a token."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return document | {"security": [{"token": []}]}
@@ -29,16 +29,16 @@ def build(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], _leave_to_the_gate),
+        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], _leave_to_the_guard),
         generate_unique_id_function=lambda route: route.name,
         responses={"default": {"model": schemas.Failure, "description": "The request was not carried out."}},
     )
     app.state.service = service
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(Guard, service=service)
     for module in (asking, custody, operations):
         app.include_router(module.router)
     return app
 
 
-async def _leave_to_the_gate(_: Request, error: Exception) -> NoReturn:
+async def _leave_to_the_guard(_: Request, error: Exception) -> NoReturn:
     raise error

@@ -23,7 +23,6 @@ Record = TypeVar("Record", Status, Verification)
 # A wrong address should fail soon, but a server that is just starting deserves a moment.
 _FIRST_CONTACT_SECONDS = 3
 _MODEL_ROUNDS = 5
-_MODELS_MISSING = 424
 
 
 def connect(
@@ -55,6 +54,8 @@ def connect(
 
 
 class Remote:
+    """The `Backend` of a `Study` that is behind a server."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
@@ -84,13 +85,14 @@ class Remote:
             raise UsageError(protocol.TOO_MANY_QUERIES)
         models = {model.digest: model for query in batch.queries for model in query._models}
         _refuse_over(protocol.MOST_BATCH_MODEL_BYTES, sum(model.nbytes for model in models.values()))
+        # Each query is JSON already, so it is spliced in without being parsed again.
         rest = json.dumps({"names": batch.names, "models": list(models), **options})
         body = f'{{"queries":[{",".join(query._text for query in batch.queries)}],{rest[1:]}'.encode()
         _refuse_over(protocol.MOST_JSON_BYTES, len(body))
         headers = {"Content-Type": "application/json"}
         for _ in range(_MODEL_ROUNDS):
             data = self._transport.data(
-                "POST", path, content=body, headers=headers, expected=[_MODELS_MISSING]
+                "POST", path, content=body, headers=headers, expected=[protocol.MODELS_MISSING]
             )
             if "missing_models" not in data:
                 return data

@@ -10,8 +10,8 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
 class Metrics:
-    def __init__(self, desk: Desk, reader: Coordinator) -> None:
-        self._desk, self._reader = desk, reader
+    def __init__(self, desk: Desk, records: Coordinator) -> None:
+        self._desk, self._records = desk, records
         # Not the default registry, whose figures for memory would tell of the cached holdout.
         self.registry = CollectorRegistry()
         self._requests = Counter(
@@ -31,7 +31,7 @@ class Metrics:
         self._seconds.labels(route).observe(seconds)
 
     def collect(self) -> list[Metric]:
-        status, desk = self._reader.status(), self._desk
+        status, desk = self._records.status(), self._desk
         return [
             GaugeMetricFamily("daskholdout_budget", "Wrong guesses allowed.", status.budget),
             GaugeMetricFamily("daskholdout_spent", "Wrong guesses so far.", status.spent),

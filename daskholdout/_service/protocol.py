@@ -14,6 +14,7 @@ MOST_TABLE_BYTES = 2 << 30
 MOST_PER_SECOND = 200
 MOST_AT_ONCE = 64
 
+MODELS_MISSING = 424  # the status of a reply that lists `missing_models`
 RELEASE_FIELDS = ("epsilon", "error", "beta", "statement", "repeat")
 TOO_MANY_QUERIES = f"A server takes at most {MOST_QUERIES:,} queries in a batch. Send several batches."
 
@@ -29,6 +30,6 @@ def error_to_data(error: errors.HoldoutError) -> dict[str, str]:
 def error_from_data(data: dict[str, Any]) -> errors.HoldoutError:
     """A kind that only a later release knows arrives as the base class."""
     kind = getattr(errors, data["type"], None)
-    is_known = isinstance(kind, type) and issubclass(kind, errors.HoldoutError)
-    error: errors.HoldoutError = (kind if kind and is_known else errors.HoldoutError)(data["message"])
-    return error
+    if isinstance(kind, type) and issubclass(kind, errors.HoldoutError):
+        return kind(data["message"])
+    return errors.HoldoutError(data["message"])

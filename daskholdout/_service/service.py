@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 
 from daskholdout._service.desk import Desk
 from daskholdout._service.metrics import Metrics
-from daskholdout._service.models import Shelf
+from daskholdout._service.shelf import Shelf
 from daskholdout._service.tokens import Holder, Tokens
 from daskholdout._study.coordinator import Coordinator
 from daskholdout._study.study import Study
@@ -18,11 +18,11 @@ class Service:
     def __init__(self, folder: Path, scheduler: str | None = None) -> None:
         self.folder, self.tokens, self.shelf = folder, Tokens(folder), Shelf(folder)
         with ExitStack() as stack:
-            # The desk's coordinator is locked for as long as a scan lasts. This one never scans.
-            self.reader = Coordinator(folder, None)
-            self.study = stack.enter_context(Study(self.reader, str(folder)))
+            # The desk's coordinator is locked while it scans. This one does all that needs only the ledger.
+            self.records = Coordinator(folder, None)
+            self.study = stack.enter_context(Study(self.records, str(folder)))
             self.desk = stack.enter_context(closing(Desk(folder, scheduler)))
-            self.metrics = Metrics(self.desk, self.reader)
+            self.metrics = Metrics(self.desk, self.records)
             self.close = stack.pop_all().close
 
 

@@ -14,10 +14,10 @@ from daskholdout import _arguments as arguments
 from daskholdout._query.query import from_data
 from daskholdout._report import render
 from daskholdout._service import protocol, schemas
-from daskholdout._service.models import Shelf
 from daskholdout._service.replies import Refusal, reply
 from daskholdout._service.routes import binary_body
 from daskholdout._service.service import Caller, Served
+from daskholdout._service.shelf import Shelf
 from daskholdout._study import wire
 from daskholdout._study.answers import Answer, Status
 from daskholdout._study.batch import Batch
@@ -76,13 +76,13 @@ async def send_model(
 @router.get("/v1/status", response_model=Status)
 def status(service: Served) -> Response:
     """The budget, the splits and the columns."""
-    return reply(asdict(service.reader.status()))
+    return reply(asdict(service.records.status()))
 
 
 @router.get("/v1/history", response_model=schemas.Answers)
 def history(service: Served, last: Last = None) -> Response:
     """Every answer given to anyone, oldest first."""
-    return _answers(service.reader.history(last))
+    return _answers(service.records.history(last))
 
 
 @router.get("/v1/requests", response_model=schemas.Requests)
@@ -92,7 +92,7 @@ def requests(
     last: Annotated[int, Query(ge=1, le=schemas.LARGEST)],
 ) -> Response:
     """The latest batches whose `request_id` starts with the prefix, oldest first."""
-    found = service.reader.requests(prefix, last)
+    found = service.records.requests(prefix, last)
     listed = [each._asdict() | {"answers": list(map(wire.to_data, each.answers))} for each in found]
     return reply({"requests": listed})
 
@@ -100,7 +100,7 @@ def requests(
 @router.get("/v1/leaderboard", response_model=schemas.Answers)
 def leaderboard(service: Served, board: str = "default") -> Response:
     """The leader, the earlier leaders, then the submissions that never led."""
-    return _answers(service.reader.leaderboard(arguments.text("board", board)))
+    return _answers(service.records.leaderboard(arguments.text("board", board)))
 
 
 @router.get("/v1/report", response_class=HTMLResponse)
@@ -120,7 +120,7 @@ def _decode(body: schemas.Queries, shelf: Shelf) -> Batch:
     models = shelf.find(body.models)
     if missing := sorted(set(body.models) - models.keys()):
         message = "The server lacks some of the batch's models. Send each to /v1/models, then ask again."
-        raise Refusal(424, message, missing_models=missing)
+        raise Refusal(protocol.MODELS_MISSING, message, missing_models=missing)
     queries = []
     for at, data in enumerate(body.queries, 1):
         try:

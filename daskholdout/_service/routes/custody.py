@@ -1,4 +1,4 @@
-"""The custodian's routes. The gate keeps analysts from everything under their prefix."""
+"""The custodian's routes. The guard keeps analysts from everything under their prefix."""
 
 import asyncio
 import tempfile
@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from daskholdout._data import files
 from daskholdout._service import schemas
-from daskholdout._service.gate import CUSTODY
+from daskholdout._service.guard import CUSTODY
 from daskholdout._service.replies import reply
 from daskholdout._service.routes import binary_body
 from daskholdout._service.service import Caller, Served
@@ -36,13 +36,13 @@ async def verify(service: Served) -> Response:
 @router.put(f"{CUSTODY}/budget", status_code=204)
 def raise_budget(body: schemas.Budget, service: Served, caller: Caller) -> None:
     """Set a higher total."""
-    service.reader.raise_budget(body.budget, caller.name)
+    service.records.raise_budget(body.budget, caller.name)
 
 
 @router.post(f"{CUSTODY}/retire", status_code=204)
 def retire(service: Served, caller: Caller) -> None:
     """End the study for good. Its history stays readable."""
-    service.reader.retire(caller.name)
+    service.records.retire(caller.name)
 
 
 @router.post(f"{CUSTODY}/attachments", response_model=schemas.Attached, openapi_extra=binary_body(_ARROW))

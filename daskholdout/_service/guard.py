@@ -26,7 +26,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _SOON = {"Retry-After": "1"}
 
 
-class Gate:
+class Guard:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
