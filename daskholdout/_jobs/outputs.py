@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskholdout._report import wording
-from daskholdout._report.items import Item, title
+from daskholdout._report.items import Item, gates_in, title
 from daskholdout._report.runs import Run
 from daskholdout._study import wire
 from daskholdout._study.answers import AnswerList, Status
@@ -112,7 +112,7 @@ def as_junit(record: Record) -> bytes:
 
 def as_markdown(record: Record) -> bytes:
     run, status = record.run, record.status
-    gates = sorted((item for item in run.items if item.role == "gate"), key=lambda item: not item.blocks)
+    gates = gates_in(run.items)
     blocks = [
         f"## {_MARKS[run.outcome]} {wording.headline(run.items, run.is_complete)}",
         *wording.rulings(run.items, _code),

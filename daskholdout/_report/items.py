@@ -1,7 +1,9 @@
 """An answer with its part in a suite. The part is spelled in the answer's name, so the ledger keeps it."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from daskholdout._query.decisions import LOWER_IS_BETTER
 from daskholdout._query.printing import shorten
@@ -11,6 +13,7 @@ from daskholdout._study.display import group_text
 SEPARATOR = " · "
 _FACETS = {"gate", "plot", "model", "versus", "by", "better", "undecided"}
 _HIGHER_IS_BETTER = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "r2")
+_LIMIT = re.compile(r"must be at (least|most) ([^;]+)")
 
 Role = Literal["gate", "comparison", "confusion", "calibration", "slices", "metric"]
 
@@ -18,6 +21,17 @@ Role = Literal["gate", "comparison", "confusion", "calibration", "slices", "metr
 def title(name: str, *marks: str, **facets: str | None) -> str:
     """Such as `accuracy · model forest · by origin`. A mark keeps a gate or a plot apart from a metric."""
     return SEPARATOR.join([name, *marks, *[f"{facet} {text}" for facet, text in facets.items() if text]])
+
+
+class Limit(NamedTuple):
+    side: str  # "least" or "most"
+    number: str
+
+
+def limit_of(answer: Answer) -> Limit | None:
+    """An answer keeps its gate's limit only as the start of its note."""
+    found = _LIMIT.match(answer.note or "")
+    return Limit(*found.groups()) if found else None
 
 
 @dataclass(frozen=True)
@@ -81,10 +95,15 @@ class Item:
         return self.role == "gate" and self.answer.decision not in allowed
 
     @property
+    def limit(self) -> Limit | None:
+        """Of a gate, unless no group was large enough to check."""
+        return next(filter(None, (limit_of(part) for _, part in self.parts)), None)
+
+    @property
     def deciding_part(self) -> tuple[str | None, Answer]:
         """Of a gate over groups, the worst group among those that gave the gate its decision."""
         parts = [each for each in self.parts if each[1].decision == self.answer.decision]
-        is_floor = any("at least" in (part.note or "") for _, part in self.parts)
+        is_floor = self.limit is not None and self.limit.side == "least"
         return min(parts, key=lambda each: each[1].low if is_floor else -each[1].high)
 
     @property
@@ -107,3 +126,8 @@ class Item:
         if side and self.better:
             return "better" if side == self.better else "worse"
         return side or "undecided"
+
+
+def gates_in(items: Iterable[Item]) -> list[Item]:
+    """Those that fail the run come first."""
+    return sorted((item for item in items if item.role == "gate"), key=lambda item: not item.blocks)

@@ -8,8 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from daskholdout._report import wording
-from daskholdout._report.items import Item
-from daskholdout._report.runs import Pace, Run, counted, read_runs
+from daskholdout._report.items import Item, gates_in
+from daskholdout._report.runs import Pace, Run, read_runs
 from daskholdout._study.answers import Status
 from daskholdout._study.display import printable
 from daskholdout._study.study import Study
@@ -45,7 +45,7 @@ def render(
         if run and each.job == run.job
     ]
     latest: Mapping[str, Run] = {each.job: each for each in runs}
-    gates = sorted((item for item in items if item.role == "gate"), key=lambda item: not item.blocks)
+    gates = gates_in(items)
     return _template().render(
         study=name_of(study),
         status=status,
@@ -68,11 +68,11 @@ def render(
         pace=Pace.of([each for each in runs if run and each.job == run.job], status),
         other_jobs=[each for each in latest.values() if each is not run],
         other_answers=by_hand if run else [],
-        is_cut=not run and len(history) == _ANSWERS_READ and _ANSWERS_READ,
+        cut_to=_ANSWERS_READ if not run and len(history) == _ANSWERS_READ else None,
         most=_ROWS,
         figures=wording.figures,
         strip=sections.strip,
-        counted=counted,
+        counted=wording.counted,
     )
 
 
@@ -83,7 +83,9 @@ def _bold(text: str) -> str:
 def _so_far(status: Status) -> str:
     if status.epsilon is not None:
         return f"Private releases have spent ε = {status.epsilon_spent:g} of {status.epsilon:g}"
-    return f"{counted(status.checks, 'check')} so far, and no gates" if status.checks else "Nothing asked yet"
+    if not status.checks:
+        return "Nothing asked yet"
+    return f"{wording.counted(status.checks, 'check')} so far, and no gates"
 
 
 @cache

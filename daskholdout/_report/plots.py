@@ -193,6 +193,7 @@ def budget(steps: Sequence[tuple[dt.datetime, int]], total: int) -> Axes:
     axes.axhline(total, color=_RED, linestyle="--", linewidth=1)
     slack = max((times[-1] - times[0]) / 30, dt.timedelta(minutes=30))
     axes.set(xlim=(times[0] - slack, times[-1] + slack), ylim=(0, total * 1.06), ylabel="wrong guesses")
+    # Matplotlib gives these two no types.
     dates: Any = AutoDateLocator
     formats: Any = ConciseDateFormatter
     axes.xaxis.set_major_locator(locator := dates(minticks=2, maxticks=6))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from daskholdout._report.items import Item
+from daskholdout._report.wording import counted
 from daskholdout._study.answers import Status
 from daskholdout._study.study import Study
 
@@ -94,7 +95,3 @@ class Pace:
         span = counted(max(1, round(self.runs_left)), "run") + (f" ({counted(days, 'day')})" if days else "")
         forecast = f"At the present pace, {self.spent} over {recent}, the budget runs out in about {span}."
         return f"{forecast} {fix}" if self.is_alarming else forecast
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

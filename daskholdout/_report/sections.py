@@ -9,15 +9,15 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from daskholdout._report import plots
-from daskholdout._report.items import Item
-from daskholdout._report.runs import Run, counted
+from daskholdout._report.items import Item, limit_of
+from daskholdout._report.runs import Run
+from daskholdout._report.wording import counted
 from daskholdout._study.answers import Answer, Status
 
 _SLICE_PLOTS, _SLICES = 6, 12
 _MODEL_PLOTS = 4
 _TREND_PLOTS, _TREND_POINTS = 4, 120
 _BUDGET_STEPS = 200
-_LIMIT = re.compile(r"must be at (least|most) ([^;]+)")
 
 
 class Plot(NamedTuple):
@@ -36,8 +36,8 @@ class Strip(NamedTuple):
 
 
 def strip(answer: Answer) -> Strip | None:
-    limit = _LIMIT.match(answer.note or "")
-    line = float(limit[2]) if limit else 0.0
+    limit = limit_of(answer)
+    line = float(limit.number) if limit else 0.0
     reach = 1.08 * max(abs(answer.low - line), abs(answer.high - line))
     if answer.value is None or not 0 < reach < math.inf:
         return None

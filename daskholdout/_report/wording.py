@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from daskholdout._report.items import Item
-from daskholdout._report.runs import counted
 from daskholdout._study.answers import Status
 from daskholdout._study.display import _figures as figures
 
-__all__ = ["decision", "figures", "headline", "limit", "notes", "result", "rulings"]
+__all__ = ["counted", "decision", "figures", "headline", "limit", "notes", "result", "rulings"]
 
 _NAMED = 3
 _STANDINGS = {
@@ -17,6 +16,10 @@ _STANDINGS = {
     "lower": "{model} has a lower {name} than the champion, {versus}.",
     "undecided": "The holdout cannot tell {model} from the champion, {versus}, on {name}.",
 }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def headline(items: Sequence[Item], is_complete: bool = True) -> str:
@@ -47,8 +50,7 @@ def decision(gate: Item, quote: Callable[[str], str] = str) -> str:
 
 def limit(gate: Item) -> str:
     """Such as `at least 0.8`. It is empty if no group was large enough to check."""
-    notes = (part.note or "" for _, part in gate.parts)
-    return next((note[8:].partition(";")[0] for note in notes if note.startswith("must be at ")), "")
+    return f"at {gate.limit.side} {gate.limit.number}" if gate.limit else ""
 
 
 def result(item: Item) -> str:
