@@ -72,3 +72,8 @@ def text(name: str, value: object, error: type[UsageError] = UsageError) -> str:
             f"{name} must be printable text of 1 to {MAX_NAME} characters, not {reprlib.repr(value)}."
         )
     return value
+
+
+def is_url(location: str) -> bool:
+    """Whether a study's location names a server, and not a folder."""
+    return location.lower().startswith(("http://", "https://"))

@@ -17,6 +17,7 @@ from rich.text import Text
 
 import daskholdout as dh
 from daskholdout import _progress, errors
+from daskholdout._arguments import is_url
 from daskholdout._study import display
 from daskholdout._study.answers import Answer
 
@@ -50,6 +51,14 @@ def say(text: str, style: str = "", stderr: bool = False) -> None:
     Console(stderr=stderr, soft_wrap=True).print(
         Text("\n".join(map(display.printable, text.split("\n"))), style)
     )
+
+
+def print_warning(message: str) -> None:
+    say(f"Warning: {_as_flags(message)}", "yellow", stderr=True)
+
+
+def print_error(error: Exception) -> None:
+    say(f"Error: {_as_flags(str(error))}", "red", stderr=True)
 
 
 def print_json(data: Any) -> None:
@@ -88,14 +97,12 @@ def reporting(as_json: bool) -> Iterator[None]:
     shown = _progress.display.set(_progress_bar if sys.stderr.isatty() else None)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(
-                f"Warning: {_as_flags(str(message))}", "yellow", True
-            )
+            warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
             yield
     except errors.HoldoutError as error:
         if as_json:
             print_json({"error": error_data(error)})
-        say(f"Error: {_as_flags(str(error))}", "red", stderr=True)
+        print_error(error)
         raise typer.Exit(exit_code(error)) from None
     finally:
         _progress.display.reset(shown)
@@ -121,7 +128,7 @@ def dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
 @contextmanager
 def opened(location: str, scheduler: str | None = None) -> Iterator[dh.Study]:
     with ExitStack() as stack:
-        if location.lower().startswith(("http://", "https://")):
+        if is_url(location):
             if scheduler:
                 raise errors.UsageError("A server runs its own cluster. Drop --scheduler.")
             yield stack.enter_context(dh.connect(location))

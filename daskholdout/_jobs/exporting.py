@@ -12,7 +12,6 @@ from daskholdout._query.expr import Expr
 from daskholdout._query.models.importing import Columns
 from daskholdout._query.models.packing import MAX_BYTES
 from daskholdout._query.models.predict import Probabilities, predict
-from daskholdout._query.nodes import models_in
 from daskholdout._query.query import decode_models
 from daskholdout.errors import QueryError, UsageError
 
@@ -52,7 +51,7 @@ def export(
         models.add(probability._model)
     elif probability is not None:
         data["probability"] = json.loads(probability._node.text)
-        models.update(models_in([probability._node]))
+        models.update(probability._node.models)
     data["models"] = {each.digest: base64.b64encode(each.to_bytes()).decode() for each in models}
     target = Path(path).expanduser()
     write_whole(target.parent, {target.name: json.dumps(data, sort_keys=True).encode()})

@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails
 
-from daskholdout._arguments import did_you_mean
+from daskholdout._arguments import did_you_mean, is_url
 from daskholdout.errors import UsageError
 
 MAX_BYTES = 2**20
@@ -193,10 +193,6 @@ class Job(_Table):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"has two [[{key}]] named {twice[0]!r}. Rename one")
         return self
-
-
-def is_url(location: str) -> bool:
-    return location.lower().startswith(("http://", "https://"))
 
 
 def schema() -> dict[str, Any]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from daskholdout._arguments import is_url
 from daskholdout._data import files, finding, marks
-from daskholdout._jobs.jobfile import Job, Roll, is_url
+from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
 from daskholdout._report.page import name_of
 from daskholdout._report.runs import Run, read_runs
 from daskholdout._study import study as local
-from daskholdout._study.ledger import FILE
+from daskholdout._study.ledger import FILE as LEDGER
 from daskholdout._study.study import Study
 from daskholdout.errors import DataError, HoldoutError, HoldoutWarning, UsageError
 
@@ -60,19 +61,19 @@ def locate(job: Job, base: Path) -> list[str]:
 
 
 def unrolled(locations: Sequence[str]) -> list[str]:
-    """The studies, with a folder of studies, such as a roll's, replaced by the latest of them."""
+    """The studies, with a folder of studies, such as a roll's, replaced by the latest few inside it."""
     found = []
     for location in locations:
         folder = Path(location)
         with files.explained("read", folder):
-            is_parent = not is_url(location) and folder.is_dir() and not (folder / FILE).exists()
+            is_parent = not is_url(location) and folder.is_dir() and not (folder / LEDGER).exists()
         inside = _studies_in(folder) if is_parent else []
         found += [str(each) for each in inside[-1 - _EARLIER_STUDIES :]] or [location]
     return found
 
 
 def _studies_in(folder: Path) -> list[Path]:
-    return [each for each in _periods(folder) if files.is_file(each / FILE)]
+    return [each for each in _periods(folder) if files.is_file(each / LEDGER)]
 
 
 def _periods(folder: Path) -> list[Path]:
@@ -83,7 +84,7 @@ def _periods(folder: Path) -> list[Path]:
 
 def _roll(roll: Roll, base: Path, studies: Path) -> list[str]:
     parent = base / Path(roll.splits).expanduser()
-    if (studies / FILE).exists():
+    if (studies / LEDGER).exists():
         raise UsageError(
             f"With [roll], `study` is a folder for studies, but {studies} is itself a study. "
             "Name a new folder, and list this one in `earlier_studies`."
@@ -111,7 +112,7 @@ def _create(roll: Roll, splits: Path, study: Path) -> None:
     creating, mark = study.with_name(f".{study.name}.creating"), splits / marks.MARK
     was_killed = creating.exists() and mark.exists() and mark.read_text().strip() == str(study.resolve())
     try:
-        if not (study / FILE).exists():
+        if not (study / LEDGER).exists():
             creating.touch()
             settings = roll.model_dump(exclude={"splits"})
             local.create(study, splits=splits, reuse_holdout=was_killed, **settings).close()

@@ -1,8 +1,5 @@
 """Commands that ask a study, or read what it has answered."""
 
-import re
-import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +7,9 @@ import typer
 
 import daskholdout as dh
 from daskholdout._cli import terminal
+from daskholdout._cli.reading import read_queries
+from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler, StudyArgument
-from daskholdout._query.decoding import parse_json
-from daskholdout._query.query import from_data
 from daskholdout._study import wire
 from daskholdout.errors import BatchStopped, UsageError
 
@@ -64,31 +61,6 @@ def ask(
             _ask(opened, batch, request_id, max_spend, json)
 
 
-def read_queries(texts: list[str] | None, file: Path | None) -> list[dh.Query]:
-    for text in texts or []:
-        if re.fullmatch(r"-|[^()]*\.(sql|json|txt)", text, re.IGNORECASE):
-            raise UsageError(f"{text} is not a query. To read queries from it, write --file {text}")
-    return [
-        query for text in [*(texts or []), *([read_text(file)] if file else [])] for query in _parse(text)
-    ]
-
-
-def read_text(file: Path) -> str:
-    try:
-        return sys.stdin.read() if str(file) == "-" else file.read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"Cannot read {file} as UTF-8 text: {error}. Check the path and the file.") from None
-
-
-def _parse(text: str) -> list[dh.Query]:
-    if text.lstrip().startswith(("{", "[")):
-        data = parse_json(text)
-        return [from_data(each) for each in (data if isinstance(data, list) else [data])]
-    from daskholdout._query.sql.statements import statements
-
-    return [dh.sql(statement) for statement in statements(text)]
-
-
 def _preview(study: dh.Study, batch: list[dh.Query], json: bool) -> None:
     preview = study.preview(batch)
     if json:
@@ -116,7 +88,7 @@ def _ask(
             f"Spent {sum(answer.spent for answer in answers)}; {now.remaining} of {now.budget} left.", "dim"
         )
     if stop:
-        terminal.say(f"Error: {stop}", "red", stderr=True)
+        terminal.print_error(stop)
         raise typer.Exit(terminal.exit_code(stop))
     if any(query._kind == "gate" and not answer for query, answer in zip(batch, answers, strict=True)):
         raise typer.Exit(terminal.GATE_NOT_PASSED)
@@ -127,38 +99,6 @@ def status(study: StudyArgument, json: Json = False) -> None:
     """Show the budget, the splits and the columns."""
     with terminal.reporting(json), terminal.opened(study) as opened:
         show_status(opened, json)
-
-
-def show_status(study: dh.Study, json: bool) -> None:
-    now = study.status()
-    if json:
-        terminal.print_json({**asdict(now), "remaining": now.remaining})
-        return
-    counted = f"units of {', '.join(now.unit)}" if now.unit else "rows"
-    if now.epsilon:
-        has_room = now.epsilon_spent < now.epsilon
-        terms = [("epsilon", f"{now.epsilon_spent:g} of {now.epsilon:g} spent"), ("mechanism", now.mechanism)]
-    else:
-        has_room = now.remaining > 0
-        terms = [
-            ("budget", f"{now.spent} of {now.budget} spent, over {now.checks:,} checks"),
-            ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
-            ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
-        ]
-    if now.domain:
-        domain = dh.Domain.from_data(now.domain)
-        axes = " x ".join(f"{axis.name} ({axis.size:,})" for axis in domain.axes)
-        terms.append(("domain", f"{domain.size:,} cells: {axes}"))
-    lines = [
-        ("state", "retired" if now.retired else "active" if has_room else "budget spent"),
-        *terms,
-        *[(name, f"{size:,} {counted}") for name, size in now.sizes.items()],
-        ("columns", ", ".join(f"{name} ({dtype})" for name, dtype in now.columns.items())),
-    ]
-    for name, text in lines:
-        terminal.say(f"{name:<11} {text}")
-    if now.advice:
-        terminal.say(now.advice, "yellow")
 
 
 @app.command(rich_help_panel=ANALYSTS)

@@ -10,7 +10,8 @@ import typer
 import daskholdout as dh
 from daskholdout import _arguments as arguments
 from daskholdout._cli import terminal
-from daskholdout._cli.commands.asking import read_text, show_status
+from daskholdout._cli.reading import read_text
+from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
 from daskholdout._query.decoding import parse_json
 from daskholdout._study.settings import MECHANISMS, Mechanism

@@ -23,6 +23,7 @@ _INTRODUCTION = """\
 and tunes a rule for which will arrive late: try {candidates} exceptions, keep the better ones, repeat.
 The flights set aside tell each rule's true accuracy. (The first run compiles the kernel.)
 """
+_HEADER = "claim interval       truth"
 
 
 @app.command(rich_help_panel="To begin")
@@ -58,18 +59,14 @@ def demo(
             ]
             terminal.print_json({"rounds": listed, "spent": status.spent, "budget": status.budget})
         else:
-            plain, ours = (
-                sum(not claim.holds for claim in side) for side in zip(*[r[1:3] for r in rounds], strict=True)
-            )
+            plain = sum(not each.plain.holds for each in rounds)
+            ours = sum(not each.ours.holds for each in rounds)
             terminal.say(
                 f"\nThe plain holdout's 95% interval missed the truth in {plain} of {len(rounds)} rounds, "
                 f"and ours in {ours}.\n"
                 f"{status.spent} of the {status.checks:,} guesses were wrong, "
                 f"out of a budget of {status.budget}."
             )
-
-
-_HEADER = "claim interval       truth"
 
 
 def _claim(claim: Claim) -> str:

@@ -42,7 +42,7 @@ def _show_preview(preview: "Preview", json: bool) -> None:
         return
     terminal.print_answers(preview.answers.values())
     for warning in preview.warnings:
-        terminal.say(f"Warning: {warning}", "yellow", stderr=True)
+        terminal.print_warning(warning)
     terminal.say(f"Nothing was spent. The run could spend at most {preview.most_spent}.")
 
 
@@ -82,7 +82,7 @@ def _conclude(result: "Result", json: bool) -> None:
         spending = f"Spent {result.spent}; {status.remaining} of {status.budget} left."
         terminal.say(f"{spending} The report is {result.output / 'report.html'}", "dim")
     if stop:
-        terminal.say(f"Error: {stop}", "red", stderr=True)
+        terminal.print_error(stop)
     if not result:
         raise typer.Exit(terminal.exit_code(stop) if stop else terminal.GATE_NOT_PASSED)
 

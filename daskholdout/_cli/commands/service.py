@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from daskholdout._arguments import is_url
 from daskholdout._cli import terminal
 from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
 from daskholdout.errors import HoldoutError, UsageError
@@ -20,14 +21,10 @@ app.add_typer(token, name="token", rich_help_panel=CUSTODIANS)
 Folder = Annotated[str, typer.Argument(help="A study's folder.", show_default=False)]
 
 
-def _is_url(study: str) -> bool:
-    return study.lower().startswith(("http://", "https://"))
-
-
 def _folder(study: str) -> Path:
     from daskholdout._data.files import absolute
 
-    if _is_url(study):
+    if is_url(study):
         raise UsageError("This command needs the study's folder, not a URL. Run it on the server's machine.")
     return absolute(study)
 
@@ -69,14 +66,14 @@ def create_token(
 ) -> None:
     """Print a new token. It cannot be shown again."""
     with terminal.reporting(json):
-        warning = _on_share(_folder(study), name, share) if share else None
+        warning = _share_warning(_folder(study), name, share) if share else None
         secret, holder = _tokens(study).create(name, role, share)
         terminal.print_json({"token": secret, **holder._asdict()}) if json else print(secret)
         if warning:
-            terminal.say(f"Warning: {warning}", "yellow", stderr=True)
+            terminal.print_warning(warning)
 
 
-def _on_share(folder: Path, name: str, share: float) -> str | None:
+def _share_warning(folder: Path, name: str, share: float) -> str | None:
     from daskholdout._study.state import State
 
     state = State(folder)
@@ -127,7 +124,7 @@ def backup(
 
     with terminal.reporting(json):
         target = absolute(destination)
-        download_backup(study, target) if _is_url(study) else copy(absolute(study), target)
+        download_backup(study, target) if is_url(study) else copy(absolute(study), target)
         with terminal.opened(str(target)) as copied:
             status = copied.status()
         if json:
