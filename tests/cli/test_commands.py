@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cli.invoking import cli
 from manual import blocks
-from typer.testing import CliRunner
 
 import daskholdout as dh
-from daskholdout._cli.app import app
 
 
 def run(line):
-    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    return cli(*shlex.split(line))
 
 
 def as_json(line):

@@ -1,18 +1,15 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 from textwrap import dedent
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from cli.invoking import cli
 
 import daskholdout as dh
-from daskholdout._cli.app import app
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
@@ -73,7 +70,7 @@ class Project:
         return path
 
     def run(self, body=None, *flags):
-        return command("run", self.job if body is None else self.write(body), *flags)
+        return cli("run", self.job if body is None else self.write(body), *flags)
 
     def run_killed(self, after):
         arguments = [sys.executable, "-c", KILLED_AFTER, after, "run", self.job]
@@ -92,25 +89,6 @@ class Project:
         }
 
 
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.fixture
-def cli():
-    return command
-
-
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def program():
-    def find(name):
-        if found := shutil.which(name, path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"):
-            return found
-        return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
-
-    return find

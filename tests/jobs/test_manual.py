@@ -1,18 +1,13 @@
-"""The manual's examples run, and its figures are the program's."""
+"""The manual's examples of jobs run."""
 
-import json
-import re
 import shlex
 from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs"
+from cli.invoking import cli
+from manual import blocks
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-
-
-def test_jobs(flights, project, cli, monkeypatch):
+def test_jobs(flights, project, monkeypatch):
     monkeypatch.chdir(project.folder)
     flights.to_parquet("flights.parquet")
     (setup, task), (job, roll), names = blocks("jobs.md", "python"), blocks("jobs.md", "toml"), {}
@@ -27,17 +22,3 @@ def test_jobs(flights, project, cli, monkeypatch):
     project.job.write_text(job.replace('"study"', '"studies"') + roll)
     assert project.run(None, "--dry-run").exit_code == 0
     assert Path("studies/2024-06").is_dir()
-
-
-def test_planning(cli):
-    sessions = blocks("planning.md", "console")
-    assert len(sessions) == 3
-    for command, _, printed in (session.partition("\n") for session in sessions):
-        assert cli(*command.split()[2:]).stdout.split() == printed.split()
-    page = (DOCS / "planning.md").read_text("utf-8")
-    [common] = re.findall(r"`daskholdout (plan .*)` gives", page)
-    table = re.findall(r"\| `(--disagreement .*)` \| ([\d,]+) \| ([\d,]+) \|", page)
-    assert table
-    for options, *figures in table:
-        rows = json.loads(cli(*common.split(), *options.split(), "--json").stdout)["rows"]
-        assert figures == [f"{rows[way]:,}" for way in ("reusable_holdout", "fresh_test_sets")]

@@ -3,6 +3,7 @@
 import shutil
 
 import pandas as pd
+from cli.invoking import cli
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -27,7 +28,7 @@ FEATURES = ["dep_delay", "distance", "hour", "month"]
 REGRESSION, KILLED = 12, 21
 
 
-def test_thirty_nights(project, flights, cli):
+def test_thirty_nights(project, flights):
     flown = flights.dropna(subset=["arr_delay"])[[*FEATURES, "arr_delay"]]
     splits = dh.split(flown, project.folder / "splits", seed=1)
     dh.create(project.study, splits=splits).close()

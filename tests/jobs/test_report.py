@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from cli.invoking import cli
+from service.processes import installed
 
 import daskholdout as dh
 from daskholdout._report import render
@@ -35,11 +37,11 @@ CLIPPED_LABELS = """() => [...document.querySelectorAll("svg text")].filter(text
 
 
 @pytest.fixture(scope="module")
-def shown(program):
+def shown():
     """Opens a file, and fails if the page logs anything, opens a dialog or asks for any other address."""
     from playwright.sync_api import sync_playwright
 
-    chromium = program("chromium")
+    chromium = installed("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
@@ -63,7 +65,7 @@ def labels(page, section):
     return page.locator(f"#{section} svg text").all_text_contents()
 
 
-def test_a_job_s_report(project, shown, cli):
+def test_a_job_s_report(project, shown):
     names = {"north": "=1+1", "south": "$x_1$ 北", "west": "<script>"}
     train, holdout = (project.table(seed, memorised=1).replace({"region": names}) for seed in (1, 2))
     right = holdout.region.map({"=1+1": 0.95, "$x_1$ 北": 0.85, "<script>": 0.75})
@@ -104,7 +106,7 @@ def test_the_confusion_plot_has_the_actual_class_down_the_side(project, shown):
         assert cells == [f"{share:.1%}" for share in (1 - positive, 0, positive, 0)]
 
 
-def test_a_study_that_was_asked_by_hand(project, shown, cli):
+def test_a_study_that_was_asked_by_hand(project, shown):
     path, p = project.folder / "report.html", dh.col("p")
     cli("report", project.create().study, "--output", path)
     with shown(path) as page:
@@ -151,7 +153,7 @@ def test_a_job_on_another_mechanism(project, shown, mechanism):
         assert ("guesser" in page.inner_text("#misled")) == hasattr(mechanism, "domain")
 
 
-def test_a_private_study(project, shown, cli):
+def test_a_private_study(project, shown):
     domain = dh.Domain({"region": ["north", "west"]})
     project.create(mechanism=dh.NetMechanism(domain, epsilon=1))
     refused = project.run("""metrics = [{name = "west", sql = "avg(region = 'west')"}]""")

@@ -2,6 +2,7 @@ import re
 import shutil
 
 import pytest
+from cli.invoking import cli
 
 import daskholdout as dh
 
@@ -21,7 +22,7 @@ def trend(path):
     return re.findall(r">([^<>]+)</text>", section)
 
 
-def test_a_new_month_gets_a_study_of_its_own_and_the_trend_goes_on(project, cli):
+def test_a_new_month_gets_a_study_of_its_own_and_the_trend_goes_on(project):
     add_month(project, "2024-9", 1)
     assert project.run(ROLLING).exit_code == 0
     first = project.results()

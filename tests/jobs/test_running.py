@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from cli.invoking import cli
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error, recall_score, roc_auc_score
 
@@ -122,7 +123,7 @@ def test_retries_cannot_get_round_the_cap(project):
     assert project.status().spent == 4
 
 
-def test_a_spent_budget_stops_the_job_until_it_is_raised(project, cli):
+def test_a_spent_budget_stops_the_job_until_it_is_raised(project):
     with dh.open(project.create(budget=1).study) as study:
         study.ask(dh.mean("p"), precise=True)
     assert project.run(SPENDS_FOUR).exit_code == 3

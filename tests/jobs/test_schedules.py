@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from service.processes import installed
 
 SCHEDULES = Path(__file__).parents[2] / "deploy" / "schedules"
 SYSTEMD = ["systemd-analyze", "verify", "--recursive-errors=no"]
@@ -19,14 +20,14 @@ SYSTEMD = ["systemd-analyze", "verify", "--recursive-errors=no"]
         ("github-actions.yml", ["actionlint"], "30 2 * * *", "30 2 * *"),
     ],
 )
-def test_schedule(name, validator, right, wrong, program, tmp_path):
+def test_schedule(name, validator, right, wrong, tmp_path):
     for path in SCHEDULES.iterdir():
         # Systemd checks that the command is installed.
-        text = path.read_text().replace("/opt/daskholdout/bin/daskholdout", program("daskholdout"))
+        text = path.read_text().replace("/opt/daskholdout/bin/daskholdout", installed("daskholdout"))
         (tmp_path / path.name).write_text(text)
 
     def validate():
-        command = [program(validator[0]), *validator[1:], tmp_path / name]
+        command = [installed(validator[0]), *validator[1:], tmp_path / name]
         return subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
 
     assert (done := validate()).returncode == 0, done.stdout + done.stderr

@@ -4,6 +4,7 @@ import sys
 
 import httpx
 import pytest
+from cli.invoking import cli
 
 import daskholdout as dh
 
@@ -25,7 +26,7 @@ def url(project):
             server.communicate(timeout=60)
 
 
-def test_a_job_on_a_server_is_the_job_on_a_folder(project, url, cli, monkeypatch):
+def test_a_job_on_a_server_is_the_job_on_a_folder(project, url, monkeypatch):
     from sklearn.tree import DecisionTreeClassifier
 
     model = DecisionTreeClassifier(max_depth=2).fit(project.train[["p"]], project.train.label)

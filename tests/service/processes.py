@@ -34,8 +34,13 @@ def _start_forking():
         multiprocessing.forkserver.ensure_running()
 
 
+def _search_path():
+    """The tests may run in an environment that is not activated."""
+    return f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
 def installed(program):
-    if not (path := shutil.which(program)):
+    if not (path := shutil.which(program, path=_search_path())):
         unavailable(f"{program} is not installed; see .ci/tools")
     return path
 
@@ -68,7 +73,7 @@ def _environment(added):
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "DASK", "KUBE"))
     }
-    return kept | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{kept['PATH']}", **added}
+    return kept | {"PATH": _search_path(), **added}
 
 
 def _main(command, environment, log):

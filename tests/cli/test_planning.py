@@ -1,22 +1,21 @@
 import json
 import math
+import re
 from itertools import combinations
 
 import numpy as np
 import pytest
+from cli.invoking import cli
+from manual import DOCS, blocks
 from scipy.stats import binom
 
 import daskholdout as dh
 
 
-@pytest.fixture
-def plan(cli):
-    def ask(**options):
-        done = cli("plan", "--json", *[f"--{name}={value}" for name, value in options.items()])
-        assert done.exit_code == 0, done.output
-        return json.loads(done.stdout)
-
-    return ask
+def plan(**options):
+    done = cli("plan", "--json", *[f"--{name}={value}" for name, value in options.items()])
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
 
 
 def widest(n, queries, wrong, tolerance, mean):
@@ -30,21 +29,21 @@ def widest(n, queries, wrong, tolerance, mean):
 
 
 @pytest.mark.parametrize("known", [{}, {"mean": 0.9}])
-def test_the_rows_suffice_wherever_the_wrong_guesses_fall_and_few_are_spare(plan, known):
+def test_the_rows_suffice_wherever_the_wrong_guesses_fall_and_few_are_spare(known):
     found, mean = plan(margin=0.02, queries=9, budget=4, **known), known.get("mean", 0.5)
     n, tolerance = found["rows"]["reusable_holdout"], found["tolerance"]
     places = [wrong for count in range(4) for wrong in combinations(range(9), count)]
     assert 0.0199 < max(widest(n, 9, wrong, tolerance, mean) for wrong in places) <= 0.02
 
 
-def test_a_budget_beyond_the_queries_is_planned_for_its_worst_use(plan):
+def test_a_budget_beyond_the_queries_is_planned_for_its_worst_use():
     found = plan(margin=0.3, queries=300, budget=1000)
     n, tolerance = found["rows"]["reusable_holdout"], found["tolerance"]
     reaches = [widest(n, 300, range(count), tolerance, 0.5) for count in range(280, 301)]
     assert 0.27 < max(reaches) <= 0.3
 
 
-def test_a_real_study_of_the_planned_size_meets_the_margin_for_comparisons(plan, make_study):
+def test_a_real_study_of_the_planned_size_meets_the_margin_for_comparisons(make_study):
     n = plan(margin=0.02, queries=8, disagreement=0.1)["rows"]["no_wrong_guess"]
 
     def rows(seed):
@@ -62,7 +61,7 @@ def test_a_real_study_of_the_planned_size_meets_the_margin_for_comparisons(plan,
     assert 0.018 < max(max(a.high - a.value, a.value - a.low) for a in answers) <= 0.02
 
 
-def test_rows_give_the_finest_margin_that_needs_no_more(plan):
+def test_rows_give_the_finest_margin_that_needs_no_more():
     work = {"queries": 50, "budget": 10, "mean": 0.9}
     margins = plan(rows=30_000, **work)["margins"]
     assert margins.keys() == plan(margin=0.1, **work)["rows"].keys()
@@ -81,12 +80,12 @@ def test_rows_give_the_finest_margin_that_needs_no_more(plan):
         (["--rows=100", "--epsilon=1", "--atoms=3"], "in place of --rows"),
     ],
 )
-def test_a_plan_starts_from_a_margin_or_from_rows(cli, options, told):
+def test_a_plan_starts_from_a_margin_or_from_rows(options, told):
     done = cli("plan", "--queries=10", *options)
     assert done.exit_code == 2 and told in done.stderr
 
 
-def test_the_other_ways_agree_with_their_sources(plan):
+def test_the_other_ways_agree_with_their_sources():
     # The bound is 0.0114462625 at a million rows.
     assert plan(margin=0.0114462625, queries=1000, budget=10)["rows"]["theorem4"] == pytest.approx(
         10**6, abs=2
@@ -97,7 +96,7 @@ def test_the_other_ways_agree_with_their_sources(plan):
     assert rows["fresh_test_sets"] == 50 * n
 
 
-def test_it_says_when_plain_splitting_is_better_and_what_would_change_that(plan, cli):
+def test_it_says_when_plain_splitting_is_better_and_what_would_change_that():
     assert "Plain splitting is the better choice" in cli("plan", "--margin=0.01", "--queries=5").stdout
     assert plan(margin=0.01, queries=1000)["best"] == "reusable_holdout"
     advice = plan(margin=0.01, queries=100)["advice"]
@@ -106,7 +105,7 @@ def test_it_says_when_plain_splitting_is_better_and_what_would_change_that(plan,
     assert best == ["reusable_holdout", "fresh_test_sets"]
 
 
-def test_the_sufficient_size_is_the_one_at_which_a_release_is_guaranteed(plan, make_study, cli):
+def test_the_sufficient_size_is_the_one_at_which_a_release_is_guaranteed(make_study):
     sizes = plan(margin=0.1, queries=3, epsilon=0.5, atoms=3)["private_release"]
     domain, errors = dh.Domain({"x": [0, 1]}), []
     for n in (sizes["sufficient"] - 1, sizes["sufficient"]):
@@ -132,6 +131,20 @@ def test_the_sufficient_size_is_the_one_at_which_a_release_is_guaranteed(plan, m
         ("--epsilon=1", "both --epsilon and --atoms"),
     ],
 )
-def test_a_wrong_option_is_named(cli, option, told):
+def test_a_wrong_option_is_named(option, told):
     done = cli("plan", "--margin=0.01", "--queries=10", option)
     assert done.exit_code == 2 and told in done.stderr
+
+
+def test_the_manuals_figures_are_the_programs():
+    transcripts = blocks("planning.md", "console")
+    assert len(transcripts) == 3
+    for command, _, printed in (transcript.partition("\n") for transcript in transcripts):
+        assert cli(*command.split()[2:]).stdout.split() == printed.split()
+    page = (DOCS / "planning.md").read_text("utf-8")
+    [common] = re.findall(r"`daskholdout (plan .*)` gives", page)
+    table = re.findall(r"\| `(--disagreement .*)` \| ([\d,]+) \| ([\d,]+) \|", page)
+    assert table
+    for options, *figures in table:
+        rows = json.loads(cli(*common.split(), *options.split(), "--json").stdout)["rows"]
+        assert figures == [f"{rows[way]:,}" for way in ("reusable_holdout", "fresh_test_sets")]
