@@ -42,9 +42,10 @@ def _add_values(b: Any, cells: Any, values: Any, chosen: Any, bins: Any) -> None
 
 def _add_flags(b: Any, cells: Any, flags: Any, bins: Any, flag_cells: Any) -> None:
     with vc.repeat(b, WORDS * 8) as index:
+        eight = vc.load(b, flags, index, I64)
         for lane, row in enumerate(vc.parts(b, index, 8)):
-            cell = vc.load(b, flag_cells, b.zext(vc.load(b, flags, row, I8), I64), I64, 2)
-            _add_cell(b, cells, bins, row, lane, cell)
+            byte = b.and_(b.lshr(eight, I64(8 * lane)), I64(0xFF))
+            _add_cell(b, cells, bins, row, lane, vc.load(b, flag_cells, byte, I64, 2))
 
 
 def _set_flags(b: Any, out: Any, before: Any, first: Any, second: Any, place: Any) -> None:

@@ -8,6 +8,7 @@ from daskholdout._engine.kernel import (
     bitmaps,
     chains,
     coding,
+    logarithm,
     numbers,
     reductions,
     searching,
@@ -23,7 +24,7 @@ Ints = NDArray[np.int64]
 
 # The working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES
-_CHAIN = _SCRATCH + 2 * BITMAP_BYTES
+_CHAIN = _SCRATCH + max(2 * BITMAP_BYTES, logarithm.SCRATCH_BYTES)
 _REGISTERS = _CHAIN + chains.BYTES
 
 
@@ -100,6 +101,8 @@ def _run(
                 cells += m * binning.BIN_BYTES
             elif op == oc.FLAG:
                 binning.set_flags(out, at[a], at[b], known[b], at[c], k, scratch)
+            elif op == oc.QUICK_LOG:
+                logarithm.quick_log(out, at[a], scratch)
             elif op == oc.SEARCH_FLOAT:
                 searching.search(out, at[a], width[a], k)
             elif op == oc.CODES:

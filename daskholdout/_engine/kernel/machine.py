@@ -76,6 +76,9 @@ ints32, ints = _pointer(types.int32, I32), _pointer(types.int64, I64)
 floats32, floats = _pointer(types.float32, F32), _pointer(types.float64, F64)
 
 as_float = instruction(types.float64, 1, lambda b, bits: b.bitcast(bits, F64))
+as_bits = intrinsic(lambda _, x: (types.int64(x), lambda _, b, __, args: b.bitcast(args[0], I64)))
+# x * y + z rounded once, on every processor.
+fma = intrinsic(lambda _, x, y, z: (x(x, y, z), lambda _, b, __, args: b.fma(*args)))
 lowest_bit = instruction(types.int64, 1, lambda b, word: b.cttz(word, cgutils.true_bit))
 product_overflows = instruction(
     types.boolean, 2, lambda b, x, y: b.extract_value(b.smul_with_overflow(x, y), 1)

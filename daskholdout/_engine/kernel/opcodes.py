@@ -49,7 +49,8 @@ SEARCH_FLOAT = 27  # * the same, with a `search_table` at k
 CALENDAR = 28  # part k of the moment a
 TO_SINGLE = 29  # a rounded to float32
 CODES = 30  # * the codes of a on the grid at k. If m is an address, they are there already
-FLAG = 31  # the flags a, with flag k set where c is true and b is known, and the next where both are true
+QUICK_LOG = 31  # may differ from LOG in the last place
+FLAG = 32  # the flags a, with flag k set where c is true and b is known, and the next where both are true
 
 FIRST_INT_ARITHMETIC = 40
 INT_ADD, INT_SUB, INT_MUL, INT_FLOORDIV, INT_MOD, INT_ABS, INT_RAISE_TO, INT_LOWER_TO = range(40, 48)
@@ -58,9 +59,8 @@ FIRST_RARE_ARITHMETIC = 50
 FLOORDIV, MOD, POW, LOG, EXP, SQRT, FLOOR, CEIL, ROUND = range(50, 59)
 
 # Neighbours among these run as one chain
-FIRST_CHAINED = 67
-ADD, SUB, MUL, DIV, ABS, RAISE_TO, LOWER_TO = range(67, 74)
-QUICK_LOG = 74  # may differ from LOG in the last place
+FIRST_CHAINED = 68
+ADD, SUB, MUL, DIV, ABS, RAISE_TO, LOWER_TO = range(68, 75)
 CONSTANT = 75  # k
 CHOOSE = 76  # b where a is true, else c
 FROM_TRUTH = 77  # k where a is true, 0 where false, m where null
@@ -81,7 +81,7 @@ TALLY = 87  # where b is true, counts rows, or units c, in each of the m bins a
 EMIT = 88  # copies a to row k of the results, which is m values long
 SKIP = 89
 
-EXTENT_LANES = 32
+EXTENT_LANES = 4
 FLAGS = 8
 TALLY_HEAD = 3
 

@@ -3,7 +3,6 @@
 A step is an operation and the address of its operand. It acts on the one value that is held.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F64, I64, instruction
 from daskholdout._mechanisms.scale import U
 
-LANES = oc.EXTENT_LANES
+LANES = 32
 
 # A step's words. A constant operand is one tile long, and its MOVES is 0, not -1.
 OP, OPERAND, MOVES, BITMAP = range(4)
@@ -27,14 +26,6 @@ LOAD, STORE, SQUARE, SUB_FROM, DIV_INTO, KEEP_IF, KEEP_UNLESS = range(
 )
 
 _FLOATS, _INTS = ir.VectorType(F64, LANES), ir.VectorType(I64, LANES)
-_ONE_BITS, _ROOT_HALF_BITS, _TWO_52_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, 0x433 << 52
-# The high part has 32 bits, so that its product with any exponent is exact.
-_LN2_HIGH, _LN2_LOW = 2977044471 / 2**32, 1.9082149292705877e-10
-# mpmath's Chebyshev fit of (2 atanh(s) / s - 2) / z in z = s * s, up to s = 3 - sqrt(8). Highest power first.
-_SERIES = (
-    *(0.14616449685043406, 0.15331721600556042, 0.18182889125261723, 0.2222221113479508),
-    *(0.28571428625975487, 0.39999999999899505, 0.666666666666667),
-)
 
 
 def _all(number: float) -> Any:
@@ -49,26 +40,6 @@ def _finite(b: Any, x: Any) -> Any:
 def _lesser(b: Any, x: Any, y: Any) -> Any:
     """`y` unless `x` is less, which NaN never is."""
     return b.select(b.fcmp_ordered("<", x, y), x, y)
-
-
-def _quick_log(b: Any, x: Any) -> Any:
-    """Within 2 units in the last place. Unlike the C library's, it runs in vectors and alike everywhere."""
-    tiny = b.fcmp_ordered("<", x, _all(2.0**-1022))
-    bits = b.bitcast(b.select(tiny, b.fmul(x, _all(2.0**54)), x), _INTS)
-    # x = 2**power * (1 + f), with 1 + f between the roots of 1/2 and 2.
-    bits = b.add(bits, _all(_ONE_BITS - _ROOT_HALF_BITS))
-    exponent = b.bitcast(b.or_(b.lshr(bits, _all(52)), _all(_TWO_52_BITS)), _FLOATS)
-    power = b.fsub(exponent, b.select(tiny, _all(2.0**52 + 1023 + 54), _all(2.0**52 + 1023)))
-    f = b.fsub(b.bitcast(b.add(b.and_(bits, _all(2**52 - 1)), _all(_ROOT_HALF_BITS)), _FLOATS), _all(1.0))
-    # ln(1 + f) = 2 atanh(s) = f + s (z series - f), in which the exact f dominates.
-    s = b.fdiv(f, b.fadd(f, _all(2.0)))
-    z, series = b.fmul(s, s), _all(_SERIES[0])
-    for coefficient in _SERIES[1:]:
-        series = vc.call(b, "fma", series, z, _all(coefficient))
-    result = vc.call(b, "fma", s, vc.call(b, "fma", z, series, b.fneg(f)), f)
-    result = vc.call(b, "fma", power, _all(_LN2_HIGH), vc.call(b, "fma", power, _all(_LN2_LOW), result))
-    positive = b.select(b.fcmp_ordered(">", x, _all(0.0)), x, _all(math.nan))
-    return vc.call(b, "fmuladd", positive, _all(0.0), result)
 
 
 def _quantise(b: Any, x: Any) -> Any:
@@ -100,7 +71,10 @@ class _Step:
     def extend(self, x: Any) -> Any:
         b, ends, finite = self._b, self._field(OPERAND), _finite(self._b, x)
         for side, value in enumerate((finite, b.fneg(finite))):
-            vc.store(b, ends, side, _lesser(b, value, vc.load(b, ends, side, F64, LANES)))
+            least = vc.load(b, ends, side, F64, oc.EXTENT_LANES)
+            for first in range(0, LANES, oc.EXTENT_LANES):
+                least = _lesser(b, vc.pick(b, value, value, range(first, first + oc.EXTENT_LANES)), least)
+            vc.store(b, ends, side, least)
         return x
 
 
@@ -124,7 +98,6 @@ _STEPS: dict[int, Callable[[Any, Any, _Step], Any]] = {
     oc.RAISE_TO: _raise_to,
     oc.LOWER_TO: lambda b, x, step: _lesser(b, step.operand(), x),
     oc.ABS: lambda b, x, step: _finite(b, vc.call(b, "fabs", x)),
-    oc.QUICK_LOG: lambda b, x, step: _quick_log(b, x),
     oc.QUANTISE: lambda b, x, step: _quantise(b, x),
     oc.EXTENT: lambda b, x, step: step.extend(x),
 }
