@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from daskholdout._mechanisms.scale import UNIT, Range, U
+from daskholdout._mechanisms import bounds
+from daskholdout._mechanisms.scale import UNIT, Range
 from daskholdout._query.nodes import Node
 
 MAX_GROUPS = 2000
@@ -35,8 +36,7 @@ class Sums(NamedTuple):
 
     @property
     def variance(self) -> float:
-        scale = self.size * U
-        return max(0.0, (self.squares * scale - self.total**2) / scale**2)
+        return bounds.variance(*self)
 
 
 class Extent(NamedTuple):

@@ -5,11 +5,9 @@ The constants cut the compared value into bins. The kernel sums each bin, and a 
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,36 +112,43 @@ def is_count(types: Types, value: Node | None, span: Range) -> bool:
 
 def find(lowering: Lowering, measures: Sequence[Measure]) -> list[Sweep]:
     """The largest families first. A mean joins at most one."""
-    families: dict[_Family, dict[int, Node]] = defaultdict(dict)
-    for at, measure in enumerate(measures):
-        for family, comparison in _families_of(measure) if isinstance(measure, Mean) else ():
-            families[family][at] = comparison
     types, flags, sweeps, taken = lowering.types, _Flags(lowering.assembler), [], set[int]()
     # Families often share their comparisons, as when many metrics have the same groups.
-    can_bin, cut = cache(partial(_can_bin, types)), cache(partial(_cut, lowering))
-    for family, members in sorted(families.items(), key=lambda item: -len(item[1])):
-        if len(members) < _FEWEST_SUMS:
-            break
-        free = {at: each for at, each in members.items() if at not in taken and can_bin(each)}
+    cuts: dict[tuple[str, ...], _Cut] = {}
+    can_bin: dict[str, bool] = {}
+    for family, members in sorted(_families(measures), key=lambda item: -len(item[1])):
+        can_bin |= {each.text: _can_bin(types, each) for each in members.values() if each.text not in can_bin}
+        free = {at: each for at, each in members.items() if at not in taken and can_bin[each.text]}
         if len(free) >= (_FEWEST_COUNTS if is_count(types, family.value, family.span) else _FEWEST_SUMS):
-            sweeps.append(Sweep(lowering, flags, family, list(free), cut(family.key, *free.values())))
+            if (texts := tuple([each.text for each in free.values()])) not in cuts:
+                cuts[texts] = _cut(lowering, family.key, list(free.values()))
+            sweeps.append(Sweep(lowering, flags, family, list(free), cuts[texts]))
             taken.update(free)
     flags.close_all()
     return sweeps
 
 
-def _families_of(mean: Mean) -> Iterator[tuple[_Family, Node]]:
-    value, where, span = mean
-    conditions = () if where is None else where.args if where.op == "and" else (where,)
-    if _is_cut(value) and span == UNIT:
-        yield _Family(value.args[0], None, span, conditions), value
-    for at, condition in enumerate(conditions):
-        if _is_cut(condition):
-            yield _Family(condition.args[0], value, span, conditions[:at] + conditions[at + 1 :]), condition
-
-
-def _is_cut(node: Node) -> bool:
-    return node.op in _CUTS and node.args[0].op != "lit" and node.args[1].op == "lit"
+def _families(measures: Sequence[Measure]) -> list[tuple[_Family, dict[int, Node]]]:
+    """Each family of some size, with the comparison of each member under that member's place."""
+    # Texts stand for nodes, which are slow to hash.
+    found: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[int, Node]]] = {}
+    for at, measure in enumerate(measures):
+        if not isinstance(measure, Mean):
+            continue
+        value, where, span = measure
+        conditions = () if where is None else where.args if where.op == "and" else (where,)
+        for place, cut in enumerate((*conditions, value)):
+            if cut.op not in _CUTS or cut.args[1].op != "lit" or isinstance(cut.args[1].value, bool):
+                continue
+            is_value = place == len(conditions)
+            if is_value and span != UNIT:
+                continue
+            key, others = cut.args[0], conditions[:place] + conditions[place + 1 :]
+            name = key.text, None if is_value else value.text, span, others
+            if (entry := found.get(name)) is None:
+                entry = found[name] = (key, None if is_value else value, span, others), {}
+            entry[1][at] = cut
+    return [(_Family(*family), members) for family, members in found.values() if len(members) >= _FEWEST_SUMS]
 
 
 def _constant(types: Types, comparison: Node) -> float:
@@ -154,12 +159,12 @@ def _can_bin(types: Types, comparison: Node) -> bool:
     """Integers are binned as floats, which keeps their order around any constant below 2**53."""
     key, constant = comparison.args
     dtype = types.of(key)
-    if constant.value is None or dtype in (NULL, BOOLEAN):
+    if key.op == "lit" or constant.value is None or dtype in (NULL, BOOLEAN):
         return False
     return comparison.op == "eq" if dtype == TEXT else abs(_constant(types, comparison)) < 2**53
 
 
-def _cut(lowering: Lowering, key: Node, *comparisons: Node) -> _Cut:
+def _cut(lowering: Lowering, key: Node, comparisons: Sequence[Node]) -> _Cut:
     if lowering.types.of(key) == TEXT:
         words = tuple(dict.fromkeys(each.args[1].value for each in comparisons))
         places = {word: at for at, word in enumerate(words)}

@@ -67,6 +67,18 @@ def default_tolerance(variance: float, n_guess: float, n: float) -> float:
     return min(1.0, 5 * sqrt(variance * noise) + 12.5 * noise)
 
 
+def variance(size: int, total: int, squares: int) -> float:
+    """Of `size` values on the scale, as shares."""
+    scale = float(size * U)
+    mean = total / scale
+    return max(0.0, squares / scale - mean * mean)
+
+
+def slice_tolerance(size: int, total: int, squares: int, n_guess: int, n: int) -> int:
+    """The default tolerance, on the scale, for a slice with these sums on the guessing split."""
+    return ceil(U * default_tolerance(variance(size, total, squares), size, size * float(n) / n_guess))
+
+
 def slice_floor(count: int, n_guess: int, n: int) -> int:
     """The size that a slice of `count` guessing units all but surely reaches on the holdout."""
     share = count / n_guess

@@ -7,7 +7,7 @@ a grid on which to reveal any other mean. It has exactly one verdict:
     corrected   it does not; its cell is revealed             spends 1
     void        the slice is smaller than its floor           spends 1
 
-`Account.decide` is the only code that reads a holdout total. All that follows is computed from the
+`confirms` and `cell_of` are the only code that reads a holdout total. All that follows is computed from the
 `Outcome`, which holds nothing but what may be released.
 """
 
@@ -72,7 +72,7 @@ class Outcome(NamedTuple):
         """What the verdict says of the holdout's own mean."""
         _, _, least, most, cells = self.check
         if self.verdict == "confirmed":
-            return max(0, least) / U, min(U, most) / U
+            return band(least, most)
         if self.cell is None:
             return 0.0, 1.0
         if cells == 1 and least <= most:
@@ -82,11 +82,28 @@ class Outcome(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """Bounds on the population's mean."""
-        least, most = self.revealed
-        return (
-            max(0.0, bounds.lower(least, self.check.floor, self.charge) - ROUNDING),
-            min(1.0, bounds.upper(most, self.check.floor, self.charge) + ROUNDING),
-        )
+        return interval(*self.revealed, self.check.floor, self.charge)
+
+
+def band(least: int, most: int) -> tuple[float, float]:
+    return max(0, least) / U, min(U, most) / U
+
+
+def interval(least: float, most: float, floor: int, charge: float) -> tuple[float, float]:
+    """Bounds on the population's mean, from bounds on the holdout's."""
+    return (
+        max(0.0, bounds.lower(least, floor, charge) - ROUNDING),
+        min(1.0, bounds.upper(most, floor, charge) + ROUNDING),
+    )
+
+
+def nearest(total: int, count: int) -> int:
+    """The point of the scale that is nearest to the mean."""
+    return (2 * total + count) // (2 * count)
+
+
+def confirms(floor: int, least: int, most: int, total: int, count: int) -> bool:
+    return count >= floor and count * least <= total <= count * most
 
 
 def cell_of(total: int, count: int, cells: int) -> int:
@@ -111,14 +128,22 @@ class Account:
     def next_charge(self) -> float:
         return bounds.charge(self.checks + 1, self.spent, self.cost, self.delta)
 
-    def decide(self, check: Check, total: int, count: int) -> Outcome:
+    def next_charges(self, count: int) -> list[float]:
+        """If none of these checks is spent."""
+        spent, cost, delta = self.spent, self.cost, self.delta
+        return [bounds.charge(self.checks + step, spent, cost, delta) for step in range(1, count + 1)]
+
+    def require_room(self) -> None:
         if self.halted:
             raise BudgetExhausted(
                 f"The budget of {self.budget} wrong guesses is spent. Raise it or move to a fresh holdout."
             )
+
+    def decide(self, check: Check, total: int, count: int) -> Outcome:
+        self.require_room()
         charge = self.next_charge
         self.checks += 1
-        if count >= check.floor and count * check.least <= total <= count * check.most:
+        if confirms(check.floor, check.least, check.most, total, count):
             return Outcome(check, self.checks, charge, "confirmed")
         self.spent += 1
         self.cost += check.cost

@@ -77,14 +77,18 @@ def literal(value: object) -> Node:
 
 
 def call(op: str, *args: Node) -> Node:
-    depth = 1 + max([arg.depth for arg in args])
-    if depth > MAX_DEPTH:
+    depth, texts, has_models = 0, [], False
+    for arg in args:
+        texts.append(arg.text)
+        depth = arg.depth if arg.depth > depth else depth
+        has_models = has_models or bool(arg.models)
+    if depth >= MAX_DEPTH:
         raise QueryError(
             f"The expression is nested more than {MAX_DEPTH} deep. "
             "Flatten it: chains of +, -, & or |, and chained when(), count as one level."
         )
-    text = _within_limit(f'{{"{op}":[{",".join([arg.text for arg in args])}]}}')
-    return Node(text, op, args, None, depth, _never_null(op, args), models_in(args))
+    text = _within_limit(f'{{"{op}":[{",".join(texts)}]}}')
+    return Node(text, op, args, None, depth + 1, _never_null(op, args), models_in(args) if has_models else ())
 
 
 def prediction(model: Any, output: int) -> Node:
@@ -123,7 +127,9 @@ def _never_null(op: str, args: tuple[Node, ...]) -> bool:
         return all(arg.never_null for arg in (*args[1::2], args[-1]))
     if op == "fill_null":
         return any(arg.never_null for arg in args)
-    return op == "is_null" or (op in _NEVER_FAIL and all(arg.never_null for arg in args))
+    return op == "is_null" or (
+        op in _NEVER_FAIL and args[0].never_null and all(arg.never_null for arg in args)
+    )
 
 
 def _within_limit(text: str) -> str:

@@ -1,8 +1,9 @@
 """The steps of an answer: build the recipes, scan for their sums, and evaluate them in order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from daskholdout._engine.measures import Measure
 from daskholdout._query.query import DEFAULT, Options, Query
@@ -13,7 +14,7 @@ from daskholdout._study.facts import Facts, Pending
 from daskholdout._study.oracle import as_mean
 from daskholdout._study.recipes.build import Recipe, build
 from daskholdout._study.scanner import Scanner
-from daskholdout._study.settings import NetMechanism, Settings
+from daskholdout._study.settings import NetMechanism, ReusableHoldout, Settings
 from daskholdout._study.state import State
 from daskholdout._study.terms import Term
 from daskholdout._study.verdicts import Ladder
@@ -21,6 +22,9 @@ from daskholdout._study.wire import group_key
 from daskholdout.errors import MarginTooSmall, QueryError, UsageError
 
 _WORST_FIRST = ("void", "corrected", "confirmed", "too_small")
+_ONE_BY_ONE = repeat(None)
+# Fewer terms do not repay loading the compiled code, and more units could overflow it.
+_FEWEST_IN_RUNS, _MOST_UNITS_IN_RUNS = 50, 2**31
 
 
 @dataclass(slots=True)
@@ -131,18 +135,36 @@ def refuse_unanswerable(questions: Sequence[Question], checker: Checker) -> None
             evaluate(question, rehearsal)
 
 
-def evaluate(question: Question, checker: Checker) -> Answer:
+def in_runs(
+    questions: Sequence[Question], state: State, evidence: Evidence, checker: Checker
+) -> Iterator[Answer | None]:
+    """For `evaluate`, which must then be given just these questions, in order."""
+    settings, terms = state.settings, [term for question in questions for term in question.terms]
+    is_usual = settings.mechanism == ReusableHoldout() and max(settings.sizes.values()) < _MOST_UNITS_IN_RUNS
+    if len(terms) < _FEWEST_IN_RUNS or not is_usual:
+        return _ONE_BY_ONE
+    from daskholdout._study import runs
+
+    assert isinstance(evidence, SplitEvidence)
+    labels = [question.query._label for question in questions for _ in question.terms]
+    return runs.confirmed(labels, terms, evidence, checker, state.ledger)
+
+
+def evaluate(question: Question, checker: Checker, ahead: Iterator[Answer | None] = _ONE_BY_ONE) -> Answer:
     label, recipe = question.query._label, question.recipe
     if isinstance(recipe, Term):
         try:
-            return _evaluate(label, recipe, checker)
+            return _evaluate(label, recipe, checker) if (answer := next(ahead)) is None else answer
         except MarginTooSmall as error:
             raise MarginTooSmall(question.refusal(error)) from None
     assert recipe
-    groups = {group_key(key): _evaluate_group(label, term, checker) for key, term in recipe.items()}
+    groups = {
+        group_key(key): _evaluate_group(label, term, checker) if part is None else part
+        for (key, term), part in zip(recipe.items(), ahead, strict=False)
+    }
     parts = groups.values()
     span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
-    verdict = min((part.verdict for part in parts), key=_WORST_FIRST.index)
+    verdict = min({part.verdict for part in parts}, key=_WORST_FIRST.index)
     decision = None
     if question.query._kind == "gate":
         decisions = {part.decision for part in parts}

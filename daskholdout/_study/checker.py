@@ -9,13 +9,12 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
-from typing import NamedTuple
 
 from daskholdout._engine.measures import Measure, Sums
-from daskholdout._mechanisms.checks import Account, Check, Outcome, margin_check
+from daskholdout._mechanisms.checks import Account, Check, Outcome, margin_check, nearest
 from daskholdout._mechanisms.scale import U
 from daskholdout._query.query import DEFAULT, Options
-from daskholdout._study.evidence import Evidence, Past
+from daskholdout._study.evidence import Evidence, Past, Record
 from daskholdout._study.settings import ReusableHoldout, Settings
 from daskholdout._study.terms import Result, Single
 from daskholdout.errors import BudgetExhausted
@@ -25,12 +24,6 @@ _PAID_FINENESS = 50
 _LADDER_FINENESS = 5
 _NOISE_REACH = 5  # standard deviations
 KEY_BYTES = 16
-
-
-class Made(NamedTuple):
-    outcome: Outcome
-    cause: str  # where the guess came from, for advice
-    lesson: str | None
 
 
 def digest(text: str) -> bytes:
@@ -44,7 +37,7 @@ class Checker:
         self._noise = settings.mechanism.guess_noise if isinstance(settings.mechanism, ReusableHoldout) else 0
         self._stops: list[tuple[int, BudgetExhausted]] = []
         self.floor = evidence.floor
-        self.made: dict[bytes, Made] = {}
+        self.made: dict[bytes, Record] = {}
         self.bests: dict[str, float] = {}
         self.verdicts: list[str] = []
 
@@ -128,17 +121,18 @@ class Checker:
         return self.made[key].outcome if key in self.made else self._past.outcome(key)
 
     def _make(self, key: bytes, measure: Measure, check: Check, cause: str) -> Outcome:
-        self._enforce_limits()
+        self.require_room()
         size, total, _ = self._held(measure)
         outcome = self.account.decide(check, total, size)
         lesson = self._evidence.learn(measure, outcome) if outcome.verdict == "corrected" else None
-        self.made[key] = Made(outcome, cause, lesson)
+        self.made[key] = Record.of(key, outcome, cause, lesson)
         return outcome
 
     def _held(self, measure: Measure) -> Sums:
         return self._evidence.held(measure)
 
-    def _enforce_limits(self) -> None:
+    def require_room(self) -> None:
+        """Raise unless another check may be made."""
         if self._lecture_queries and self.account.checks >= self._lecture_queries:
             raise BudgetExhausted(
                 f"All {self._lecture_queries} checks that Theorem 4 was fixed for are made. "
@@ -147,10 +141,11 @@ class Checker:
         for spent, error in self._stops:
             if self.account.spent >= spent and not self.account.halted:
                 raise error
+        self.account.require_room()
 
     def _guess_check(self, key: bytes, measure: Measure, options: Options) -> tuple[Check, str]:
         size, total, _ = self._evidence.guessed(measure)
-        floor, span, guess, slack = self.floor(measure), measure.range, (2 * total + size) // (2 * size), 0
+        floor, span, guess, slack = self.floor(measure), measure.range, nearest(total, size), 0
         if options.precise:
             own = options.tolerance and span.length(options.tolerance)
             fineness = int(own or max(1, self._evidence.tolerance(measure) // _PAID_FINENESS))
@@ -175,7 +170,7 @@ class _Rehearsal(Checker):
         n = self._settings.sizes["holdout"]
         return Sums(size * n, total * n, 0)
 
-    def _enforce_limits(self) -> None:
+    def require_room(self) -> None:
         pass
 
 

@@ -97,11 +97,11 @@ class Coordinator:
             with self._current(write=True) as state:
                 evidence.recall(self._ledger)
                 checker = Checker(state.settings, state.account(), self._ledger, evidence)
-                return self._replay(work.batch, work.keys) or self._decide(work, checker)
+                return self._replay(work.batch, work.keys) or self._decide(work, checker, evidence)
         except errors.HoldoutError as error:
             return error.with_traceback(None)
 
-    def _decide(self, work: _Work, checker: Checker) -> Reply:
+    def _decide(self, work: _Work, checker: Checker, evidence: Evidence) -> Reply:
         batch, keys, fresh, known, last_batch = work
         # Others may have answered some of these during the scan, or retired the study.
         if self._ledger.last_batch() != last_batch:
@@ -110,6 +110,7 @@ class Coordinator:
             self._state.require_active()
         answering.refuse_unanswerable(questions, checker)
         self._limit_spending(batch, checker)
+        ahead = answering.in_runs(questions, self._state, evidence, checker)
         account, time, stop = checker.account, now(), None
         spent_before, answers, entries = account.spent, [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
@@ -118,7 +119,7 @@ class Coordinator:
                 continue
             checks_before = account.checks
             try:
-                answer = known[key] = answering.evaluate(fresh[key], checker)
+                answer = known[key] = answering.evaluate(fresh[key], checker, ahead)
             except errors.BatchStopped as error:
                 if account.checks > checks_before:
                     entries.append(Entry(None, query._text, account.checks, None, None))
@@ -135,7 +136,7 @@ class Coordinator:
             if stop:
                 request = request._replace(stop_kind=type(stop).__name__, stop_message=str(stop))
             models = {model for query in batch.queries[: len(answers) + 1] for model in query._models}
-            self._ledger.append(request, time, entries, checker.made, models)
+            self._ledger.append(request, time, entries, checker.made.values(), models)
         if account.spent == spent_before:
             return Reply(answers, stop)
         return Reply(answers, stop, self._state.advice(account))

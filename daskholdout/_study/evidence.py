@@ -6,9 +6,38 @@ from typing import NamedTuple, Protocol
 
 from daskholdout._engine.measures import Measure, Sums
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.checks import Outcome
+from daskholdout._mechanisms.checks import Check, Outcome, Verdict
 from daskholdout._mechanisms.scale import U
 from daskholdout._study.settings import Settings
+
+
+class Record(NamedTuple):
+    """A check as the ledger keeps it."""
+
+    number: int
+    key: bytes
+    floor: int
+    guess: int
+    least: int
+    most: int
+    cells: int
+    charge: float
+    verdict: Verdict
+    cell: int | None
+    cost: float | None  # if it was spent
+    cause: str | None  # and then where its guess came from, for advice
+    measure: str | None  # as JSON, if a guesser learnt from it
+
+    @classmethod
+    def of(cls, key: bytes, outcome: Outcome, cause: str, measure: str | None) -> "Record":
+        check, number, charge, verdict, cell = outcome
+        spent = (None, None) if verdict == "confirmed" else (check.cost, cause)
+        return cls(number, key, *check, charge, verdict, cell, *spent, measure)
+
+    @property
+    def outcome(self) -> Outcome:
+        check = Check(self.floor, self.guess, self.least, self.most, self.cells)
+        return Outcome(check, self.number, self.charge, self.verdict, self.cell)
 
 
 class Lesson(NamedTuple):
@@ -47,23 +76,21 @@ class SplitEvidence:
     def __init__(self, settings: Settings, sums: Mapping[Measure, tuple[Sums, ...]]) -> None:
         """`sums` holds each measure's sums on the guessing split, then on the holdout."""
         self._settings, self.sums = settings, sums
-        self._n, self._n_guess = settings.sizes["holdout"], settings.sizes[settings.guesses_from]
+        self.n, self.n_guess = settings.sizes["holdout"], settings.sizes[settings.guesses_from]
         self._floors: dict[int, int] = {}
 
     def floor(self, measure: Measure) -> int:
         if measure.covers_every_row:
-            return self._n
+            return self.n
         size = self.sums[measure][0].size
         if size not in self._floors:
-            self._floors[size] = bounds.slice_floor(size, self._n_guess, self._n)
+            self._floors[size] = bounds.slice_floor(size, self.n_guess, self.n)
         return self._floors[size]
 
     def tolerance(self, measure: Measure) -> int:
         if not self._settings.is_default:
             return math.floor(U * self._settings.lecture_tolerance)
-        sums = self.sums[measure][0]
-        held = sums.size * self._n / self._n_guess
-        return math.ceil(U * bounds.default_tolerance(sums.variance, sums.size, held))
+        return bounds.slice_tolerance(*self.sums[measure][0], self.n_guess, self.n)
 
     def guessed(self, measure: Measure) -> Sums:
         return self.sums[measure][0]

@@ -9,12 +9,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from daskholdout._mechanisms.checks import Check, Outcome
+from pydantic_core import to_json
+
+from daskholdout._mechanisms.checks import Outcome
 from daskholdout._query.models.model import Model
 from daskholdout._study import wire
 from daskholdout._study.answers import Answer
-from daskholdout._study.checker import Made
-from daskholdout._study.evidence import Lesson
+from daskholdout._study.evidence import Lesson, Record
 from daskholdout.errors import StudyError
 
 VERSION = 1
@@ -25,8 +26,8 @@ _ANSWER = (
     "label, value, low, high, verdict, range_low, range_high, decision, note, groups, guess, spent, name"
 )
 _ANSWERS = f"SELECT key, {_ANSWER}, time, who FROM answers JOIN batches ON batches.id = batch"
-_OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
-_OUTCOME_OF_KEY = f"SELECT {_OUTCOME} FROM checks WHERE key = ?"
+_RECORD = ", ".join(Record._fields)
+_RECORDS = f"SELECT {_RECORD} FROM checks"
 _KEYS_AT_ONCE = 1000
 _ADVICE = {
     sqlite3.SQLITE_BUSY: f"Another process has held it for {WAIT_SECONDS} s. Try again, or stop that one.",
@@ -172,19 +173,19 @@ class Ledger:
         return list(map(SpentCheck._make, rows))
 
     def outcome(self, key: bytes) -> Outcome | None:
-        row = self._db.execute(_OUTCOME_OF_KEY, (key,)).fetchone()
-        return row and _outcome(row)
+        row = self._db.execute(f"{_RECORDS} WHERE key = ?", (key,)).fetchone()
+        return row and Record(*row).outcome
 
-    def outcomes(self) -> Iterator[tuple[bytes, Outcome, float | None, str | None]]:
-        rows = self._db.execute(f"SELECT {_OUTCOME}, key, cost, measure FROM checks ORDER BY number")
-        return ((row[-3], _outcome(row), row[-2], row[-1]) for row in rows)
+    def checked(self, keys: Sequence[bytes]) -> set[bytes]:
+        """Those of the keys that have an outcome."""
+        return {key for (key,) in self._with_keys("SELECT key FROM checks", keys)}
+
+    def records(self) -> Iterator[Record]:
+        return map(Record._make, self._db.execute(f"{_RECORDS} ORDER BY number"))
 
     def lessons(self) -> list[Lesson]:
-        rows = self._db.execute(
-            f"SELECT {_OUTCOME}, measure FROM checks WHERE cost IS NOT NULL AND measure IS NOT NULL "
-            "ORDER BY number"
-        )
-        return [Lesson(row[-1], _outcome(row)) for row in rows]
+        rows = self._db.execute(f"{_RECORDS} WHERE cost IS NOT NULL AND measure IS NOT NULL ORDER BY number")
+        return [Lesson(row[-1], Record(*row).outcome) for row in rows]
 
     def add_draw(self, draw: Draw) -> None:
         self._db.execute(f"INSERT INTO releases VALUES (NULL{', ?' * len(draw)})", draw)
@@ -198,12 +199,12 @@ class Ledger:
         return [epsilon for (epsilon,) in rows]
 
     def answers(self, keys: Sequence[bytes]) -> dict[bytes, Answer]:
-        found = {}
+        return {row[0]: _answer(row[1:]) for row in self._with_keys(_ANSWERS, keys)}
+
+    def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             some = keys[start : start + _KEYS_AT_ONCE]
-            for row in self._db.execute(f"{_ANSWERS} WHERE key IN ({','.join('?' * len(some))})", some):
-                found[row[0]] = _answer(row[1:])
-        return found
+            yield from self._db.execute(f"{query} WHERE key IN ({','.join('?' * len(some))})", some)
 
     def history(self, last: int | None) -> list[Answer]:
         rows = self._db.execute(
@@ -251,44 +252,36 @@ class Ledger:
         request: Request,
         time: str,
         entries: Sequence[Entry],
-        made: Mapping[bytes, Made],
+        records: Iterable[Record],
         models: Iterable[Model],
     ) -> None:
         insert = f"INSERT INTO batches (time, {', '.join(Request._fields)}) VALUES (?{', ?' * len(request)})"
         batch = self._db.execute(insert, (time, *request)).lastrowid
-        self._db.executemany(
-            f"INSERT INTO answers VALUES (NULL, {batch}{', ?' * 17})",
-            [(*entry[:4], *_answer_row(entry.answer)) for entry in entries],
-        )
-        self._db.executemany(
-            f"INSERT INTO checks VALUES (?, {batch}{', ?' * 12})",
-            [
-                (
-                    number,
-                    key,
-                    *check,
-                    charge,
-                    verdict,
-                    cell,
-                    *((None, None) if verdict == "confirmed" else (check.cost, cause)),
-                    lesson,
-                )
-                for key, ((check, number, charge, verdict, cell), cause, lesson) in made.items()
-            ],
-        )
+        rows = [(*entry[:4], *_answer_row(entry.answer)) for entry in entries]
+        self._insert("answers", f"key, query, last_check, board, {_ANSWER}", batch, rows)
+        self._insert("checks", _RECORD, batch, list(records))
         for model in models:
             if not self._db.execute("SELECT 1 FROM models WHERE digest = ?", (model.digest,)).fetchone():
                 self._db.execute("INSERT INTO models VALUES (?, ?)", (model.digest, model.to_bytes()))
 
-
-def _outcome(row: Sequence[Any]) -> Outcome:
-    return Outcome(Check(*row[:5]), *row[5:9])
+    def _insert(self, table: str, names: str, batch: int | None, rows: Sequence[Sequence[Any]]) -> None:
+        # Binding a None is slow, and several columns are usually all None.
+        columns = {
+            name: column
+            for name, column in zip(names.split(", "), zip(*rows, strict=True), strict=False)
+            if column.count(None) < len(column)
+        }
+        if columns:
+            insert = (
+                f"INSERT INTO {table} (batch, {', '.join(columns)}) VALUES ({batch}{', ?' * len(columns)})"
+            )
+            self._db.executemany(insert, zip(*columns.values(), strict=True))
 
 
 def _answer_row(answer: Answer | None) -> tuple[Any, ...]:
     if answer is None:
         return (None,) * 13
-    groups = None if answer.groups is None else json.dumps(wire.groups_to_data(answer.groups))
+    groups = None if answer.groups is None else to_json(wire.groups_to_data(answer.groups)).decode()
     return (
         *(answer.query, answer.value, answer.low, answer.high, answer.verdict, *answer.range),
         *(answer.decision, answer.note, groups, answer.guess, answer.spent, answer.name),

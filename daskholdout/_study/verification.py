@@ -15,7 +15,7 @@ from daskholdout._study import answering, releasing, wire
 from daskholdout._study.answering import Question
 from daskholdout._study.answers import Verification
 from daskholdout._study.checker import Checker, digest
-from daskholdout._study.evidence import Lesson
+from daskholdout._study.evidence import Lesson, Record
 from daskholdout._study.ledger import Entry
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.settings import NetMechanism
@@ -48,7 +48,7 @@ class _UpTo(Checker):
 
     last_check = 0
 
-    def _enforce_limits(self) -> None:
+    def require_room(self) -> None:
         if self.account.checks >= self.last_check:
             raise BatchStopped
 
@@ -59,7 +59,7 @@ def replay(state: State, scanner: Scanner) -> Verification:
         return Verification(releasing.verify(state, scanner), 0, 0)
     ledger, settings, past = state.ledger, state.settings, _Replayed(state)
     account, answers = Account(state.budget, settings.delta), 0
-    entries, recorded = ledger.entries(), ledger.outcomes()
+    entries, recorded = ledger.entries(), ledger.records()
     with track("Verifying", ledger.last_check()) as advance:
         while some := list(islice(entries, _ENTRIES_AT_ONCE)):
             find_model = functools.cache(ledger.model)
@@ -110,13 +110,10 @@ def _answer_again(entry: Entry, question: Question, checker: _UpTo) -> bool:
     return answer is not None
 
 
-def _compare_checks(
-    checker: Checker, recorded: Iterator[tuple[bytes, Outcome, float | None, str | None]]
-) -> None:
-    for key, (outcome, _, lesson) in checker.made.items():
-        cost = None if outcome.verdict == "confirmed" else outcome.check.cost
-        if not _agree((key, outcome, cost, lesson), next(recorded, None)):
-            raise _mismatch(f"Check {outcome.number} is not what the data gives")
+def _compare_checks(checker: Checker, recorded: Iterator[Record]) -> None:
+    for record in checker.made.values():
+        if not _agree(record, next(recorded, None)):
+            raise _mismatch(f"Check {record.number} is not what the data gives")
 
 
 def _agree(new: Any, old: Any) -> bool:

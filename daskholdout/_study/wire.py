@@ -1,6 +1,6 @@
 """Answers as JSON data, which has no infinity and no tuples."""
 
-import math
+from math import inf, isfinite
 from typing import Any
 
 from daskholdout._study.answers import Answer
@@ -10,11 +10,24 @@ _PLAIN = ("query", "value", "verdict", "decision", "note", "guess", "spent", "na
 
 def to_data(answer: Answer) -> dict[str, Any]:
     """An end that is null is unbounded."""
-    low, high, *span = (
-        end if math.isfinite(end) else None for end in (answer.low, answer.high, *answer.range)
-    )
-    plain = {name: getattr(answer, name) for name in _PLAIN}
-    return {**plain, "low": low, "high": high, "range": span, "groups": groups_to_data(answer.groups)}
+    low, high, (least, most) = answer.low, answer.high, answer.range
+    return {
+        "query": answer.query,
+        "value": answer.value,
+        "verdict": answer.verdict,
+        "decision": answer.decision,
+        "note": answer.note,
+        "guess": answer.guess,
+        "spent": answer.spent,
+        "name": answer.name,
+        "time": answer.time,
+        "who": answer.who,
+        "repeat": answer.repeat,
+        "low": low if isfinite(low) else None,
+        "high": high if isfinite(high) else None,
+        "range": [least if isfinite(least) else None, most if isfinite(most) else None],
+        "groups": groups_to_data(answer.groups),
+    }
 
 
 def from_data(data: dict[str, Any]) -> Answer:
@@ -28,10 +41,10 @@ def from_data(data: dict[str, Any]) -> Answer:
 def groups_to_data(groups: dict[Any, Answer] | None) -> list[dict[str, Any]] | None:
     if groups is None:
         return None
-    return [
-        {"group": list(map(_spelled, key if isinstance(key, tuple) else [key])), **to_data(part)}
-        for key, part in groups.items()
-    ]
+    parts = list(map(to_data, groups.values()))
+    for key, part in zip(groups, parts, strict=True):
+        part["group"] = list(map(_spelled, key)) if isinstance(key, tuple) else [_spelled(key)]
+    return parts
 
 
 def groups_from_data(data: list[dict[str, Any]] | None) -> dict[Any, Answer] | None:
@@ -41,11 +54,11 @@ def groups_from_data(data: list[dict[str, Any]] | None) -> dict[Any, Answer] | N
 
 
 def _spelled(value: Any) -> Any:
-    return {"infinity": 1 if value > 0 else -1} if value in (math.inf, -math.inf) else value
+    return {"infinity": 1 if value > 0 else -1} if isinstance(value, float) and not isfinite(value) else value
 
 
 def _read(value: Any) -> Any:
-    return value["infinity"] * math.inf if isinstance(value, dict) else value
+    return value["infinity"] * inf if isinstance(value, dict) else value
 
 
 def group_key(parts: tuple[Any, ...]) -> Any:
@@ -53,4 +66,4 @@ def group_key(parts: tuple[Any, ...]) -> Any:
 
 
 def _ends(low: float | None, high: float | None) -> tuple[float, float]:
-    return -math.inf if low is None else low, math.inf if high is None else high
+    return -inf if low is None else low, inf if high is None else high

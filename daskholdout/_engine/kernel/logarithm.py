@@ -1,4 +1,4 @@
-"""A logarithm within 2 units in the last place. Unlike the C library's, it runs in vectors and alike everywhere."""
+"""A logarithm within 2 units in the last place, which runs in vectors and alike on every machine."""
 
 import math
 

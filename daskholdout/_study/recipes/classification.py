@@ -1,10 +1,12 @@
 """Metrics of predicted classes and of their probabilities."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Context, Decimal
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,15 +106,22 @@ def confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str =
 
 
 def log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Term:
-    outcomes = _outcomes(rows, label, **given)
-    if len(outcomes) == 1:
-        [(actual, probability)] = outcomes
-        of_truth: Expr = when(actual).then(probability).when(~actual).then(1 - probability)
-    else:
-        of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
-    loss = (-of_truth.clip(_LEAST_PROBABILITY, 1.0).log())._node
-    term = with_cap(rows.mean(loss, Range(0.0, cap or rows.facts.range(loss).high)), "loss")
-    return cautions.on_probability(term, rows, label, outcomes[0][1]._node)
+    def capped() -> Term:
+        outcomes = _scored_outcomes(rows, label, **given)
+        if len(outcomes) == 1:
+            [(actual, probability)] = outcomes
+            of_truth: Expr = when(actual).then(probability).when(~actual).then(1 - probability)
+        else:
+            of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
+        of_truth = of_truth.clip(_LEAST_PROBABILITY, 1.0)
+        # Unlike the C library's, Decimal's logarithm is the same on every machine.
+        most = cap or -float(Context(prec=30).ln(Decimal(rows.facts.extent(of_truth._node)[0]))) or 1.0
+        term = with_cap(rows.mean((-of_truth.log())._node, Range(0.0, most)), "loss")
+        return cautions.on_probability(term, rows, label, outcomes[0][1]._node)
+
+    # One survey of train then checks the probabilities and finds the cap.
+    steps: list[Callable[[], Any]] = [lambda: _outcomes(rows, label, **given), capped]
+    return cast(Term, each(operator.call, steps)[1])
 
 
 def brier_score(rows: Rows, label: Node, **given: Any) -> Term:
@@ -134,7 +143,7 @@ def roc_auc(rows: Rows, label: Node, **given: Any) -> Term:
             cautions.on_units(term, rows), rows, label, score._node, is_any_score=True
         )
 
-    parts = each(for_class, _outcomes(rows, label, **given, is_any_score=True))
+    parts = each(for_class, _scored_outcomes(rows, label, **given))
     return parts[0] if len(parts) == 1 else Average(parts, absent=math.nan)
 
 
@@ -151,29 +160,36 @@ def calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Cel
     }
 
 
-def _outcomes(
-    rows: Rows,
-    label: Node,
-    probability: Any,
-    pos_label: Any = None,
-    labels: Sequence[Any] = (),
-    is_any_score: bool = False,
-) -> list[tuple[Expr, Expr]]:
-    """For each class that has a probability: whether a row is of it, and that probability."""
-    columns = probability if labels else [probability]
+def _outcomes(rows: Rows, label: Node, probability: Any, **given: Any) -> list[tuple[Expr, Expr]]:
+    """As `_scored_outcomes`, where the scores must be probabilities."""
+    scores = [
+        score for score in _scores(rows, label, probability, given.get("labels", ())) if score.op != "predict"
+    ]
+    for score, (low, high) in zip(scores, each(rows.facts.range, scores), strict=True):
+        if low < -1e-6 or high > 1 + 1e-6:
+            raise QueryError(
+                f"{show(score)} runs from {low:.4g} to {high:.4g} on train, "
+                "so it is not a probability. Rescale it."
+            )
+    return _scored_outcomes(rows, label, probability, **given)
+
+
+def _scores(rows: Rows, label: Node, probability: Any, labels: Sequence[Any]) -> Sequence[Node]:
     if label.op == "predict":
         raise QueryError(
             f"The label {show(label)} is a model's score. Give the true label first, then the probability."
         )
-    for column in columns:
-        rows.facts.types.expect(column, NUMBERS, "A probability", "Use dh.predict_proba(model).")
-        if not is_any_score and column.op != "predict":
-            low, high = rows.facts.range(column)
-            if low < -1e-6 or high > 1 + 1e-6:
-                raise QueryError(
-                    f"{show(column)} runs from {low:.4g} to {high:.4g} on train, "
-                    "so it is not a probability. Rescale it."
-                )
+    scores: Sequence[Node] = probability if labels else [probability]
+    for score in scores:
+        rows.facts.types.expect(score, NUMBERS, "A probability", "Use dh.predict_proba(model).")
+    return scores
+
+
+def _scored_outcomes(
+    rows: Rows, label: Node, probability: Any, pos_label: Any = None, labels: Sequence[Any] = ()
+) -> list[tuple[Expr, Expr]]:
+    """For each class that has a score: whether a row is of it, and that score."""
+    columns = _scores(rows, label, probability, labels)
     classes = labels or [_positive(rows, label, pos_label, ", or give a condition as the label")]
     outcomes = [(Expr(label) == each, Expr(column)) for each, column in zip(classes, columns, strict=True)]
     for actual, _ in outcomes:
