@@ -21,6 +21,8 @@ from daskholdout._engine.kernel.searching import search_table
 _OP, _A, _K, _M = 0, 1, 4, 5
 # Coding a float costs about as much as this many comparisons, and makes each of them several times cheaper.
 _FEWEST_CODED = 5
+# Ranks among the thresholds cost far more than codes, but never tie with one, which halves a comparison.
+_FEWEST_RANKED, _MOST_RANKED = 128, 2**15 - 1
 _EMITTED_BYTES = 16 << 20
 
 
@@ -41,7 +43,7 @@ class Assembler:
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, ...], int] = {}
         self._searches: dict[tuple[int, int, bytes], int] = {}
-        self.thresholds: dict[int, list[float]] = {}  # of each instruction that could give codes
+        self.thresholds: dict[int, dict[int, float]] = {}  # by the float's codes, then by the comparison
         self.slots = 0
         self.emitted: list[int] = []
         self.columns: dict[Input, int] = {}
@@ -51,6 +53,7 @@ class Assembler:
         self.word_tests: dict[Input, dict[str, int]] = {}
         self.words: dict[str, int] = {}
         self.tables: dict[int, NDArray[Any]] = {}
+        self.grids: dict[int, NDArray[Any]] = {}
 
     def add(self, op: int, a: int = NONE, b: int = NONE, c: int = NONE, k: int = 0, m: int = 0) -> int:
         return self._numbers.setdefault((op, a, b, c, k, m), len(self._numbers))
@@ -94,8 +97,9 @@ class Assembler:
 
     def float_at_least(self, a: int, known: int, least: float, negate: bool) -> int:
         codes = self.add(oc.SKIP, a)
-        self.thresholds.setdefault(codes, []).append(least)
-        return self.add(oc.FLOAT_AT_LEAST, a, known, codes, bits(least), negate)
+        number = self.add(oc.FLOAT_AT_LEAST, a, known, codes, bits(least), negate)
+        self.thresholds.setdefault(codes, {})[number] = least
+        return number
 
     def reserve(self, slots: int) -> int:
         """Return the first of so many result slots."""
@@ -111,21 +115,37 @@ class Assembler:
         self.emitted.append(self.add(oc.EMIT, a, k=len(self.emitted)))
 
     def finish(self) -> "Plan":
-        return Plan(np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6), self)
+        program = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
+        for codes, tests in self.thresholds.items():
+            numbers, thresholds = list(tests), np.array(list(tests.values()))
+            if _FEWEST_RANKED <= len(tests) <= _MOST_RANKED:
+                edges, places = np.unique(thresholds, return_inverse=True)
+                program[codes, _OP], self.tables[codes] = oc.RANK, search_table(edges)
+                program[numbers, _OP], program[numbers, _A], program[numbers, _K] = (
+                    oc.INT_AT_LEAST,
+                    codes,
+                    places + 1,
+                )
+            elif len(tests) >= _FEWEST_CODED:
+                program[codes, _OP], self.grids[codes] = oc.CODES, coding.grid_over(thresholds)
+        return Plan(program, self)
 
 
 class Plan:
     def __init__(self, program: Ints, parts: Assembler) -> None:
-        self.grids = {
-            codes: coding.grid_over(np.array(thresholds))
-            for codes, thresholds in parts.thresholds.items()
-            if len(thresholds) >= _FEWEST_CODED
-        }
-        program[list(self.grids), _OP] = oc.CODES
         self.program, self.placed = program, registers.layout(program)
-        self.slots, self.emitted, self.tables = parts.slots, parts.emitted, parts.tables
+        self.slots, self.emitted, self.tables, self.grids = (
+            parts.slots,
+            parts.emitted,
+            parts.tables,
+            parts.grids,
+        )
         self.columns, self.null_tests = parts.columns, parts.null_tests
-        self.codings = {source: codes for source, codes in parts.codings.items() if codes in parts.thresholds}
+        self.codings = {
+            source: codes
+            for source, codes in parts.codings.items()
+            if codes in parts.thresholds and program[codes, _OP] != oc.RANK
+        }
         self.lookups, self.word_tests, self.words = parts.lookups, parts.word_tests, parts.words
 
 

@@ -6,6 +6,7 @@ inside it, on the ledger as it is by then, and are committed before anything is 
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 import threading
@@ -30,6 +31,8 @@ from daskholdout._study.state import State
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class _Work(NamedTuple):
@@ -65,7 +68,7 @@ class Coordinator:
 
     def answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
         """Scan once for all the batches, then decide and commit each in turn. Each fails on its own."""
-        with self._lock:
+        with self._lock, _seldom_collecting():
             try:
                 with self._current():
                     self._scanner.begin()
@@ -245,6 +248,20 @@ class Coordinator:
         with custody.aligned(state, table, key, columns) as attachment, self._current(write=True):
             custody.record_attachment(state, attachment, key, who)
         return list(attachment.schema)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """A batch makes many short-lived objects and no cycles. They would set off passes over the whole heap."""
+    usual, *rest = gc.get_threshold()
+    if not 0 < usual < _OBJECTS_BETWEEN_COLLECTIONS:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *rest)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual, *rest)
 
 
 def _repeated(answer: Answer, name: str | None) -> Answer:

@@ -24,7 +24,7 @@ Ints = NDArray[np.int64]
 
 # The working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES
-_CHAIN = _SCRATCH + max(2 * BITMAP_BYTES, logarithm.SCRATCH_BYTES)
+_CHAIN = _SCRATCH + 8 * BLOCK
 _REGISTERS = _CHAIN + chains.BYTES
 
 
@@ -105,6 +105,9 @@ def _run(
                 logarithm.quick_log(out, at[a], scratch)
             elif op == oc.SEARCH_FLOAT:
                 searching.search(out, at[a], width[a], k)
+            elif op == oc.RANK:
+                searching.rank(out, at[a], width[a], k, scratch)
+                width[i] = 2
             elif op == oc.CODES:
                 coding.encode(out, at[a], width[a], k)
             elif op == oc.UNIT_SUM:

@@ -7,7 +7,6 @@ from daskholdout._engine.kernel.machine import floats, fma
 from daskholdout._engine.kernel.opcodes import BLOCK
 
 _PIECE = 256
-SCRATCH_BYTES = 16 * _PIECE
 
 _ONE_BITS, _ROOT_HALF_BITS, _TWO_52_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, 0x433 << 52
 _LN2 = 0.6931471805599453

@@ -7,7 +7,7 @@ or NONE; `k` and `m` are constants, a float being held as its bits. Each yields 
     numbers     int64 with the least value as null, or float64 with NaN as null
     nothing     it adds to the results, from slot `k` on
 
-Only COLUMN, CODES and FLAG yield numbers narrower than 8 bytes. Instructions marked * accept those.
+Only COLUMN, CODES, RANK and FLAG yield numbers narrower than 8 bytes. Instructions marked * accept those.
 """
 
 BLOCK = 4096
@@ -50,7 +50,8 @@ CALENDAR = 28  # part k of the moment a
 TO_SINGLE = 29  # a rounded to float32
 CODES = 30  # * the codes of a on the grid at k. If m is an address, they are there already
 QUICK_LOG = 31  # may differ from LOG in the last place
-FLAG = 32  # the flags a, with flag k set where c is true and b is known, and the next where both are true
+RANK = 32  # * as SEARCH_FLOAT, in two bytes and without a null
+FLAG = 33  # the flags a, with flag k set where c is true and b is known, and the next where both are true
 
 FIRST_INT_ARITHMETIC = 40
 INT_ADD, INT_SUB, INT_MUL, INT_FLOORDIV, INT_MOD, INT_ABS, INT_RAISE_TO, INT_LOWER_TO = range(40, 48)

@@ -53,3 +53,11 @@ def _search(out_at: int, x: Any, table: int) -> None:
 @compiled
 def search(out: int, a: int, width: int, table: int) -> None:
     _search(out, mc.floats32(a), table) if width == 4 else _search(out, floats(a), table)
+
+
+@compiled
+def rank(out: int, a: int, width: int, table: int, scratch: int) -> None:
+    search(scratch, a, width, table)
+    narrow, wide = mc.ints16(out), ints(scratch)
+    for i in range(BLOCK):
+        narrow[i] = wide[i]

@@ -65,13 +65,15 @@ def _comparison(to: Lowering, op: str, left: Node, right: Node) -> int:
     if NULL in (to.types.of(left), to.types.of(right)):
         return to.add(oc.TRUTH, k=NONE)
     dtype = to.types.common((left, right))
+    if dtype == BOOLEAN and op in ("eq", "ne"):
+        if right.op == "lit" and right.value == (op == "eq"):
+            return to.truth(left)
+        differ = to.add(oc.XOR, to.truth(left), to.truth(right))
+        return differ if op == "ne" else to.add(oc.NOT, differ)
     if right.op == "lit" and left.op != "lit":
         if dtype == TEXT:
             return _against_word(to, op, left, right.value)
         return _against_number(to, op, left, constants.as_number(right.value, dtype))
-    if dtype == BOOLEAN and op in ("eq", "ne"):
-        differ = to.add(oc.XOR, to.truth(left), to.truth(right))
-        return differ if op == "ne" else to.add(oc.NOT, differ)
     a, b = to.value(left, dtype), to.value(right, dtype)
     both_known = to.add(oc.XOR, to.known(left), to.known(right))
     if op in ("eq", "ne"):
