@@ -63,7 +63,8 @@ b IS NOT FALSE | i = NULL | i IS DISTINCT FROM k | s IS NOT DISTINCT FROM 'JFK' 
 i IN (1, -2, 3) | i NOT IN (1, 2) | i NOT IN (1, NULL) | s IN ('JFK', 'it''s') | i IN (k, y, 3)
 x IN (0.1, 1000) | i BETWEEN -2 AND k | i NOT BETWEEN 0 AND 3 | abs(i) | ln(p) | log(p)
 floor(log10(abs(k))) | log2(p) | log(3, p) | exp(p) | sqrt(p) | floor(x) | ceil(x) | ceiling(x) | round(x)
-round(x, 1) | round(i * 25, -1) | sign(x) | coalesce(i, k, 0) | ifnull(s, 'none') | nullif(i, 2)
+round(x, 1) | round(i * 0 + 120000, -5) = 100000 | round(i * 25, -1) | sign(x) | coalesce(i, k, 0)
+ifnull(s, 'none') | nullif(i, 2)
 greatest(i, k, x) | least(i, NULL, k) | least(s, g) | greatest(i, 1, 2, 3, 4, 5, 6, k, x, p, y, -1, -2, -3)
 if(b, i, k) | CASE WHEN b THEN 1 WHEN i > 0 THEN x END
 CASE i WHEN 1 THEN 'one' WHEN 2 THEN 'two' ELSE s END | CASE WHEN i > 0 THEN TRUE ELSE FALSE END

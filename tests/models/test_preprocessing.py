@@ -168,3 +168,12 @@ def test_an_unknown_category_is_null_where_the_encoder_raises(encoder, evaluate)
 def test_infinity_is_null_where_a_scaler_raises(evaluate):
     model = ridge_after(MinMaxScaler(clip=True), SimpleImputer()).fit(pd.DataFrame({"x": [0, 1]}), [1, 1])
     assert evaluate(pa.table({"x": [np.inf, None, 5.0]}), predict(model)) == [[None, 1.0, 1.0]]
+
+
+def test_infinity_is_null_in_a_column_that_a_selector_drops(evaluate):
+    fitted_on = pd.DataFrame({"x": [0.0, 1, 2, 3], "noise": [1.0, 0, 0, 1]})
+    model = ridge_after(SelectKBest(f_regression, k=1)).fit(fitted_on, [0, 1, 2, 4])
+    rows = pd.DataFrame({"x": [1.0, 1.0], "noise": [np.inf, 0]})
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(rows)
+    assert evaluate(rows, predict(model)) == [[None, pytest.approx(model.predict(rows[1:])[0])]]

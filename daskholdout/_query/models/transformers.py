@@ -87,7 +87,7 @@ def _union(step: Any, frame: Frame) -> Frame:
 def _select(step: Any, frame: Frame) -> Frame:
     keeps_frames = getattr(step, "_sklearn_output_config", {}).get("transform", "default") != "default"
     if not keeps_frames and not step.__sklearn_tags__().input_tags.allow_nan:
-        frame = frame.refusing_missing()
+        frame = frame.refusing_missing().refusing_infinite()
     return frame.pick(step.get_support(indices=True).tolist())
 
 

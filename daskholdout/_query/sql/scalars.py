@@ -247,7 +247,9 @@ class Scalars:
     def _round(self, value: Expr, decimals: Expr | None) -> Expr:
         """SQL rounds half away from zero."""
         if decimals is not None:
-            return self._round(value * 10**decimals, None) / 10**decimals
+            # A negative power of ten is no exact float.
+            up, down = 10 ** decimals.clip(0), 10 ** (-decimals).clip(0)
+            return self._round(value * up / down, None) / up * down
         size = abs(value).floor() + (abs(value) - abs(value).floor() >= 0.5)
         return when(value < 0).then(-size).otherwise(size)
 
