@@ -1,6 +1,6 @@
 """Joins a table of predictions to the splits by key, once, so that scans read it like any other file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskholdout._arguments import did_you_mean
-from daskholdout._data import delimited, files, parquet
+from daskholdout._data import delimited, files
 from daskholdout._data.columns import common_dtype, dtype_of
-from daskholdout._data.manifest import Manifest, Split, freeze
-from daskholdout._data.reading import read
+from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.sources import open_source
 from daskholdout._data.units import Key
 from daskholdout._progress import track
-from daskholdout._query.dtypes import DATE, FLOAT, INTEGER, TEXT, UNSUPPORTED, Schema
+from daskholdout._query.dtypes import DATE, INTEGER, TEXT, UNSUPPORTED, Schema
 from daskholdout.errors import DataError, UsageError
 
 # What pandas' index becomes in a CSV file and in a Parquet file.
@@ -45,7 +44,7 @@ def align(
             with pq.ParquetWriter(
                 staging / f"{name}.parquet", values.schema.with_metadata({"split": name})
             ) as out:
-                for keys in _split_keys(split, key):
+                for keys in key.read(split):
                     found = index.get_indexer(key.identify(keys))
                     if (found < 0).any() and not (name == "train" and "validation" in base.splits):
                         raise DataError(_missing(name, keys, found))
@@ -77,18 +76,6 @@ def _table_keys(table: pa.Table, key: Key) -> pa.Table:
         else:
             columns[name] = table[name]
     return pa.table(columns)
-
-
-def _split_keys(split: Split, key: Key) -> Iterator[pa.Table]:
-    """The key of each piece. Long ids in uint64 or decimal come as stored, since a float would round them."""
-    floats = [name for name, dtype in key.columns.items() if dtype == FLOAT]
-    for piece, keys in zip(split.pieces, read(split.pieces, key.columns), strict=True):
-        if floats:
-            with parquet.opened(piece.path) as file:
-                stored = file.read_row_group(piece.row_group, floats)
-            for name in set(floats) & set(stored.column_names):
-                keys = keys.drop_columns(name).append_column(name, stored[name])
-        yield keys
 
 
 def _new_columns(schema: pa.Schema, key: Key, wanted: Sequence[str] | None, taken: Schema) -> list[str]:

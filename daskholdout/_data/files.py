@@ -118,14 +118,17 @@ def is_parquet(path: Place) -> bool:
 
 def stamp(path: Place) -> Stamp | None:
     """None if the file is gone."""
-    with explained("read", path):
-        try:
-            if isinstance(path, S3Path):
-                size, etag = s3.head(path)
-                return Stamp(size, 0, etag)
-            status = path.stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    try:
+        if isinstance(path, S3Path):
+            size, etag = s3.head(path)
+            return Stamp(size, 0, etag)
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        # Entering this for every file of every batch would cost as much as the stamp.
+        with explained("read", path):
+            raise
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 

@@ -1,36 +1,50 @@
 """Reads the columns of frozen row groups in their canonical types."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from daskholdout._data import hive, parquet
-from daskholdout._data.columns import canonical, canonical_type
+from daskholdout._data.columns import canonical, canonical_type, dtype_of
 from daskholdout._data.manifest import Piece
-from daskholdout._query.dtypes import NULL, TEXT, UNSUPPORTED, DType
+from daskholdout._query.dtypes import FLOAT, INTEGER, NULL, TEXT, UNSUPPORTED, DType
 
 
 def read(
-    pieces: Iterable[Piece], columns: Mapping[str, DType], batch_rows: int | None = None
+    pieces: Iterable[Piece],
+    columns: Mapping[str, DType],
+    batch_rows: int | None = None,
+    unrounded: Collection[str] = (),
 ) -> Iterator[pa.Table]:
-    """Yield the rows in order. No table spans two pieces, and each of its columns is one chunk."""
-    texts = {name for name, dtype in columns.items() if dtype == TEXT}
-    for path, group in groupby(pieces, key=lambda piece: piece.path):
-        with parquet.opened(path, as_dictionary=texts) as file:
-            present = set(file.schema_arrow.names)
-            stored = [
-                name for name in columns if name in present and columns[name] not in (NULL, UNSUPPORTED)
-            ]
-            for piece in group:
-                step = min(batch_rows or piece.rows, piece.rows)
-                if stored:
-                    batches = file.iter_batches(step, [piece.row_group], stored, use_threads=False)
-                else:
-                    batches = (_no_columns(min(step, piece.rows - at)) for at in range(0, piece.rows, step))
-                for batch in batches:
-                    yield _canonical_table(batch, stored, dict(piece.partition), columns)
+    """Yield the rows in order. No table spans two pieces, and each of its columns is one chunk.
+
+    The `unrounded` columns keep numbers as they are stored, since a float would merge long ids.
+    """
+    for _, own in groupby(pieces, key=lambda piece: piece.path):
+        yield from _read_file(list(own), columns, batch_rows, unrounded)
+
+
+def _read_file(
+    pieces: Sequence[Piece],
+    columns: Mapping[str, DType],
+    batch_rows: int | None,
+    unrounded: Collection[str],
+) -> Iterator[pa.Table]:
+    with parquet.opened(
+        pieces[0].path, as_dictionary={name for name, dtype in columns.items() if dtype == TEXT}
+    ) as file:
+        present = set(file.schema_arrow.names)
+        stored = [name for name in columns if name in present and columns[name] not in (NULL, UNSUPPORTED)]
+        for piece in pieces:
+            step = min(batch_rows or piece.rows, piece.rows)
+            if stored:
+                batches = file.iter_batches(step, [piece.row_group], stored, use_threads=False)
+            else:
+                batches = (_no_columns(min(step, piece.rows - at)) for at in range(0, piece.rows, step))
+            for batch in batches:
+                yield _canonical_table(batch, dict(piece.partition), columns, unrounded)
 
 
 def _no_columns(rows: int) -> pa.RecordBatch:
@@ -38,15 +52,23 @@ def _no_columns(rows: int) -> pa.RecordBatch:
 
 
 def _canonical_table(
-    batch: pa.RecordBatch, stored: list[str], partition: dict[str, str | None], columns: Mapping[str, DType]
+    batch: pa.RecordBatch,
+    partition: dict[str, str | None],
+    columns: Mapping[str, DType],
+    unrounded: Collection[str],
 ) -> pa.Table:
-    arrays = {}
+    stored, arrays = dict(zip(batch.schema.names, batch.columns, strict=True)), {}
     for name, dtype in columns.items():
         if name in stored:
-            arrays[name] = canonical(batch.column(name), dtype)
+            is_kept = name in unrounded and dtype == FLOAT and dtype_of(stored[name].type) in (INTEGER, FLOAT)
+            arrays[name] = stored[name] if is_kept else canonical(stored[name], dtype)
         elif name in partition:
             value = canonical(hive.typed(partition[name], dtype), dtype)
             arrays[name] = value.take(np.zeros(batch.num_rows, np.int8))
         else:
             arrays[name] = pa.nulls(batch.num_rows, canonical_type(dtype))
-    return pa.table(arrays) if arrays else pa.Table.from_batches([batch])
+    return (
+        pa.Table.from_arrays(list(arrays.values()), list(arrays))
+        if arrays
+        else pa.Table.from_batches([batch])
+    )

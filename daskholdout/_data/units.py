@@ -1,13 +1,13 @@
 """Units: rows that share a key count as one independent draw."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from daskholdout._data.keys import Words, hash_keys
-from daskholdout._data.manifest import Manifest
+from daskholdout._data.manifest import Manifest, Split
 from daskholdout._data.reading import read
 from daskholdout._progress import track
 from daskholdout._query.dtypes import Schema
@@ -38,6 +38,10 @@ class Key:
             Types(schema).of(column(name))
         return cls({name: schema[name] for name in listed})
 
+    def read(self, split: Split) -> Iterator[pa.Table]:
+        """The keys of each piece."""
+        return read(split.pieces, self.columns, unrounded=self.columns)
+
     def identify(self, table: pa.Table | pa.RecordBatch) -> Words:
         return hash_keys(table, list(self.columns), _SEED)
 
@@ -48,7 +52,7 @@ def distinct_units(manifest: Manifest, key: Key) -> dict[str, Words]:
     with track("Counting units", sum(split.rows for split in manifest.splits.values())) as advance:
         for name, split in manifest.splits.items():
             parts = []
-            for table in read(split.pieces, key.columns):
+            for table in key.read(split):
                 parts.append(np.unique(key.identify(table)))
                 advance(table.num_rows)
             found[name] = np.unique(np.concatenate(parts))

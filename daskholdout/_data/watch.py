@@ -11,11 +11,14 @@ from daskholdout.errors import DataChanged
 class Watch:
     def __init__(self, manifest: Manifest) -> None:
         self._files = [(name, file) for name, split in manifest.splits.items() for file in split.files]
+        self._paths = [file.path for _, file in self._files]
+        self._last_intact = tuple(file.stamp for _, file in self._files)
         self._intact = {(file.path, file.stamp): True for _, file in self._files}
 
     def check(self) -> Hashable:
         """Raise DataChanged, or return a token that stays equal for as long as no file is touched."""
-        found = files.stamps([file.path for _, file in self._files])
+        if (found := tuple(files.stamps(self._paths))) == self._last_intact:
+            return self._last_intact
         stamps = [self._present(*named, stamp) for named, stamp in zip(self._files, found, strict=True)]
         touched = [
             (file, stamp)
@@ -34,7 +37,8 @@ class Watch:
                     f"The {name} file {files.shown(file.path)} has changed since the study was created. "
                     "Restore it, or create a new study for the new data."
                 )
-        return tuple(stamps)
+        self._last_intact = tuple(stamps)
+        return self._last_intact
 
     @staticmethod
     def _present(name: str, file: File, stamp: files.Stamp | None) -> files.Stamp:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from daskholdout._engine.kernel.opcodes import BLOCK
 from daskholdout._query.dtypes import UNSUPPORTED, DType
 
 _GRID_SAMPLE = 1000
+_MANY_CHUNKS = 100
 
 
 class Input(NamedTuple):
@@ -78,6 +80,9 @@ def padded(rows: int, dtype: DTypeLike) -> NDArray[Any]:
 
 def to_column(source: Input, chunks: Sequence[pa.Array]) -> Column:
     kind = source.dtype.kind
+    if kind != "text" and len(chunks) > _MANY_CHUNKS:
+        # One call for all costs less than a few for each.
+        chunks = [pa.concat_arrays(list(alike)) for _, alike in groupby(chunks, lambda chunk: chunk.type)]
     if kind == "float":
         single = all(chunk.type == pa.float32() for chunk in chunks)
         values = _gather(chunks, np.float32 if single else np.float64, np.nan)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from daskholdout._data.columns import canonical
+from daskholdout._data.keys import Words
 from daskholdout._data.manifest import Manifest, Piece
 from daskholdout._data.reading import read
 from daskholdout._data.units import Key
@@ -17,6 +19,8 @@ from daskholdout._query.dtypes import DType
 # A task costs milliseconds, so shards are large; this bounds what one task holds of each column.
 _MOST_ROWS = 2_500_000
 _FEWEST_ROWS = 50_000
+# With few rows to a shard its columns load in one bundle, which opens each small file once.
+_MOST_PIECES = 250
 _STREAMED_BYTES = 64 << 20
 
 
@@ -31,6 +35,11 @@ class Bucket(NamedTuple):
     key: Key
     remainder: int
     buckets: int
+
+
+class _Part(NamedTuple):
+    table: pa.Table
+    units: Words | None = None  # in a bucket, the hash of each row's key
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,49 +72,54 @@ class Shard:
     ) -> Iterator[Stretch]:
         needed = {*inputs, *(source for scorer in scorers for source in scorer.plan.columns)}
         stored = [source for source in needed if source.is_stored]
-        tables: list[pa.Table] = []
+        parts: list[_Part] = []
         rows = 0
-        for table in self._tables({source.name: source.dtype for source in stored}, step):
-            if step and rows + table.num_rows > step:
-                yield self._stretch(inputs, stored, scorers, tables, rows)
-                tables, rows = [], 0
-            tables.append(table)
-            rows += table.num_rows
-        yield self._stretch(inputs, stored, scorers, tables, rows)
+        for part in self._parts({source.name: source.dtype for source in stored}, step):
+            if step and rows + part.table.num_rows > step:
+                yield _stretch(inputs, stored, scorers, parts, rows)
+                parts, rows = [], 0
+            parts.append(part)
+            rows += part.table.num_rows
+        yield _stretch(inputs, stored, scorers, parts, rows)
 
-    def _tables(self, wanted: Mapping[str, DType], step: int | None) -> Iterator[pa.Table]:
+    def _parts(self, wanted: Mapping[str, DType], step: int | None) -> Iterator[_Part]:
         own = {name: dtype for name, dtype in wanted.items() if name not in self.attached}
         attached = {
             name: read(self.attached[name], {name: wanted[name]}, step) for name in wanted.keys() - own
         }
-        for table in read(self.pieces, {**own, **(self.bucket.key.columns if self.bucket else {})}, step):
+        keys = self.bucket.key.columns if self.bucket else {}
+        for table in read(self.pieces, {**own, **keys}, step, unrounded=keys):
             for name, tables in attached.items():
                 table = table.append_column(name, next(tables).column(0))
-            if self.bucket:
-                key, index, buckets = self.bucket
-                table = table.filter(key.identify(table) % buckets == index)
-            yield table
+            yield _in_bucket(table, self.bucket) if self.bucket else _Part(table)
 
-    def _stretch(
-        self,
-        inputs: Sequence[Input],
-        stored: Sequence[Input],
-        scorers: Sequence[Scorer],
-        tables: Sequence[pa.Table],
-        rows: int,
-    ) -> Stretch:
-        columns = {
-            source: to_column(
-                source, [chunk for table in tables for chunk in table.column(source.name).chunks]
-            )
-            for source in stored
-        }
-        for scorer in scorers:
-            columns |= scorer.score(columns, rows)
-        if self.bucket:
-            hashes = np.concatenate([self.bucket.key.identify(table) for table in tables])
-            columns = _by_unit(_only(inputs, columns), hashes)
-        return Stretch(_only(inputs, columns), rows)
+
+def _in_bucket(table: pa.Table, bucket: Bucket) -> _Part:
+    units = bucket.key.identify(table)
+    for name, dtype in bucket.key.columns.items():
+        # A query may read the key too.
+        values = canonical(table[name].chunk(0), dtype)
+        table = table.drop_columns(name).append_column(name, values)
+    inside = units % bucket.buckets == bucket.remainder
+    return _Part(table.filter(inside), units[inside])
+
+
+def _stretch(
+    inputs: Sequence[Input],
+    stored: Sequence[Input],
+    scorers: Sequence[Scorer],
+    parts: Sequence[_Part],
+    rows: int,
+) -> Stretch:
+    columns = {
+        source: to_column(source, [chunk for table, _ in parts for chunk in table.column(source.name).chunks])
+        for source in stored
+    }
+    for scorer in scorers:
+        columns |= scorer.score(columns, rows)
+    if units := [part.units for part in parts if part.units is not None]:
+        columns = _by_unit(_only(inputs, columns), np.concatenate(units))
+    return Stretch(_only(inputs, columns), rows)
 
 
 def _only(inputs: Sequence[Input], columns: Mapping[Input, Column]) -> dict[Input, Column]:
@@ -132,6 +146,8 @@ def cut(
     pieces, total = base.splits[name].pieces, base.splits[name].rows
     attached = {column: each.splits[name].pieces for each in attachments for column in each.schema}
     rounds = -(-total // (threads * _MOST_ROWS))
+    if not unit:
+        rounds = max(rounds, -(-len(pieces) // (threads * _MOST_PIECES)))
     count = max(1, min(rounds * threads, total // _FEWEST_ROWS))
     if unit:
         return [

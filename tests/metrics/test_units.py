@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn import metrics as sk
 
@@ -113,3 +114,15 @@ def test_rows_without_a_key_are_one_unit(make_study):
 def test_a_bad_unit_is_refused(make_study, unit, message):
     with pytest.raises(UsageError, match=message):
         make_study({"id": [1]}, {"id": [2]}, unit=unit)
+
+
+@pytest.mark.parametrize("storage", [pa.uint64(), pa.decimal128(38, 0)])
+def test_ids_longer_than_a_float_are_units_of_their_own(storage, make_study):
+    def split(first):
+        ids = pa.array([10**18 + first + at // 2 for at in range(4000)], storage)
+        return {"id": ids, "x": [at % 8 < 2 for at in range(4000)]}
+
+    study = make_study(split(0), split(2000), unit="id")
+    assert study.status().sizes == {"train": 2000, "holdout": 2000}
+    answer = study.ask(dh.mean("x", where=dh.col("id") > 0))
+    assert (answer.value, answer.verdict) == (0.25, "confirmed")

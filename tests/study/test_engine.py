@@ -96,9 +96,12 @@ def test_answers_are_the_same_bit_for_bit_however_the_work_is_cut(
 @pytest.fixture
 def reads(monkeypatch):
     names, read = [], shards.read
-    monkeypatch.setattr(
-        shards, "read", lambda pieces, columns, step: names.extend(columns) or read(pieces, columns, step)
-    )
+
+    def noted(pieces, columns, *rest, **options):
+        names.extend(columns)
+        return read(pieces, columns, *rest, **options)
+
+    monkeypatch.setattr(shards, "read", noted)
     return names
 
 
@@ -111,7 +114,7 @@ def test_only_needed_columns_are_read_and_only_once(make_study, reads):
 
 
 def test_the_cache_keeps_to_its_share_of_memory(make_study, client, reads, monkeypatch):
-    capacity = 5 * 8 * 21_000
+    capacity = 5 * 10 * 21_000
     monkeypatch.setattr(cluster.Workers, "size", lambda _: (2, capacity))
     study = make_study(
         *({f"c{at}": np.random.default_rng(seed).random(20_000) for at in range(6)} for seed in (1, 2))
