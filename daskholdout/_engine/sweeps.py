@@ -48,16 +48,15 @@ class _Flags:
 
     def __init__(self, assembler: Assembler) -> None:
         self._assembler = assembler
+        # For each way to bin: the first slot, the flags so far, and the next flag's place.
         self._open: dict[tuple[int, int], tuple[int, int, int]] = {}
 
     def count(self, truth: int, chosen: int, cut: _Cut) -> int:
         """The slot of the first bin's known rows. Its true rows follow, and each bin has FLAGS slots."""
         bins = cut.instruction, cut.bins
-        first, flags, place = self._open.pop(bins, None) or (
-            self._assembler.reserve(oc.FLAGS * cut.bins),
-            NONE,
-            0,
-        )
+        if bins not in self._open:
+            self._open[bins] = self._assembler.reserve(oc.FLAGS * cut.bins), NONE, 0
+        first, flags, place = self._open[bins]
         self._open[bins] = first, self._assembler.add(oc.FLAG, flags, truth, chosen, place), place + 2
         if place + 2 == oc.FLAGS:
             self._close(bins)

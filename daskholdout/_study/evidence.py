@@ -31,8 +31,8 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, key: bytes, outcome: Outcome, cause: str, measure: str | None) -> "Record":
         check, number, charge, verdict, cell = outcome
-        spent = (None, None) if verdict == "confirmed" else (check.cost, cause)
-        return cls(number, key, *check, charge, verdict, cell, *spent, measure)
+        cost, why = (None, None) if verdict == "confirmed" else (check.cost, cause)
+        return cls(number, key, *check, charge, verdict, cell, cost, why, measure)
 
     @property
     def outcome(self) -> Outcome:

@@ -31,14 +31,21 @@ CONSTANTS = {
 }
 
 
-def summed(table, means):
-    """The sums, and the kinds of instruction that made them."""
-    job = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
-    columns = {
+def columns_of(table, job):
+    return {
         source: to_column(source, [canonical(chunk, source.dtype) for chunk in table[source.name].chunks])
         for source in job.plan.columns
     }
-    return job.finish(job.run(plan.BoundPlan(job.plan, columns, len(table)))), set(job.plan.program[:, 0])
+
+
+def summed(table, means):
+    """The sums, and the kinds of instruction that made them. A second scan, from kept codes, must agree."""
+    job = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
+    columns = columns_of(table, job)
+    first, second = (job.finish(job.run(plan.BoundPlan(job.plan, columns, len(table)))) for _ in range(2))
+    assert first == second
+    assert all(columns[source].codes() for source in job.plan.codings)
+    return first, set(job.plan.program[:, 0])
 
 
 @settings(max_examples=100)
@@ -64,6 +71,7 @@ def test_a_batch_gives_what_its_means_give_alone(table, condition, number, key, 
     with pytest.MonkeyPatch.context() as patch:
         for module, name in ((sweeps, "_FEWEST_COUNTS"), (sweeps, "_FEWEST_SUMS"), (plan, "_FEWEST_CODED")):
             patch.setattr(module, name, 2)
+        patch.setattr(plan, "_FEWEST_RANKED", 5)
         assert summed(table, means)[0] == alone
 
 
@@ -81,9 +89,38 @@ def test_many_thresholds_count_as_numpy_does(spread, storage):
     assert oc.COUNT_BY in used
     assert [(size, total // U) for size, total, _ in swept] == [(9999, (wide <= cut).sum()) for cut in cuts]
 
-    coded, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts])
-    assert oc.CODES in used
-    assert coded == swept
+    for some, shortcut in ((slice(None), oc.RANK), (slice(-40, None), oc.CODES), (slice(3), oc.SKIP)):
+        compared, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts[some]])
+        assert shortcut in used
+        assert compared == swept[some]
+
+
+@pytest.mark.parametrize("share_in_one_bin", [0, 1])
+def test_bins_of_a_long_shard_do_not_overflow(share_in_one_bin):
+    rng, rows = np.random.default_rng(0), 100 * oc.BLOCK + 5
+    groups = np.where(rng.random(rows) < share_in_one_bin, 7, rng.integers(-3, 40, rows))
+    table = pa.table({"g": pa.array(groups, mask=np.arange(rows) == 9), "x": np.ones(rows)})
+    sizes = [((groups == group) & (np.arange(rows) != 9)).sum() for group in range(30)]
+    values = [x, *(x > cut for cut in (0, 0.1, 0.2, 0.3, 0.4))]
+    means = [Mean(value._node, (dh.col("g") == group)._node, UNIT) for value in values for group in range(30)]
+    sums, used = summed(table, means)
+    assert {oc.SEARCH_RUN, oc.SUM_BY, oc.COUNT_BY} <= used
+    assert sums == [(size, size * U, size * U) for size in sizes] * len(values)
+
+
+def test_a_long_chain_of_steps_gives_numpys_floats(evaluate):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=5000), "y": rng.normal(size=5000)}
+    ours, theirs = [x, dh.col("y")], [table["x"], table["y"]]
+    for _ in range(300):
+        step = rng.choice([operator.add, operator.sub, operator.mul, operator.truediv])
+        # Mostly the last value, on either side, and at times one that the chain has long since left.
+        a, b = rng.permutation([len(ours) - 1, rng.choice([0, 1, len(ours) - 1], p=[0.48, 0.48, 0.04])])
+        a, b = (a, b) if len(ours) % 25 else (0, 1)
+        ours.append(step(ours[a], ours[b]))
+        with np.errstate(all="ignore"):
+            theirs.append(np.where(np.isfinite(value := step(theirs[a], theirs[b])), value, np.nan))
+    np.testing.assert_array_equal(np.array(evaluate(table, *ours[::-7]), float), theirs[::-7])
 
 
 def test_slices_of_text_take_one_pass():
