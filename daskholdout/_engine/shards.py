@@ -18,6 +18,7 @@ from daskholdout._query.dtypes import DType
 
 # A task costs milliseconds, so shards are large; this bounds what one task holds of each column.
 _MOST_ROWS = 2_500_000
+_ROWS_WORTH_A_TASK = 1_000_000
 _FEWEST_ROWS = 50_000
 # With few rows to a shard its columns load in one bundle, which opens each small file once.
 _MOST_PIECES = 250
@@ -147,7 +148,12 @@ def cut(
     attached = {column: each.splits[name].pieces for each in attachments for column in each.schema}
     rounds = -(-total // (threads * _MOST_ROWS))
     if not unit:
-        rounds = max(rounds, -(-len(pieces) // (threads * _MOST_PIECES)))
+        # A second round lets a quick thread make up for a slow one.
+        rounds = max(
+            rounds,
+            min(2, total // (threads * _ROWS_WORTH_A_TASK)),
+            -(-len(pieces) // (threads * _MOST_PIECES)),
+        )
     count = max(1, min(rounds * threads, total // _FEWEST_ROWS))
     if unit:
         return [

@@ -69,17 +69,20 @@ class Coordinator:
     def answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
         """Scan once for all the batches, then decide and commit each in turn. Each fails on its own."""
         with self._lock, _seldom_collecting():
-            try:
-                with self._current():
-                    self._scanner.begin()
-                works = [self._prepare(batch) for batch in batches]
-                questions = [question for work in works for question in work.fresh.values()]
-                evidence = answering.gather(questions, self._state, self._scanner)
-            except errors.HoldoutError as error:
-                if len(batches) == 1:
-                    return [error]
-                return [reply for batch in batches for reply in self.answer_together([batch])]
-            return [self._commit(work, evidence) for work in works]
+            return self._answer_together(batches)
+
+    def _answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
+        try:
+            with self._current():
+                self._scanner.begin()
+            works = [self._prepare(batch) for batch in batches]
+            questions = [question for work in works for question in work.fresh.values()]
+            evidence = answering.gather(questions, self._state, self._scanner)
+        except errors.HoldoutError as error:
+            if len(batches) == 1:
+                return [error]
+            return [reply for batch in batches for reply in self._answer_together([batch])]
+        return [self._commit(work, evidence) for work in works]
 
     def _prepare(self, batch: Batch) -> _Work:
         keys = [digest(query._text) for query in batch.queries]

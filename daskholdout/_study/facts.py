@@ -25,6 +25,7 @@ class Facts:
         self._has_train, self.has_units = has_train, has_units
         self._open_splits = tuple(dict.fromkeys(["train", guesses_from]))
         self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
+        self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
         self._wanted: dict[tuple[str, ...], dict[Any, None]] = {}
 
     def fetch(self, compute: Compute) -> None:
@@ -62,13 +63,17 @@ class Facts:
             self.types.expect(
                 key, kinds, "A group", "Group by a part of it, such as .dt.month() or .dt.date()."
             )
-        found = set().union(*self._get(Groups(tuple(keys), where), self._open_splits))
+        request = Groups(tuple(keys), where)
+        if request in self._groups:
+            return self._groups[request]
+        found = set().union(*self._get(request, self._open_splits))
         if len(found) > MAX_GROUPS:
             raise QueryError(
                 f"{', '.join(map(show, keys))} has more than {MAX_GROUPS:,} distinct values. "
                 "Narrow it with where=, or cut numbers with dh.bins(edges, value)."
             )
-        return sorted(found, key=lambda group: [(part is None, part) for part in group])
+        self._groups[request] = sorted(found, key=lambda group: [(part is None, part) for part in group])
+        return self._groups[request]
 
     def classes(self, label: Node, where: Node | None = None) -> list[Any]:
         return [each for (each,) in self.groups([label], where) if each is not None]

@@ -1,21 +1,24 @@
 """Counts the sorted edges that are at most each float.
 
-An even grid over the edges finds the neighbourhood, and a binary search as deep as the most crowded cell
-finds the place. No branch depends on the data.
+An even grid over the edges finds the neighbourhood, a binary search as deep as the most crowded cell needs
+leaves four edges, and those are compared at once. No branch depends on the data.
 """
 
 import math
 from typing import Any
 
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 
 from daskholdout._engine.kernel import machine as mc
-from daskholdout._engine.kernel.machine import compiled, floats, ints
+from daskholdout._engine.kernel import vectors as vc
+from daskholdout._engine.kernel.machine import F64, I64, compiled, floats, ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NULL_INT
 
 _HEAD = 4
 _MOST_CELLS = 2048
+_WINDOW = 4
 
 
 def search_table(edges: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -26,28 +29,49 @@ def search_table(edges: NDArray[np.float64]) -> NDArray[np.float64]:
     with np.errstate(all="ignore"):
         cells = np.fmin(np.fmax((edges - low) * scale, 0), last).astype(np.int64)
     crowds = np.bincount(cells, minlength=last + 1)
-    step = 1 << int(crowds.max()).bit_length() >> 1
-    before = (np.cumsum(crowds) - crowds).view(np.float64)
-    return np.concatenate([[low, scale, last, step], before, edges, np.full(2 * step, np.nan)])
+    step = 1 << int(crowds.max() - 1).bit_length() >> 1
+    before = np.append(np.cumsum(crowds) - crowds, NULL_INT).view(np.float64)
+    return np.concatenate([[low, scale, last, step], before, edges, np.full(2 * step + _WINDOW, np.nan)])
+
+
+def _in_window(b: Any, edges: Any, x: Any) -> Any:
+    at_most = b.fcmp_ordered(
+        "<=", vc.load(b, edges, 0, F64, _WINDOW), vc.splat(b, b.bitcast(x, F64), _WINDOW)
+    )
+    return b.ctpop(b.zext(vc.as_bits(b, at_most), I64))
+
+
+_at_most_in_window = mc.instruction(types.int64, 2, _in_window)
+
+
+@mc.inlined
+def _through_window(edges: int, found: int, x: float) -> Any:
+    return found + _at_most_in_window(edges + (found << 3), mc.as_bits(np.float64(x)))
 
 
 @compiled
 def _search(out_at: int, x: Any, table: int) -> None:
     out, head = ints(out_at), floats(table)
     low, scale, last, step = head[0], head[1], head[2], int(head[3])
-    before, edges = ints(table + 8 * _HEAD), floats(table + 8 * (_HEAD + int(last) + 1))
+    before, edges = ints(table + 8 * _HEAD), table + 8 * (_HEAD + int(last) + 2)
     for i in range(BLOCK):
         cell = (x[i] - low) * scale
         cell = cell if cell > 0 else 0.0
-        out[i] = np.int32(cell if cell < last else last)
+        cell = cell if cell < last else last
+        # NaN has a cell of its own. Its null shifts to the first edge, and no edge is at most NaN.
+        out[i] = np.int32(last + 1 if math.isnan(x[i]) else cell)
+    if step < _WINDOW:
+        for i in range(BLOCK):
+            out[i] = _through_window(edges, before[out[i]], x[i])
+        return
     for i in range(BLOCK):
         out[i] = before[out[i]]
-    while step:
+    while step >= _WINDOW:
         for i in range(BLOCK):
-            out[i] += step * (edges[out[i] + step - 1] <= x[i])
+            out[i] += step * (floats(edges + (out[i] << 3))[step - 1] <= x[i])
         step >>= 1
     for i in range(BLOCK):
-        out[i] = NULL_INT if math.isnan(x[i]) else out[i]
+        out[i] = _through_window(edges, out[i], x[i])
 
 
 @compiled

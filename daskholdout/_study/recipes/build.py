@@ -53,7 +53,8 @@ def build(query: Query, facts: Facts, options: Options = DEFAULT) -> Recipe:
         _check_size(len(groups) * (len(recipe) if isinstance(recipe, dict) else 1))
         return recipe
 
-    names = [tuple(map(group_name, keys, group)) for group in groups]
+    is_binned = any(key.op == "bin" for key in keys)
+    names = [tuple(map(group_name, keys, group)) for group in groups] if is_binned else groups
     if not _surveys_each_group(query):
         first = for_group(conditions[0])
         if isinstance(first, Single):
