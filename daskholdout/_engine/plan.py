@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from daskholdout._engine import text
 from daskholdout._engine.columns import Column, Input
-from daskholdout._engine.kernel import coding, interpreter, registers
+from daskholdout._engine.kernel import bitmaps, coding, interpreter, registers
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE
@@ -42,10 +42,11 @@ class Assembler:
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, ...], int] = {}
-        self._searches: dict[tuple[int, int, bytes], int] = {}
+        self._searches: dict[tuple[int, int, int, bytes], int] = {}
         self.thresholds: dict[int, dict[int, float]] = {}  # by the float's codes, then by the comparison
         self.slots = 0
         self.emitted: list[int] = []
+        self.selections: list[int] = []
         self.columns: dict[Input, int] = {}
         self.null_tests: dict[Input, int] = {}
         self.codings: dict[Input, int] = {}
@@ -88,10 +89,10 @@ class Assembler:
             self.words[word] = self._unbound(oc.CONSTANT)
         return self.words[word]
 
-    def with_table(self, op: int, a: int, table: NDArray[Any]) -> int:
-        key = op, a, table.tobytes()
+    def with_table(self, op: int, a: int, table: NDArray[Any], b: int = NONE) -> int:
+        key = op, a, b, table.tobytes()
         if key not in self._searches:
-            self._searches[key] = number = self._unbound(op, a)
+            self._searches[key] = number = self._unbound(op, a, b)
             self.tables[number] = search_table(table) if op == oc.SEARCH_FLOAT else table
         return self._searches[key]
 
@@ -111,8 +112,13 @@ class Assembler:
         self.add(op, a, b, c, self.slots, m)
         return self.reserve(slots)
 
-    def emit(self, a: int) -> None:
-        self.emitted.append(self.add(oc.EMIT, a, k=len(self.emitted)))
+    def emit(self, a: int) -> int:
+        """Return the values' place among those emitted."""
+        self.emitted.append(self._unbound(oc.EMIT, a))
+        return len(self.emitted) - 1
+
+    def select(self, truth: int) -> None:
+        self.selections.append(self._unbound(oc.EMIT_BITS, truth))
 
     def finish(self) -> "Plan":
         program = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
@@ -140,7 +146,7 @@ class Plan:
             parts.tables,
             parts.grids,
         )
-        self.columns, self.null_tests = parts.columns, parts.null_tests
+        self.columns, self.null_tests, self.selections = parts.columns, parts.null_tests, parts.selections
         self.codings = {
             source: codes
             for source, codes in parts.codings.items()
@@ -196,14 +202,25 @@ class BoundPlan:
         interpreter.run(self._program, self._plan.placed, 0, self._rows, results)
         return results
 
-    def rows(self, at_once: bool = False) -> Iterator[Ints]:
+    def rows(self) -> Iterator[Ints]:
         """The emitted values, one to a row of the array, for a bounded stretch of the shard at a time."""
-        count = len(self._plan.emitted)
-        blocks = -(-self._rows // BLOCK)
-        stretch = BLOCK * max(1, blocks if at_once else min(blocks, _EMITTED_BYTES // (8 * count * BLOCK)))
-        self._program[self._plan.emitted, _M] = stretch
+        return (values for values, _ in self.selected_rows())
+
+    def selected_rows(self, at_once: bool = False) -> Iterator[tuple[Ints, Iterator[Ints]]]:
+        """As `rows`, with the positions in each selection. Those last only until the next are taken."""
+        emitted, selections = self._plan.emitted, self._plan.selections
+        blocks, block_bytes = -(-self._rows // BLOCK), 8 * BLOCK * len(emitted) + BLOCK // 8 * len(selections)
+        stretch = BLOCK * max(1, blocks if at_once else min(blocks, _EMITTED_BYTES // block_bytes))
+        starts = np.cumsum([0, *[stretch] * len(emitted), *[stretch // 64] * len(selections)])
+        self._program[emitted + selections, _K] = starts[:-1]
         for first in range(0, self._rows or 1, stretch):
-            stop = min(self._rows, first + stretch)
-            results = np.empty((count, stretch), np.int64)
-            interpreter.run(self._program, self._plan.placed, first, stop, results)
-            yield results[:, : stop - first]
+            rows, results = min(self._rows - first, stretch), np.empty(starts[-1], np.int64)
+            interpreter.run(self._program, self._plan.placed, first, first + rows, results)
+            values, words = np.split(results, [starts[len(emitted)]])
+            yield values.reshape(-1, stretch)[:, :rows], _positions(words.reshape(-1, stretch // 64), rows)
+
+
+def _positions(selections: Ints, rows: int) -> Iterator[Ints]:
+    positions = np.empty(rows, np.int64)
+    for bitmap in selections:
+        yield positions[: bitmaps.list_rows(bitmap[: -(-rows // 64)], positions)]

@@ -64,7 +64,7 @@ class Summation:
 def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
     value, where, span = mean
     assembler = lowering.assembler
-    chosen = NONE if where is None else lowering.truth(where)
+    chosen = lowering.slice(where)
     if ids == NONE and sweeps.is_count(lowering.types, value, span):
         if where is None and value.op == "and":
             *first, second, third = [NONE, *map(lowering.truth, value.args)]
@@ -81,9 +81,9 @@ def _ranking(lowering: Lowering, ranking: Ranking, ids: int) -> tuple[int, int, 
     assembler = lowering.assembler
     edges = np.frombuffer(ranking.edges)
     bins, first = len(edges) + 1, assembler.slots
-    binned = assembler.with_table(oc.SEARCH_FLOAT, lowering.value(ranking.score, FLOAT), edges)
-    chosen = NONE if ranking.where is None else lowering.truth(ranking.where)
-    scored = assembler.add(oc.AND, assembler.add(oc.KNOWN_INT, binned), chosen)
+    score = lowering.value(ranking.score, FLOAT)
+    scored = assembler.add(oc.AND, assembler.add(oc.KNOWN_FLOAT, score), lowering.slice(ranking.where))
+    binned = assembler.with_table(oc.SEARCH_FLOAT, score, edges, scored)
     positive = lowering.truth(ranking.positive)
     for side, members in enumerate((assembler.add(oc.NOT, positive), positive)):
         # The two-sample bound needs independent samples, so each unit stands for only one of the classes.

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from daskholdout._engine.measures import MAX_GROUPS, Distribution, Extent, Group
 from daskholdout._engine.plan import BoundPlan, bits
 from daskholdout._mechanisms.scale import U
 from daskholdout._query.dtypes import FLOAT, DType
-from daskholdout._query.nodes import MICROSECOND, Node
+from daskholdout._query.nodes import MICROSECOND
 from daskholdout._query.typecheck import Types
 
 Floats = NDArray[np.float64]
@@ -42,32 +43,25 @@ class Extents:
         return [None if low == math.inf else (low + 0.0, 0.0 - high) for low, high in whole.tolist()]
 
 
-def _emit_where(lowering: Lowering, where: Node | None) -> None:
-    chosen = oc.NONE if where is None else lowering.truth(where)
-    lowering.assembler.emit(lowering.assembler.add(oc.FROM_TRUTH, chosen, k=1))
-
-
 class GroupKeys:
     def __init__(self, requests: Sequence[Groups], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
-        self._dtypes = [[types.of(key) for key in groups.keys] for groups in requests]
-        for groups in requests:
-            _emit_where(lowering, groups.where)
-            for key in groups.keys:
-                lowering.assembler.emit(lowering.value(key, types.of(key)))
+        emit = cache(lowering.assembler.emit)
+        self._keys: list[list[tuple[int, DType]]] = []
+        for keys, where in requests:
+            self._keys.append([(emit(lowering.value(key, types.of(key))), types.of(key)) for key in keys])
+            lowering.assembler.select(lowering.slice(where))
         self.plan = lowering.assembler.finish()
 
     def run(self, bound: BoundPlan) -> list[set[tuple[Any, ...]]]:
-        found: list[set[tuple[Any, ...]]] = [set() for _ in self._dtypes]
-        for emitted in bound.rows():
-            rows = iter(emitted)
-            for seen, dtypes in zip(found, self._dtypes, strict=True):
-                chosen = next(rows) == 1
-                keys = pa.table({str(at): next(rows)[chosen] for at in range(len(dtypes))})
-                distinct = keys.group_by(keys.column_names, use_threads=False).aggregate([])
+        found: list[set[tuple[Any, ...]]] = [set() for _ in self._keys]
+        for emitted, selections in bound.selected_rows():
+            for seen, keys, chosen in zip(found, self._keys, selections, strict=True):
+                table = pa.table({str(at): emitted[place].take(chosen) for at, (place, _) in enumerate(keys)})
+                distinct = table.group_by(table.column_names, use_threads=False).aggregate([])
                 decoded = [
                     [_decode(raw, dtype, bound) for raw in column[: 2 * MAX_GROUPS].to_pylist()]
-                    for column, dtype in zip(distinct.columns, dtypes, strict=True)
+                    for column, (_, dtype) in zip(distinct.columns, keys, strict=True)
                 ]
                 if len(seen) <= MAX_GROUPS:
                     seen.update(zip(*decoded, strict=True))
@@ -106,15 +100,18 @@ class _Sketch(NamedTuple):
     @classmethod
     def of(cls, dropped: int, keys: Ints, weights: Ints | None) -> "_Sketch":
         if weights is None:
-            keys, weights = np.unique(keys, return_counts=True)
+            keys = np.sort(keys)
         else:
             order = np.argsort(keys, kind="stable")
             keys, weights = keys[order], weights[order]
         # Neighbours stay apart for as long as the highest bit in which they differ is kept.
-        differences = np.sort((keys[1:] ^ keys[:-1]).view(np.uint64))
-        extra = int(differences[-_MAX_POINTS]).bit_length() if len(differences) >= _MAX_POINTS else 0
-        keys, starts = np.unique(keys >> extra, return_index=True)
-        return cls(dropped + extra, keys, np.add.reduceat(weights, starts))
+        differences = (keys[1:] ^ keys[:-1]).view(np.uint64)
+        extra = 0
+        if len(differences) >= _MAX_POINTS:
+            extra = int(np.partition(differences, -_MAX_POINTS)[-_MAX_POINTS]).bit_length()
+        starts = np.flatnonzero(np.append(len(keys) > 0, differences >= 1 << extra))
+        sums = np.diff(starts, append=len(keys)) if weights is None else np.add.reduceat(weights, starts)
+        return cls(dropped + extra, keys[starts] >> extra, sums)
 
 
 def _in_order(floats: Ints) -> Ints:
@@ -125,26 +122,29 @@ def _in_order(floats: Ints) -> Ints:
 class Distributions:
     def __init__(self, requests: Sequence[Distribution], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
-        for request in requests:
-            lowering.assembler.emit(lowering.value(request.value, FLOAT))
-            _emit_where(lowering, request.where)
+        emit = cache(lowering.assembler.emit)
+        self._places = []
+        for value, where in requests:
+            self._places.append(emit(lowering.value(value, FLOAT)))
+            lowering.assembler.select(lowering.slice(where))
         if by_unit:
-            lowering.assembler.emit(lowering.assembler.column(UNIT_IDS))
+            emit(lowering.assembler.column(UNIT_IDS))
         self._by_unit = by_unit
         self.plan = lowering.assembler.finish()
 
     def run(self, bound: BoundPlan) -> list[_Sketch]:
         parts = []
-        for emitted in bound.rows(at_once=self._by_unit):
+        for emitted, selections in bound.selected_rows(at_once=self._by_unit):
             sketches = []
-            for values, where in zip(emitted[0::2].view(np.float64), emitted[1::2], strict=False):
-                chosen, weights = (where == 1) & np.isfinite(values), None
+            for place, chosen in zip(self._places, selections, strict=True):
+                values, weights = emitted[place].view(np.float64).take(chosen), None
+                finite = np.isfinite(values)
                 if self._by_unit:
-                    ids = emitted[-1][chosen]
+                    ids = emitted[-1].take(chosen)[finite]
                     weights = U // np.bincount(ids)[ids]
-                sketches.append(_Sketch.of(0, _in_order((values[chosen] + 0.0).view(np.int64)), weights))
+                sketches.append(_Sketch.of(0, _in_order((values[finite] + 0.0).view(np.int64)), weights))
             parts.append(sketches)
-        return self.merge(parts)
+        return parts[0] if len(parts) == 1 else self.merge(parts)
 
     def merge(self, parts: Sequence[list[_Sketch]]) -> list[_Sketch]:
         merged = []

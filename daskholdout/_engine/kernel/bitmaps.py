@@ -1,11 +1,14 @@
-"""Vector code that fills a block's bitmap by comparison, and that counts its bits."""
+"""Fills a block's bitmap by comparison, and counts or lists the rows of a bitmap."""
 
 import functools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
+from numpy.typing import NDArray
 
+from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F32, F64, I8, I16, I32, I64, instruction
 from daskholdout._engine.kernel.opcodes import WORDS
@@ -84,3 +87,15 @@ def _rows_in_all(b: Any, *bitmaps: Any) -> Any:
 
 
 rows_in_both, rows_in_all = (instruction(types.int64, operands, _rows_in_all) for operands in (2, 3))
+
+
+@mc.entry_point
+def list_rows(bitmap: NDArray[np.int64], out: NDArray[np.int64]) -> int:
+    """Fill the start of `out` with the rows whose bits are set, and return their number."""
+    count = 0
+    for at in range(len(bitmap)):
+        word = bitmap[at]
+        while word:
+            out[count] = 64 * at + mc.lowest_bit(word)
+            count, word = count + 1, word & (word - 1)
+    return count

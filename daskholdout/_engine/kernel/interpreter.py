@@ -104,7 +104,7 @@ def _run(
             elif op == oc.QUICK_LOG:
                 logarithm.quick_log(out, at[a], scratch)
             elif op == oc.SEARCH_FLOAT:
-                searching.search(out, at[a], width[a], k)
+                searching.search(out, at[a], width[a], k, 0 if b == NONE else at[b])
             elif op == oc.RANK:
                 searching.rank(out, at[a], width[a], k, scratch)
                 width[i] = 2
@@ -115,7 +115,9 @@ def _run(
             elif op == oc.TALLY:
                 reductions.tally(results + 8 * k, at[a], at[b], 0 if c == NONE else at[c], m, is_last)
             elif op == oc.EMIT:
-                reductions.copy(results + 8 * (k * m + start - first), at[a])
+                reductions.copy(results + 8 * (k + start - first), at[a], BLOCK)
+            elif op == oc.EMIT_BITS:
+                reductions.copy(results + 8 * k + (start - first) // 8, at[a], WORDS)
             elif op >= oc.FIRST_RARE_ARITHMETIC:
                 numbers.rare_arithmetic(op, out, at[a], at[b])
             elif op >= oc.FIRST_INT_ARITHMETIC:

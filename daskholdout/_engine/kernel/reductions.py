@@ -10,7 +10,7 @@ from daskholdout._engine.kernel import bitmaps
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import I64, compiled, instruction, ints
-from daskholdout._engine.kernel.opcodes import BLOCK, ROW, TALLY_HEAD, WORDS
+from daskholdout._engine.kernel.opcodes import ROW, TALLY_HEAD, WORDS
 from daskholdout._mechanisms.scale import SCALE_BITS, U
 
 _ZEROS = ir.Constant(ir.VectorType(I64, 16), None)
@@ -47,9 +47,9 @@ def add_values(results: int, values: int, chosen: int, scratch: int) -> None:
 
 
 @compiled
-def copy(out_at: int, values_at: int) -> None:
+def copy(out_at: int, values_at: int, words: int) -> None:
     out, values = ints(out_at), ints(values_at)
-    for i in range(BLOCK):
+    for i in range(words):
         out[i] = values[i]
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from daskholdout._engine.kernel import bitmaps
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F64, I64, compiled, floats, ints
-from daskholdout._engine.kernel.opcodes import BLOCK, NULL_INT
+from daskholdout._engine.kernel.opcodes import BLOCK, NULL_INT, WORDS
 
 _HEAD = 4
 _MOST_CELLS = 2048
 _WINDOW = 4
+_FEW_ROWS = BLOCK // 4
 
 
 def search_table(edges: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -49,17 +51,37 @@ def _through_window(edges: int, found: int, x: float) -> Any:
     return found + _at_most_in_window(edges + (found << 3), mc.as_bits(np.float64(x)))
 
 
+@mc.inlined
+def _cell(x: float, low: float, scale: float, last: float) -> Any:
+    cell = (x - low) * scale
+    cell = cell if cell > 0 else 0.0
+    cell = cell if cell < last else last
+    # NaN has a cell of its own. Its null shifts to the first edge, and no edge is at most NaN.
+    return np.int32(last + 1 if math.isnan(x) else cell)
+
+
+@mc.inlined
+def _stepped(edges: int, found: int, step: int, x: float) -> Any:
+    return found + step * (floats(edges + (found << 3))[step - 1] <= x)
+
+
 @compiled
-def _search(out_at: int, x: Any, table: int) -> None:
-    out, head = ints(out_at), floats(table)
+def _search(out_at: int, x: Any, table: int, wanted_at: int) -> None:
+    out, head, wanted = ints(out_at), floats(table), ints(wanted_at)
     low, scale, last, step = head[0], head[1], head[2], int(head[3])
     before, edges = ints(table + 8 * _HEAD), table + 8 * (_HEAD + int(last) + 2)
+    if wanted_at and bitmaps.rows_in_both(wanted_at, wanted_at) < _FEW_ROWS:
+        for w in range(WORDS):
+            word = wanted[w]
+            while word:
+                i, word = 64 * w + mc.lowest_bit(word), word & (word - 1)
+                found, own_step = before[_cell(x[i], low, scale, last)], step
+                while own_step >= _WINDOW:
+                    found, own_step = _stepped(edges, found, own_step, x[i]), own_step >> 1
+                out[i] = _through_window(edges, found, x[i])
+        return
     for i in range(BLOCK):
-        cell = (x[i] - low) * scale
-        cell = cell if cell > 0 else 0.0
-        cell = cell if cell < last else last
-        # NaN has a cell of its own. Its null shifts to the first edge, and no edge is at most NaN.
-        out[i] = np.int32(last + 1 if math.isnan(x[i]) else cell)
+        out[i] = _cell(x[i], low, scale, last)
     if step < _WINDOW:
         for i in range(BLOCK):
             out[i] = _through_window(edges, before[out[i]], x[i])
@@ -68,20 +90,20 @@ def _search(out_at: int, x: Any, table: int) -> None:
         out[i] = before[out[i]]
     while step >= _WINDOW:
         for i in range(BLOCK):
-            out[i] += step * (floats(edges + (out[i] << 3))[step - 1] <= x[i])
+            out[i] = _stepped(edges, out[i], step, x[i])
         step >>= 1
     for i in range(BLOCK):
         out[i] = _through_window(edges, out[i], x[i])
 
 
 @compiled
-def search(out: int, a: int, width: int, table: int) -> None:
-    _search(out, mc.floats32(a), table) if width == 4 else _search(out, floats(a), table)
+def search(out: int, a: int, width: int, table: int, wanted: int) -> None:
+    _search(out, mc.floats32(a), table, wanted) if width == 4 else _search(out, floats(a), table, wanted)
 
 
 @compiled
 def rank(out: int, a: int, width: int, table: int, scratch: int) -> None:
-    search(scratch, a, width, table)
+    search(scratch, a, width, table, 0)
     narrow, wide = mc.ints16(out), ints(scratch)
     for i in range(BLOCK):
         narrow[i] = wide[i]

@@ -32,6 +32,9 @@ class Lowering:
             number = self._truths[node.text] = conditions.lower(self, node)
         return number
 
+    def slice(self, where: Node | None) -> int:
+        return NONE if where is None else self.truth(where)
+
     def value(self, node: Node, dtype: DType) -> int:
         """The expression as 8-byte numbers of type `dtype`, which is its own type or a wider one."""
         own, real = self.types.of(node), dtype == FLOAT
