@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import duckdb
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -140,11 +141,12 @@ _LIFE = ["size", "`create`", "open and first batch", "warm batch"]
 
 
 def many_files(folder: Path) -> Rows:
-    yield ["20 million rows in", *_LIFE]
+    yield ["20 million rows in", *_LIFE, "DuckDB reads them"]
     _life(write_splits(folder / "warm-up", lambda: table(10_000)))
     for files in (2, 10_000):
         splits = write_splits(folder / str(files), lambda n=20_000_000 // files: table(n), files // 2)
-        yield [f"{files:,} files", *_life(splits)]
+        life, sql = _life(splits), f"SELECT max(COLUMNS(*)) FROM '{splits}/*/*.parquet'"
+        yield [f"{files:,} files", *life, f"{seconds(duckdb.connect().execute, sql):.2f} s"]
 
 
 def many_columns(folder: Path) -> Rows:

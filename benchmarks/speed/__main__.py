@@ -23,6 +23,7 @@ from benchmarks.speed.workloads import Work
 
 WORKS: dict[str, tuple[str, Callable[..., Work]]] = {
     "counts": ("1000 counts of three conditions", workloads.counts),
+    "unshared": ("1000 counts that share no condition", workloads.unshared_counts),
     "thresholds": ("200 thresholds on one column", workloads.thresholds),
     "slices": ("200 sliced squared losses", workloads.sliced_losses),
     "suite": ("10 models × 6 metrics × 100 slices", workloads.suite),
@@ -70,10 +71,16 @@ def scan_beside_memory(table: Table, rows: int, rng: np.random.Generator) -> str
     parts = np.array_split(np.ones(size // 8, np.int64), CPU_COUNT)
     with ThreadPoolExecutor(CPU_COUNT) as pool:
         memory = min(timed(lambda: list(pool.map(np.max, parts)))[0] for _ in range(9))
-    batches = [[dh.mean(dh.col(name) < rng.random()) for name in FEATURES] for _ in range(9)]
-    scan = min(timed(partial(table.study.ask_many, batch))[0] for batch in batches)
+
+    def rate(query: Callable[[dh.Expr], dh.Query]) -> float:
+        batches = [[query(dh.col(name)) for name in FEATURES] for _ in range(9)]
+        return size / min(timed(partial(table.study.ask_many, batch))[0] for batch in batches) / 1e9
+
+    means = rate(lambda x: dh.mean(x * rng.random(), range=(0, 1)))
+    shares = rate(lambda x: dh.mean(x < rng.random()))
     return (
-        f"One query a column scans {size / scan / 1e9:.1f} GB/s. NumPy's max reads {size / memory / 1e9:.1f}."
+        f"One query a column covers {means:.1f} GB/s of floats with means, and {shares:.1f} with thresholds. "
+        f"NumPy's max reads {size / memory / 1e9:.1f}."
     )
 
 

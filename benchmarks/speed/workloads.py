@@ -99,6 +99,15 @@ def counts(table: Table, rng: np.random.Generator, size: int = 1000, cold: bool 
     return _shares(table, sorted(batch), cold)
 
 
+def unshared_counts(table: Table, rng: np.random.Generator) -> Work:
+    """Each condition has a cut of its own, so there is nothing to rewrite."""
+    batch = [
+        [(FEATURES[at], rng.uniform(0.2, 0.9)) for at in sorted(rng.choice(len(FEATURES), 3, replace=False))]
+        for _ in range(1000)
+    ]
+    return _shares(table, batch)._replace(rewritten={}, slow=dict)
+
+
 def thresholds(table: Table, rng: np.random.Generator) -> Work:
     cuts = np.sort(rng.uniform(0.02, 0.98, 200)).tolist()
 
