@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daskholdout._arrays import Ints
 from daskholdout._engine import text
 from daskholdout._engine.columns import Column, Input
 from daskholdout._engine.kernel import bitmaps, coding, interpreter, registers
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE
 from daskholdout._engine.kernel.searching import search_table
 

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats, Ints
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._engine.plan import BoundPlan, bits
@@ -21,7 +20,6 @@ from daskholdout._query.dtypes import FLOAT, DType
 from daskholdout._query.nodes import MICROSECOND
 from daskholdout._query.typecheck import Types
 
-Floats = NDArray[np.float64]
 _MAX_POINTS = 1 << 15
 
 

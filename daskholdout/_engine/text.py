@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskholdout._engine.kernel.interpreter import Ints
+from daskholdout._arrays import Ints
 from daskholdout._engine.kernel.opcodes import NULL_INT
 from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError

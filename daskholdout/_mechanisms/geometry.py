@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Floats, Ints
 from daskholdout._mechanisms import matrices, multisets
-from daskholdout._mechanisms.multisets import Ints, Multisets
-from daskholdout._mechanisms.weights import Floats
+from daskholdout._mechanisms.multisets import Multisets
 from daskholdout.errors import UsageError
 
 MAX_COUNTS = 10_000_000

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from daskholdout._mechanisms.multisets import Ints
-from daskholdout._mechanisms.weights import Floats
+from daskholdout._arrays import Floats, Ints
 from daskholdout.errors import UsageError
 
 MAX_ROWS = 2**53

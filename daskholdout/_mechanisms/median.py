@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Ints
 from daskholdout._mechanisms import bounds, multisets
 from daskholdout._mechanisms.guessers import Terms, checked_tolerance, on_scale
-from daskholdout._mechanisms.multisets import Ints, Multisets
+from daskholdout._mechanisms.multisets import Multisets
 from daskholdout.errors import BudgetExhausted, UsageError
 
 MAX_MEMBERS = 5_000_000

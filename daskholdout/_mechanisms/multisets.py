@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from daskholdout._arrays import Ints
+
 _EXACT_DIGITS = 15
 
 

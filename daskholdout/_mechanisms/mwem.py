@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Floats, Ints
 from daskholdout._mechanisms import sampling
-from daskholdout._mechanisms.multisets import Ints
-from daskholdout._mechanisms.weights import Floats
 from daskholdout._mechanisms.workload import Block, Workload
 from daskholdout.errors import UsageError
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from daskholdout._arrays import Ints
 from daskholdout._mechanisms import matrices, multisets, sampling
-from daskholdout._mechanisms.multisets import Ints, Multisets
+from daskholdout._mechanisms.multisets import Multisets
 from daskholdout._mechanisms.workload import Workload
 from daskholdout.errors import UsageError
 

@@ -4,8 +4,8 @@ import random
 from typing import NamedTuple
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Ints
 from daskholdout._mechanisms import sampling
-from daskholdout._mechanisms.multisets import Ints
 from daskholdout._mechanisms.mwem import Mwem
 from daskholdout._mechanisms.net import LEAST_ALPHA, Net, Run, in_process
 from daskholdout._mechanisms.workload import Workload

@@ -10,7 +10,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from daskholdout._mechanisms.multisets import Ints
+from daskholdout._arrays import Ints
 
 SECURE: random.Random = random.SystemRandom()
 _UNDER_LOG2_E = Fraction(14426, 10000)

@@ -7,15 +7,12 @@ That entropy starts at no more than -ln of the least starting share, and is neve
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Floats, Ints
 from daskholdout._mechanisms.guessers import Terms, checked_tolerance, on_scale
-from daskholdout._mechanisms.multisets import Ints
 from daskholdout._mechanisms.scale import U
 from daskholdout.errors import UsageError
-
-Floats = NDArray[np.float64]
 
 _LN2 = 0.6931471805599453
 _TAYLOR = [1 / math.factorial(power) for power in range(12, -1, -1)]

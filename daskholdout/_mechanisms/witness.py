@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from daskholdout import _arguments as arguments
+from daskholdout._arrays import Ints
 from daskholdout._mechanisms import matrices, multisets
 from daskholdout._mechanisms.guessers import checked_tolerance
-from daskholdout._mechanisms.multisets import Ints
 
 
 def small_witness(queries: ArrayLike, database: ArrayLike, *, tolerance: float, seed: int = 0) -> Ints:

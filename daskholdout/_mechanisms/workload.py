@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._mechanisms.multisets import Ints
+from daskholdout._arrays import Ints
 from daskholdout.errors import QueryError
 
 MAX_ENTRIES = 50_000_000

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from daskholdout._query import counting
 from daskholdout._query.dtypes import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, DType, Schema
-from daskholdout._query.nodes import COMPARISONS, Node, call, column, literal
+from daskholdout._query.nodes import COMPARISONS, MIRRORED, Node, call, column, literal
 from daskholdout._query.printing import show
 from daskholdout._query.query import Query
 from daskholdout._query.statistics import Bins, bins
@@ -27,7 +27,6 @@ _CATEGORY_TYPES = {
     "integer": (int,),
     "float": (int, float),
 }
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 class Axis(NamedTuple):
@@ -188,7 +187,7 @@ class Domain:
         if op == "predict":
             raise QueryError("A model cannot be scored on a domain's cells. Make its predictions a column.")
         if op in COMPARISONS and args[0].op == "lit":
-            op, args = _MIRRORED.get(op, op), args[::-1]
+            op, args = MIRRORED.get(op, op), args[::-1]
         subject = node if op == "col" else args[0] if args else node
         tests = op in (*COMPARISONS, "col", "is_in", "is_null", "replace", "bin")
         if not (tests and subject.op == "col" and all(arg.op == "lit" for arg in args[1:])):

@@ -17,7 +17,9 @@ MAX_DEPTH = 100
 MAX_TEXT = 4_000_000
 MICROSECOND = dt.timedelta(microseconds=1)
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# What each comparison becomes when its sides change places.
+MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+COMPARISONS = tuple(MIRRORED)
 TEXT_TESTS = ("starts_with", "ends_with", "contains", "matches")
 TEXT_CHANGES = ("to_lowercase", "to_uppercase", "strip_chars", "slice")
 DATE_PARTS = ("year", "quarter", "month", "day", "weekday", "ordinal_day")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from daskholdout._report.items import Item
 from daskholdout._study.answers import Status
-from daskholdout._study.display import _figures as figures
+from daskholdout._study.display import figures
 
 __all__ = ["counted", "decision", "figures", "headline", "limit", "notes", "result", "rulings"]
 

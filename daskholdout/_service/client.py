@@ -14,7 +14,7 @@ from daskholdout._service.transport import Transport
 from daskholdout._study import wire
 from daskholdout._study.answers import Answer, Preview, Status, Verification
 from daskholdout._study.batch import Batch, Reply, Requested
-from daskholdout._study.releases import Release, Terms
+from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.study import Study
 from daskholdout.errors import BatchStopped, StudyError, UsageError
 
@@ -74,7 +74,7 @@ class Remote:
         data = self._post("/v1/previews", batch)
         return Preview(_answers(data), data["most_spent"], data["warnings"])
 
-    def release(self, batch: Batch, terms: Terms) -> Release:
+    def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
         data = self._post("/v1/releases", batch, **terms._asdict())
         plain = {name: data[name] for name in protocol.RELEASE_FIELDS}
         table = base64.b64decode(data["points"])

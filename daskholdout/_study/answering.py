@@ -18,7 +18,7 @@ from daskholdout._study.settings import NetMechanism, ReusableHoldout, Settings
 from daskholdout._study.state import State
 from daskholdout._study.terms import Term
 from daskholdout._study.verdicts import Ladder
-from daskholdout._study.wire import group_key
+from daskholdout._study.wire import group_named
 from daskholdout.errors import MarginTooSmall, QueryError, UsageError
 
 _WORST_FIRST = ("void", "corrected", "confirmed", "too_small")
@@ -159,7 +159,7 @@ def evaluate(question: Question, checker: Checker, ahead: Iterator[Answer | None
             raise MarginTooSmall(question.refusal(error)) from None
     assert recipe
     groups = {
-        group_key(key): _evaluate_group(label, term, checker) if part is None else part
+        group_named(key): _evaluate_group(label, term, checker) if part is None else part
         for (key, term), part in zip(recipe.items(), ahead, strict=False)
     }
     parts = groups.values()

@@ -1,11 +1,12 @@
 """What passes between a Study and its coordinator."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from daskholdout._query.query import Query
 from daskholdout._study.answers import Answer, Preview, Status, Verification
-from daskholdout._study.releases import Release, Terms
+from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout.errors import BatchStopped
 
 LOCAL = "local"
@@ -22,6 +23,11 @@ class Batch(NamedTuple):
     def title(self, at: int) -> str | None:
         name = self.names[at]
         return repr(name) if name else f"{at + 1} of {len(self.queries)}" if len(self.queries) > 1 else None
+
+
+def allowance(share: float, budget: int) -> int:
+    """The wrong guesses in a share of the budget. Floats put 0.29 of 100 just under 29."""
+    return math.floor(share * budget + 1e-9)
 
 
 class Reply(NamedTuple):
@@ -47,7 +53,7 @@ class Backend(Protocol):
 
     def preview(self, batch: Batch) -> Preview: ...
 
-    def release(self, batch: Batch, terms: Terms) -> Release: ...
+    def release(self, batch: Batch, terms: ReleaseTerms) -> Release: ...
 
     def status(self) -> Status: ...
 

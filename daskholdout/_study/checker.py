@@ -3,7 +3,6 @@
 The holdout's sums go nowhere but into `Account.decide`.
 """
 
-import hashlib
 import math
 from bisect import bisect_left
 from collections.abc import Callable
@@ -14,7 +13,8 @@ from daskholdout._engine.measures import Measure, Sums
 from daskholdout._mechanisms.checks import Account, Check, Outcome, margin_check, nearest
 from daskholdout._mechanisms.scale import U
 from daskholdout._query.query import DEFAULT, Options
-from daskholdout._study.evidence import Evidence, Past, Record
+from daskholdout._study.evidence import Evidence
+from daskholdout._study.records import Past, Record, digest
 from daskholdout._study.settings import ReusableHoldout, Settings
 from daskholdout._study.terms import Result, Single
 from daskholdout.errors import BudgetExhausted
@@ -23,11 +23,6 @@ from daskholdout.errors import BudgetExhausted
 _PAID_FINENESS = 50
 _LADDER_FINENESS = 5
 _NOISE_REACH = 5  # standard deviations
-KEY_BYTES = 16
-
-
-def digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()[:KEY_BYTES]
 
 
 class Checker:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 import json
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,12 +19,13 @@ from daskholdout import errors
 from daskholdout._study import answering, custody, rehearsal, releasing, verification
 from daskholdout._study.answering import Question
 from daskholdout._study.answers import Answer, Preview, Status, Verification
-from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
-from daskholdout._study.checker import KEY_BYTES, Checker, digest
+from daskholdout._study.batch import LOCAL, Batch, Reply, Requested, allowance
+from daskholdout._study.checker import Checker
 from daskholdout._study.evidence import Evidence
 from daskholdout._study.ledger import Entry, Request, now
 from daskholdout._study.recipes.build import board_id
-from daskholdout._study.releases import Release, Terms
+from daskholdout._study.records import KEY_BYTES, digest
+from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.state import State
 
@@ -155,7 +155,7 @@ class Coordinator:
             )
             checker.stop_after(batch.max_spend, errors.MaxSpendReached(message))
         if batch.share is not None:
-            allowed = math.floor(batch.share * self._state.budget + 1e-9)
+            allowed = allowance(batch.share, self._state.budget)
             used = sum(check.who == batch.who for check in self._ledger.spent_checks())
             message = f"{batch.who} has spent its share of the budget, {allowed}. Ask the custodian for more."
             checker.stop_after(allowed - used, errors.BudgetExhausted(message))
@@ -187,7 +187,7 @@ class Coordinator:
         with self._current() as state:
             return rehearsal.preview(batch, state, self._scanner)
 
-    def release(self, batch: Batch, terms: Terms) -> Release:
+    def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
         key = releasing.key_of(batch, terms)
         with self._lock:
             with self._current() as state:

@@ -78,7 +78,7 @@ def grid(answers: Iterable[Answer]) -> list[list[str]]:
     rows, previous = [], None
     for whole, group, part in _parts(answers):
         title = "" if whole is previous else shorten(whole.name or whole.query, 70)
-        outcome = [*_figures(part), part.verdict, part.decision or "", _remark(part)]
+        outcome = [*figures(part), part.verdict, part.decision or "", _remark(part)]
         rows.append([title, _ranked_by(whole), group or "", *outcome])
         previous = whole
     header = ["query", "metric", "group", "value", "interval", "verdict", "decision", "note"]
@@ -87,7 +87,7 @@ def grid(answers: Iterable[Answer]) -> list[list[str]]:
 
 
 def one_line(answer: Answer) -> str:
-    value, interval = _figures(answer)
+    value, interval = figures(answer)
     details = "; ".join(filter(None, [answer.decision, answer.verdict, _remark(answer)]))
     return printable(f"{answer.query} = {value} in {interval} ({details})")
 
@@ -125,7 +125,7 @@ def _abridged(rows: list[list[str]]) -> list[list[str]]:
     return [*rows[: half + 1], [f"… {hidden:,} more", *[""] * (len(rows[0]) - 1)], *rows[-half:]]
 
 
-def _figures(answer: Answer) -> tuple[str, str]:
+def figures(answer: Answer) -> tuple[str, str]:
     """As many decimals as the interval's width warrants. Its ends are rounded outward."""
     width = answer.high - answer.low
     places = min(12, max(0, 2 - math.floor(math.log10(width)))) if 0 < width < math.inf else 4

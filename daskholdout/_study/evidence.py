@@ -1,58 +1,15 @@
 """What a checker works from: for each measure a guess, and the holdout's sums to check it against."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 from daskholdout._engine.measures import Measure, Sums
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.checks import Check, Outcome, Verdict
+from daskholdout._mechanisms.checks import Outcome
 from daskholdout._mechanisms.scale import U
+from daskholdout._study.records import Past
 from daskholdout._study.settings import Settings
-
-
-class Record(NamedTuple):
-    """A check as the ledger keeps it."""
-
-    number: int
-    key: bytes
-    floor: int
-    guess: int
-    least: int
-    most: int
-    cells: int
-    charge: float
-    verdict: Verdict
-    cell: int | None
-    cost: float | None  # if it was spent
-    cause: str | None  # and then where its guess came from, for advice
-    measure: str | None  # as JSON, if a guesser learnt from it
-
-    @classmethod
-    def of(cls, key: bytes, outcome: Outcome, cause: str, measure: str | None) -> "Record":
-        check, number, charge, verdict, cell = outcome
-        cost, why = (None, None) if verdict == "confirmed" else (check.cost, cause)
-        return cls(number, key, *check, charge, verdict, cell, cost, why, measure)
-
-    @property
-    def outcome(self) -> Outcome:
-        check = Check(self.floor, self.guess, self.least, self.most, self.cells)
-        return Outcome(check, self.number, self.charge, self.verdict, self.cell)
-
-
-class Lesson(NamedTuple):
-    """A correction that a guesser has learnt from."""
-
-    measure: str  # as JSON
-    outcome: Outcome
-
-
-class Past(Protocol):
-    def outcome(self, key: bytes) -> Outcome | None: ...
-
-    def best(self, board: str) -> float | None: ...
-
-    def lessons(self) -> Sequence[Lesson]: ...
 
 
 class Evidence(Protocol):

@@ -25,6 +25,7 @@ class Facts:
         self._has_train, self.has_units = has_train, has_units
         self._open_splits = tuple(dict.fromkeys(["train", guesses_from]))
         self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
+        self.surveys_of_slices = 0  # how often a fact of only some rows was wanted
         self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
         self._wanted: dict[tuple[str, ...], dict[Any, None]] = {}
 
@@ -64,6 +65,7 @@ class Facts:
                 key, kinds, "A group", "Group by a part of it, such as .dt.month() or .dt.date()."
             )
         request = Groups(tuple(keys), where)
+        self.surveys_of_slices += where is not None
         if request in self._groups:
             return self._groups[request]
         found = set().union(*self._get(request, self._open_splits))
@@ -84,6 +86,7 @@ class Facts:
         return {each for (each,) in found if each is not None} if len(found) <= MAX_GROUPS else set()
 
     def distribution(self, value: Node, where: Node | None) -> Histogram:
+        self.surveys_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
         return histogram  # type: ignore[no-any-return]
 

@@ -15,7 +15,7 @@ from daskholdout._mechanisms.checks import Outcome
 from daskholdout._query.models.model import Model
 from daskholdout._study import wire
 from daskholdout._study.answers import Answer
-from daskholdout._study.evidence import Lesson, Record
+from daskholdout._study.records import Lesson, Record
 from daskholdout.errors import StudyError
 
 VERSION = 1

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from daskholdout._arrays import Floats
 from daskholdout._mechanisms.geometry import MAX_COUNTS
 from daskholdout._mechanisms.scale import U
-from daskholdout._mechanisms.weights import Floats
 from daskholdout._query.domain import Domain
 from daskholdout._query.query import Query
 from daskholdout.errors import QueryError, UsageError

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from daskholdout._arrays import Ints
 from daskholdout._engine.measures import Mean, Measure, Sums
 from daskholdout._mechanisms.checks import Outcome
 from daskholdout._mechanisms.guessers import is_above
 from daskholdout._mechanisms.median import VersionSpace
-from daskholdout._mechanisms.multisets import Ints
 from daskholdout._mechanisms.scale import Range
 from daskholdout._mechanisms.weights import Weights
 from daskholdout._query.decoding import decode, parse_json
-from daskholdout._study.evidence import Lesson, Past
+from daskholdout._study.records import Lesson, Past
 from daskholdout._study.settings import MedianOracle, MultiplicativeWeights
 from daskholdout.errors import QueryError
 

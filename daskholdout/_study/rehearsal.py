@@ -7,7 +7,8 @@ from daskholdout._study import advice, answering
 from daskholdout._study.answering import Question
 from daskholdout._study.answers import Answer, Preview
 from daskholdout._study.batch import Batch
-from daskholdout._study.checker import Checker, digest
+from daskholdout._study.checker import Checker
+from daskholdout._study.records import digest
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.state import State
 

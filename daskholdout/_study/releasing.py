@@ -17,10 +17,10 @@ from daskholdout._study import answering
 from daskholdout._study.answering import Question
 from daskholdout._study.answers import Answer
 from daskholdout._study.batch import Batch
-from daskholdout._study.checker import digest
 from daskholdout._study.ledger import Draw, now
 from daskholdout._study.oracle import as_mean
-from daskholdout._study.releases import Release, Terms
+from daskholdout._study.records import digest
+from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.settings import NetMechanism
 from daskholdout._study.state import State, as_written
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
     from daskholdout._mechanisms.workload import Workload
 
 
-def key_of(batch: Batch, terms: Terms) -> bytes:
+def key_of(batch: Batch, terms: ReleaseTerms) -> bytes:
     return digest(json.dumps([terms, [query._text for query in batch.queries]]))
 
 
-def require_room(state: State, batch: Batch, terms: Terms) -> None:
+def require_room(state: State, batch: Batch, terms: ReleaseTerms) -> None:
     mechanism = state.settings.mechanism
     if not isinstance(mechanism, NetMechanism):
         raise UsageError(
@@ -55,7 +55,7 @@ def require_room(state: State, batch: Batch, terms: Terms) -> None:
         )
 
 
-def draw(state: State, scanner: Scanner, batch: Batch, terms: Terms) -> Draw:
+def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseTerms) -> Draw:
     questions = [Question(query, batch.title(at)) for at, query in enumerate(batch.queries)]
     plan = ReleasePlan(
         _workload(questions, state, scanner), n=state.settings.sizes["holdout"], **terms._asdict()
@@ -113,7 +113,7 @@ def deliver(drawn: Draw, state: State, batch: Batch, repeat: bool) -> Release:
     from daskholdout._engine.domains.points import points
 
     assert state.settings.domain
-    result, beta = _Result(*json.loads(drawn.result)), Terms(*json.loads(drawn.terms)).beta
+    result, beta = _Result(*json.loads(drawn.result)), ReleaseTerms(*json.loads(drawn.terms)).beta
     pq.write_table(points(state.settings.domain, state.schema, result.cells), table := io.BytesIO())
     given = answers(drawn)
     for answer, name in zip(given, batch.names, strict=True):
@@ -130,7 +130,7 @@ def verify(state: State, scanner: Scanner) -> int:
     for drawn in state.ledger.draws():
         asked, result = json.loads(drawn.queries), _Result(*json.loads(drawn.result))
         batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [])
-        terms, counts = Terms(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
+        terms, counts = ReleaseTerms(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
         counts[result.cells] = result.counts
         totals = _workload(list(map(Question, batch.queries)), state, scanner).totals(counts)
         if (key_of(batch, terms), terms.epsilon, (totals / counts.sum()).tolist()) != (

@@ -13,14 +13,16 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats, Ints
 from daskholdout._engine.kernel.machine import entry_points
 from daskholdout._mechanisms import bounds, checks, scale
 from daskholdout._mechanisms.scale import UNIT, U
 from daskholdout._query.query import DEFAULT
 from daskholdout._study.answers import Answer
-from daskholdout._study.checker import Checker, digest
-from daskholdout._study.evidence import Record, SplitEvidence
+from daskholdout._study.checker import Checker
+from daskholdout._study.evidence import SplitEvidence
 from daskholdout._study.ledger import Ledger
+from daskholdout._study.records import Record, digest
 from daskholdout._study.terms import Single, Term
 
 _NO_SUMS = (0, 0, 0), (0, 0, 0)
@@ -35,9 +37,7 @@ for _function in (
 
 
 @_entry_point
-def _confirmed_checks(
-    sums: NDArray[np.int64], is_whole: NDArray[np.bool_], n_guess: int, n: int
-) -> NDArray[np.int64]:
+def _confirmed_checks(sums: Ints, is_whole: NDArray[np.bool_], n_guess: int, n: int) -> Ints:
     """For each row of guessing and holdout sums, its `Check` if that is confirmed, or else zeros."""
     found = np.zeros((len(sums), 5), np.int64)
     for at in range(len(sums)):
@@ -56,7 +56,7 @@ def _confirmed_checks(
 
 
 @_entry_point
-def _shares(confirmed: NDArray[np.int64], charges: NDArray[np.float64]) -> NDArray[np.float64]:
+def _shares(confirmed: Ints, charges: Floats) -> Floats:
     """Three rows: each check's estimate, and the ends of its interval."""
     shares = np.empty((3, len(charges)))
     for at in range(len(charges)):
@@ -111,7 +111,7 @@ def _answer_run(
     labels: Sequence[str],
     terms: Sequence[Single],
     keys: Sequence[bytes],
-    found: NDArray[np.int64],
+    found: Ints,
     checker: Checker,
 ) -> Iterator[Answer]:
     account, made = checker.account, checker.made

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from daskholdout._data.watch import Watch
 from daskholdout._engine.measures import Cells, Extent, Groups
 from daskholdout._query.typecheck import Types
-from daskholdout._study.checker import digest
 from daskholdout._study.ledger import now
 from daskholdout._study.oracle import Oracle
+from daskholdout._study.records import digest
 from daskholdout._study.settings import MedianOracle, MultiplicativeWeights
 from daskholdout._study.state import State
 from daskholdout.errors import DataChanged, EngineError
@@ -21,9 +21,9 @@ from daskholdout.errors import DataChanged, EngineError
 if TYPE_CHECKING:
     from distributed import Client
 
+    from daskholdout._arrays import Ints
     from daskholdout._engine.domains.points import Points
     from daskholdout._engine.engine import Engine
-    from daskholdout._mechanisms.multisets import Ints
     from daskholdout._mechanisms.private import Release, ReleasePlan
 
 ERROR_LOG = "errors.log"

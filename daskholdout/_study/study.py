@@ -18,7 +18,7 @@ from daskholdout._query.printing import shorten
 from daskholdout._query.query import Query
 from daskholdout._study.answers import Answer, AnswerList, AnswerMap, Key, Preview, Status, Verification
 from daskholdout._study.batch import Backend, Batch
-from daskholdout._study.releases import Release, Terms
+from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.settings import MECHANISMS, Mechanism, ReusableHoldout
 from daskholdout.errors import HoldoutWarning, QueryError, StudyError, UsageError
 
@@ -146,7 +146,7 @@ class Study:
             rounds: of MWEM.
         """
         arguments.choice("method", method, ["net", "mwem"])
-        terms = Terms(
+        terms = ReleaseTerms(
             arguments.positive("epsilon", epsilon),
             method,
             None if alpha is None else arguments.probability("alpha", alpha),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskholdout._engine.measures import Measure
 from daskholdout._query.query import Options
@@ -41,6 +41,9 @@ class Term:
 
     def evaluate(self, checker: Checker) -> Result:
         raise NotImplementedError
+
+
+Grouped = dict[tuple[Any, ...], Term]  # a term for each group, under the parts of its name
 
 
 def joined(*notes: str | None) -> str | None:

@@ -14,9 +14,9 @@ from daskholdout._query.query import from_data
 from daskholdout._study import answering, releasing, wire
 from daskholdout._study.answering import Question
 from daskholdout._study.answers import Verification
-from daskholdout._study.checker import Checker, digest
-from daskholdout._study.evidence import Lesson, Record
+from daskholdout._study.checker import Checker
 from daskholdout._study.ledger import Entry
+from daskholdout._study.records import Lesson, Record, digest
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.settings import NetMechanism
 from daskholdout._study.state import State

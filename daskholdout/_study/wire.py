@@ -50,7 +50,7 @@ def groups_to_data(groups: dict[Any, Answer] | None) -> list[dict[str, Any]] | N
 def groups_from_data(data: list[dict[str, Any]] | None) -> dict[Any, Answer] | None:
     if data is None:
         return None
-    return {group_key(tuple(map(_read, part["group"]))): from_data(part) for part in data}
+    return {group_named(tuple(map(_read, part["group"]))): from_data(part) for part in data}
 
 
 def _spelled(value: Any) -> Any:
@@ -61,7 +61,7 @@ def _read(value: Any) -> Any:
     return value["infinity"] * inf if isinstance(value, dict) else value
 
 
-def group_key(parts: tuple[Any, ...]) -> Any:
+def group_named(parts: tuple[Any, ...]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 

@@ -10,13 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_queries import FLOATS, INTS, MOMENTS, WORDS, expressions, tables
+from sklearn.metrics import roc_auc_score
 
 import daskholdout as dh
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine import plan, sweeps
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.measures import Mean
+from daskholdout._engine.measures import Mean, Ranking
 from daskholdout._engine.summation import Summation
 from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query.typecheck import Types
@@ -144,3 +145,18 @@ def test_the_quick_logarithm_is_within_two_places_of_the_c_librarys():
     [[logs]] = plan.BoundPlan(assembler.finish(), columns, len(values + odd)).rows()
     np.testing.assert_array_max_ulp(logs.view(float)[: len(values)], np.array(list(map(math.log, values))), 2)
     assert np.isnan(logs.view(float)[len(values) :]).all()
+
+
+@pytest.mark.parametrize("share", [0.01, 0.6])
+@pytest.mark.parametrize("power", [1, 15])
+def test_the_auc_of_a_slice_is_scikit_learns_on_its_binned_rows(share, power):
+    rng, rows = np.random.default_rng(0), 30_000
+    scores, chosen = rng.random(rows) ** power, rng.random(rows) < share
+    labels, edges = rng.random(rows) < scores ** (1 / power), np.sort(scores[:500])
+    table = pa.table({"x": pa.array(scores, mask=np.arange(rows) % 7 == 0), "y": labels, "in": chosen})
+    [(size, total, _)], _ = summed(
+        table, [Ranking(dh.col("y")._node, x._node, dh.col("in")._node, edges.tobytes())]
+    )
+    kept = chosen & (np.arange(rows) % 7 != 0)
+    expected = roc_auc_score(labels[kept], np.searchsorted(edges, scores[kept], "right"))
+    assert total / size / U == pytest.approx(expected, abs=1 / U)

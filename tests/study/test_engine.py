@@ -255,7 +255,8 @@ def test_groups_get_the_checks_that_each_would_get_alone(make_study, monkeypatch
     ]
     study = make_study(rows(1), rows(2))
     together, checks = study.ask_many(queries), study.status().checks
-    monkeypatch.setattr(build, "_surveys_each_group", lambda _: True)
+    # With no recipe taken for a single mean, each group gets one built for itself.
+    monkeypatch.setattr(build, "Single", ())
     assert (study.verify().checks, make_study(rows(1), rows(2)).ask_many(queries)) == (checks, together)
 
 

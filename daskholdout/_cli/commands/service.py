@@ -74,12 +74,13 @@ def create_token(
 
 
 def _share_warning(folder: Path, name: str, share: float) -> str | None:
+    from daskholdout._study.batch import allowance
     from daskholdout._study.state import State
 
     state = State(folder)
     with closing(state.ledger), state.ledger.transaction():
         status = state.status()
-    if status.epsilon is not None or share * status.budget + 1e-9 >= 1:
+    if status.epsilon is not None or allowance(share, status.budget):
         return None
     return (
         f"{share:g} of a budget of {status.budget} rounds down to 0, so {name} can ask nothing new. "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskholdout._engine.kernel.interpreter import Ints
+from daskholdout._arrays import Ints
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import Cells
 from daskholdout._engine.plan import BoundPlan

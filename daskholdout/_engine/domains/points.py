@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from daskholdout._arrays import Ints
 from daskholdout._data.columns import canonical
 from daskholdout._engine.columns import Column, Input, to_column
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.kernel.interpreter import Ints
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import Mean
 from daskholdout._engine.plan import BoundPlan

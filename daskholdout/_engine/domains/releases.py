@@ -7,7 +7,7 @@ from uuid import uuid4
 from dask.task_spec import Task
 from distributed import Client
 
-from daskholdout._engine.kernel.interpreter import Ints
+from daskholdout._arrays import Ints
 from daskholdout._engine.tasks import Failure
 from daskholdout._mechanisms.private import Release, ReleasePlan
 

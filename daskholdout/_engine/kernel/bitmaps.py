@@ -3,11 +3,10 @@
 import functools
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Ints
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F32, F64, I8, I16, I32, I64, instruction
@@ -90,7 +89,7 @@ rows_in_both, rows_in_all = (instruction(types.int64, operands, _rows_in_all) fo
 
 
 @mc.entry_point
-def list_rows(bitmap: NDArray[np.int64], out: NDArray[np.int64]) -> int:
+def list_rows(bitmap: Ints, out: Ints) -> int:
     """Fill the start of `out` with the rows whose bits are set, and return their number."""
     count = 0
     for at in range(len(bitmap)):

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from daskholdout._arrays import Ints
 from daskholdout._engine.kernel import (
     binning,
     bitmaps,
@@ -19,8 +20,6 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE, WORDS
 from daskholdout._engine.kernel.registers import OFFSETS, READERS
 from daskholdout._engine.kernel.truths import BITMAP_BYTES
-
-Ints = NDArray[np.int64]
 
 # The working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES

@@ -1,13 +1,11 @@
 """Gives each instruction's result a place in the working memory. Places are reused."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Ints
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.truths import BITMAP_BYTES
-
-Ints = NDArray[np.int64]
 
 OFFSETS, READERS = range(2)
 # The padding keeps the same row of different registers out of one set of the processor's cache.

@@ -18,7 +18,6 @@ from daskholdout._query.nodes import Node
 if TYPE_CHECKING:
     from daskholdout._engine.lowering.core import Lowering
 
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # Past this many constants, a table beats a comparison with each.
 _SHORT_LIST = 32
 
@@ -61,7 +60,7 @@ def _nonzero(to: Lowering, ints: int) -> int:
 
 def _comparison(to: Lowering, op: str, left: Node, right: Node) -> int:
     if left.op == "lit":
-        op, left, right = _MIRRORED[op], right, left
+        op, left, right = nodes.MIRRORED[op], right, left
     if NULL in (to.types.of(left), to.types.of(right)):
         return to.add(oc.TRUTH, k=NONE)
     dtype = to.types.common((left, right))

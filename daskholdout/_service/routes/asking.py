@@ -21,7 +21,7 @@ from daskholdout._service.shelf import Shelf
 from daskholdout._study import wire
 from daskholdout._study.answers import Answer, Status
 from daskholdout._study.batch import Batch
-from daskholdout._study.releases import Terms
+from daskholdout._study.releases import ReleaseTerms
 from daskholdout.errors import QueryError, UsageError
 
 router = APIRouter(tags=["analyst"])
@@ -58,7 +58,7 @@ async def release(body: schemas.Release, service: Served, caller: Caller) -> Res
     """A private synthetic table, from a study with a `NetMechanism`. An identical repeat is free."""
     batch = await run_in_threadpool(_decode, body, service.shelf)
     batch = batch._replace(who=caller.name, share=caller.share)
-    terms = Terms(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
+    terms = ReleaseTerms(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
     made = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.release(batch, terms)))
     plain = {name: getattr(made, name) for name in protocol.RELEASE_FIELDS}
     points = base64.b64encode(made._points).decode()

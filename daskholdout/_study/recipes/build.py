@@ -9,19 +9,18 @@ from daskholdout._query.decisions import LOWER_IS_BETTER, grouping
 from daskholdout._query.expr import Expr
 from daskholdout._query.query import DEFAULT, Options, Query
 from daskholdout._query.typecheck import NUMBERS
-from daskholdout._study.facts import Facts
+from daskholdout._study.facts import Facts, Pending
 from daskholdout._study.recipes import classification, descriptions, regression
 from daskholdout._study.recipes.pairing import paired
 from daskholdout._study.recipes.rows import Group, Rows, each, group_conditions, group_name, moved
-from daskholdout._study.terms import Single, Term
+from daskholdout._study.terms import Grouped, Single, Term
 from daskholdout._study.verdicts import Comparison, Gap, Gate, Ladder
 from daskholdout.errors import QueryError
 
-Cells = dict[tuple[Any, ...], Term]
-Recipe = Term | Cells
+Recipe = Term | Grouped
 
 _SCOPE = ("where", "by", "sample_weight")
-_MAX_CELLS = 10 * MAX_GROUPS
+_MAX_PARTS = 10 * MAX_GROUPS
 _METRICS: dict[str, Callable[..., Recipe]] = {
     name: getattr(module, name)
     for module, names in {
@@ -55,18 +54,17 @@ def build(query: Query, facts: Facts, options: Options = DEFAULT) -> Recipe:
 
     is_binned = any(key.op == "bin" for key in keys)
     names = [tuple(map(group_name, keys, group)) for group in groups] if is_binned else groups
-    if not _surveys_each_group(query):
+    # Unless the first group's recipe looks at that group's own rows of train, it serves for all.
+    surveys_before = facts.surveys_of_slices
+    try:
         first = for_group(conditions[0])
-        if isinstance(first, Single):
+    except Pending:
+        if facts.surveys_of_slices == surveys_before:
+            raise
+    else:
+        if facts.surveys_of_slices == surveys_before and isinstance(first, Single):
             return dict(zip(names, moved(first, conditions), strict=True))
     return _flatten(names, each(for_group, conditions))
-
-
-def _surveys_each_group(query: Query) -> bool:
-    """Whether a group's recipe can depend on that group's own rows of train."""
-    metric = _first_metric(query)
-    has_classes = "labels" in metric._arguments or metric._arguments.get("average") == "macro"
-    return has_classes or metric._kind in ("quantile", "histogram", "roc_auc", "balanced_accuracy", "r2")
 
 
 def board_id(board: str, metric: Query | None = None) -> str:
@@ -75,8 +73,8 @@ def board_id(board: str, metric: Query | None = None) -> str:
     return json.dumps(board) + (f" {metric._kind} {where.text if where else ''}" if metric else " ")
 
 
-def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Cells:
-    cells: Cells = {}
+def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
+    cells: Grouped = {}
     for name, recipe in zip(names, recipes, strict=True):
         cells |= (
             {name: recipe} if isinstance(recipe, Term) else {name + key: term for key, term in recipe.items()}
@@ -86,8 +84,8 @@ def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Cells:
 
 
 def _check_size(parts: int) -> None:
-    if parts > _MAX_CELLS:
-        raise QueryError(f"The answer could have more than {_MAX_CELLS:,} parts. Use fewer groups.")
+    if parts > _MAX_PARTS:
+        raise QueryError(f"The answer could have more than {_MAX_PARTS:,} parts. Use fewer groups.")
 
 
 def _first_metric(query: Query) -> Query:

@@ -20,7 +20,7 @@ from daskholdout._query.statistics import Bins, group_key
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout._study.recipes import cautions
 from daskholdout._study.recipes.rows import Rows, both_known, each, with_cap
-from daskholdout._study.terms import Average, Single, Term, through
+from daskholdout._study.terms import Average, Grouped, Single, Term, through
 from daskholdout.errors import QueryError
 
 _AUC_BINS = 1024
@@ -29,7 +29,6 @@ _MAX_CLASSES = 200
 _MAX_MATRIX_CLASSES = 100
 
 OfOneClass = Callable[[Rows, Expr, Expr], Term]
-Cells = dict[tuple[Any, ...], Term]
 
 
 def accuracy(rows: Rows, label: Node, prediction: Node) -> Term:
@@ -86,7 +85,7 @@ def balanced_accuracy(rows: Rows, label: Node, prediction: Node) -> Term:
     return Average(each(for_class, _classes(_scored(rows, label, prediction), label)))
 
 
-def confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str = "all") -> Cells:
+def confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str = "all") -> Grouped:
     _check_predicted_classes(rows, label, prediction)
     classes, cells = _classes(replace(rows, where=None), label, prediction, most=_MAX_MATRIX_CLASSES), {}
     if not classes:
@@ -147,7 +146,7 @@ def roc_auc(rows: Rows, label: Node, **given: Any) -> Term:
     return parts[0] if len(parts) == 1 else Average(parts, absent=math.nan)
 
 
-def calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Cells:
+def calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Grouped:
     [(actual, probability)] = _outcomes(rows, label, **given)
     edges = [at / n_bins for at in range(n_bins + 1)]
     # A probability on an edge belongs to the bin below it, as in scikit-learn.

@@ -1,7 +1,6 @@
 """Means, quantiles and histograms."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from daskholdout._query.expr import Expr
 from daskholdout._query.nodes import Node
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout._study.recipes.rows import Rows, group_name, is_value
-from daskholdout._study.terms import Quantile, Term
+from daskholdout._study.terms import Grouped, Quantile, Term
 
 # In standard errors of the guessing split. A confirmed check reaches about eleven of them.
 _QUANTILE_STEPS = (11, 14, 19, 28, 45, 90, math.inf)
@@ -48,7 +47,7 @@ def quantile(rows: Rows, value: Node, q: float) -> Term:
     )
 
 
-def histogram(rows: Rows, value: Node) -> dict[tuple[Any, ...], Term]:
+def histogram(rows: Rows, value: Node) -> Grouped:
     if value.op == "bin":
         rows.facts.types.of(value)
         return {
