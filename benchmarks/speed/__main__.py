@@ -31,6 +31,8 @@ WORKS: dict[str, tuple[str, Callable[..., Work]]] = {
     "one": ("one query", partial(workloads.counts, size=1)),
     "fairlearn": ("the suite on a tenth of the rows", partial(workloads.suite, with_fairlearn=True)),
 }
+# Short times are the noisiest.
+MORE_ROUNDS = {"thresholds": 3, "slices": 3, "one": 10}
 
 
 def timed(form: Callable[[], Any]) -> tuple[float, Any]:
@@ -100,7 +102,7 @@ def main() -> None:
         for name in options.works or WORKS:
             title, draw = WORKS[name]
             rows = Table(Path(folder, name), options.rows // 10, resources) if name == "fairlearn" else table
-            rounds = options.rounds * (10 if name == "one" else 1)
+            rounds = options.rounds * MORE_ROUNDS.get(name, 1)
             measured[title] = measure(partial(draw, rows, rng), rounds, not options.quick)
             print(results.line(title, measured[title]), flush=True)
         print("\n" + scan_beside_memory(table, options.rows, rng))

@@ -151,7 +151,8 @@ def _families(measures: Sequence[Measure]) -> list[tuple[_Family, dict[int, Node
 
 
 def _constant(types: Types, comparison: Node) -> float:
-    return constants.as_number(comparison.args[1].value, types.common(comparison.args))
+    value = comparison.args[1].value
+    return value if type(value) in (int, float) else constants.as_number(value, types.common(comparison.args))
 
 
 def _can_bin(types: Types, comparison: Node) -> bool:

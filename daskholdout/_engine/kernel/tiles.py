@@ -16,6 +16,7 @@ from daskholdout._engine.kernel.machine import F64, I64, instruction
 from daskholdout._mechanisms.scale import U
 
 LANES = 32
+_TILES_AHEAD = 16
 
 # A step's words. A constant operand is one tile long, and its MOVES is 0, not -1.
 OP, OPERAND, MOVES, BITMAP = range(4)
@@ -61,6 +62,13 @@ class _Step:
         index = self._b.and_(self._tile, self._field(MOVES))
         return vc.load(self._b, self._field(OPERAND), index, F64, LANES)
 
+    def load(self) -> Any:
+        """The start of a chain is where it would wait for memory."""
+        b = self._b
+        for line in vc.parts(b, b.add(self._tile, I64(_TILES_AHEAD)), 8 * LANES // 64):
+            vc.prefetch(b, self._field(OPERAND), line)
+        return self.operand()
+
     def chosen(self) -> Any:
         return vc.mask(self._b, self._field(BITMAP), self._tile, LANES)
 
@@ -84,7 +92,7 @@ def _raise_to(b: Any, x: Any, step: _Step) -> Any:
 
 
 _STEPS: dict[int, Callable[[Any, Any, _Step], Any]] = {
-    LOAD: lambda b, x, step: step.operand(),
+    LOAD: lambda b, x, step: step.load(),
     STORE: lambda b, x, step: step.store(x),
     KEEP_IF: lambda b, x, step: b.select(step.chosen(), x, step.operand()),
     KEEP_UNLESS: lambda b, x, step: b.select(step.chosen(), step.operand(), x),

@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from daskholdout._engine.kernel.machine import I32, I64
+from daskholdout._engine.kernel.machine import I8, I32, I64
 
 
 def _place(b: Any, at: Any, index: Any, kind: Any) -> Any:
@@ -50,6 +50,14 @@ def call(b: Any, name: str, *operands: Any, result: Any = None) -> Any:
     signature = ir.FunctionType(result or kind, [each.type for each in operands])
     spelled = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     return b.call(cgutils.get_or_insert_function(b.module, signature, spelled), operands)
+
+
+def prefetch(b: Any, at: Any, line: Any) -> None:
+    """Start to bring a line of 64 bytes into the cache. Any address is safe."""
+    place = _place(b, at, b.mul(line, I64(64)), I8)
+    signature = ir.FunctionType(ir.VoidType(), [place.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
+    b.call(function, [place, I32(0), I32(2), I32(1)])
 
 
 def total(b: Any, vector: Any) -> Any:
