@@ -121,7 +121,8 @@ def many_rows(folder: Path, rows: int) -> Rows:
 
 def _load_kernel() -> None:
     """So that a worker's imports do not count as time for rows."""
-    from daskholdout._engine.plan import Assembler, BoundPlan
+    from daskholdout._engine.assembler import Assembler
+    from daskholdout._engine.plan import BoundPlan
 
     BoundPlan(Assembler().finish(), {}, 1).sums()
 

@@ -80,7 +80,7 @@ def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
 def _ranking(lowering: Lowering, ranking: Ranking, ids: int) -> tuple[int, int, int]:
     assembler = lowering.assembler
     edges = np.frombuffer(ranking.edges)
-    bins, first = len(edges) + 1, assembler.slots
+    bins, first = len(edges) + 1, assembler.reserve(0)
     score = lowering.value(ranking.score, FLOAT)
     scored = assembler.add(oc.AND, assembler.add(oc.KNOWN_FLOAT, score), lowering.slice(ranking.where))
     binned = assembler.with_table(oc.SEARCH_FLOAT, score, edges, scored)

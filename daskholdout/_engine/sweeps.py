@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskholdout._engine import text
+from daskholdout._engine.assembler import Assembler
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.measures import Mean, Measure, Sums
-from daskholdout._engine.plan import Assembler
 from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query import constants
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT

@@ -24,7 +24,7 @@ from daskholdout.errors import MarginTooSmall, QueryError, UsageError
 _WORST_FIRST = ("void", "corrected", "confirmed", "too_small")
 _ONE_BY_ONE = repeat(None)
 # Fewer terms do not repay loading the compiled code, and more units could overflow it.
-_FEWEST_IN_RUNS, _MOST_UNITS_IN_RUNS = 50, 2**31
+_FEWEST_IN_STREAKS, _MOST_UNITS_IN_STREAKS = 50, 2**31
 
 
 @dataclass(slots=True)
@@ -135,19 +135,21 @@ def refuse_unanswerable(questions: Sequence[Question], checker: Checker) -> None
             evaluate(question, rehearsal)
 
 
-def in_runs(
+def in_streaks(
     questions: Sequence[Question], state: State, evidence: Evidence, checker: Checker
 ) -> Iterator[Answer | None]:
     """For `evaluate`, which must then be given just these questions, in order."""
     settings, terms = state.settings, [term for question in questions for term in question.terms]
-    is_usual = settings.mechanism == ReusableHoldout() and max(settings.sizes.values()) < _MOST_UNITS_IN_RUNS
-    if len(terms) < _FEWEST_IN_RUNS or not is_usual:
+    is_usual = (
+        settings.mechanism == ReusableHoldout() and max(settings.sizes.values()) < _MOST_UNITS_IN_STREAKS
+    )
+    if len(terms) < _FEWEST_IN_STREAKS or not is_usual:
         return _ONE_BY_ONE
-    from daskholdout._study import runs
+    from daskholdout._study import streaks
 
     assert isinstance(evidence, SplitEvidence)
     labels = [question.query._label for question in questions for _ in question.terms]
-    return runs.confirmed(labels, terms, evidence, checker, state.ledger)
+    return streaks.confirmed(labels, terms, evidence, checker, state.ledger)
 
 
 def evaluate(question: Question, checker: Checker, ahead: Iterator[Answer | None] = _ONE_BY_ONE) -> Answer:

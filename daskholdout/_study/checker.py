@@ -1,6 +1,6 @@
 """Turns the engine's sums into checks, in order, and keeps the outcomes for the ledger.
 
-The holdout's sums go nowhere but into `Account.decide`.
+The holdout's sums go nowhere but into `Account.decide`. `streaks` is a shortcut for `estimate`.
 """
 
 import math

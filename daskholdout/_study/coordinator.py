@@ -116,7 +116,7 @@ class Coordinator:
             self._state.require_active()
         answering.refuse_unanswerable(questions, checker)
         self._limit_spending(batch, checker)
-        ahead = answering.in_runs(questions, self._state, evidence, checker)
+        ahead = answering.in_streaks(questions, self._state, evidence, checker)
         account, time, stop = checker.account, now(), None
         spent_before, answers, entries = account.spent, [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskholdout as dh
 from daskholdout._data.columns import canonical, dtype_of
-from daskholdout._engine import plan, sweeps
+from daskholdout._engine import assembler, plan, sweeps
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.measures import Mean, Ranking
@@ -70,9 +70,13 @@ def test_a_batch_gives_what_its_means_give_alone(table, condition, number, key, 
     # A slice that holds everywhere keeps a conjunction from being counted in one step.
     alone = [summed(table, [mean._replace(where=mean.where or dh.lit(True)._node)])[0][0] for mean in means]
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((sweeps, "_FEWEST_COUNTS"), (sweeps, "_FEWEST_SUMS"), (plan, "_FEWEST_CODED")):
+        for module, name in (
+            (sweeps, "_FEWEST_COUNTS"),
+            (sweeps, "_FEWEST_SUMS"),
+            (assembler, "_FEWEST_CODED"),
+        ):
             patch.setattr(module, name, 2)
-        patch.setattr(plan, "_FEWEST_RANKED", 5)
+        patch.setattr(assembler, "_FEWEST_RANKED", 5)
         assert summed(table, means)[0] == alone
 
 
@@ -138,11 +142,11 @@ def test_the_quick_logarithm_is_within_two_places_of_the_c_librarys():
     rng = np.random.default_rng(0)
     values = [*np.exp(rng.uniform(-744, 709, 50_000)), *rng.uniform(0.5, 2, 50_000), 1, 5e-324, 1.79e308]
     odd = [0, -0.0, -1, math.inf, -math.inf, math.nan]
-    assembler = plan.Assembler()
+    parts = assembler.Assembler()
     source = plan.Input("x", dtype_of(pa.float64()))
-    assembler.emit(assembler.add(oc.QUICK_LOG, assembler.column(source)))
+    parts.emit(parts.add(oc.QUICK_LOG, parts.column(source)))
     columns = {source: to_column(source, [pa.array(values + odd, pa.float64())])}
-    [[logs]] = plan.BoundPlan(assembler.finish(), columns, len(values + odd)).rows()
+    [[logs]] = plan.BoundPlan(parts.finish(), columns, len(values + odd)).rows()
     np.testing.assert_array_max_ulp(logs.view(float)[: len(values)], np.array(list(map(math.log, values))), 2)
     assert np.isnan(logs.view(float)[len(values) :]).all()
 

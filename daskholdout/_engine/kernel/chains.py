@@ -56,14 +56,8 @@ def append(
     """Add instruction `i`. `live` is 0 if the block is whole."""
     if ints(chain)[LENGTH] > _MOST_STEPS - _STEPS_OF_AN_INSTRUCTION:
         finish(chain)
-    op, a, b, c, k, m = (
-        program[i, 0],
-        program[i, 1],
-        program[i, 2],
-        program[i, 3],
-        program[i, 4],
-        program[i, 5],
-    )
+    op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
+    k, m = program[i, 4], program[i, 5]
     held, bitmap = ints(chain)[_HELD], 0
     if op == oc.FROM_TRUTH:
         _step(chain, tiles.LOAD, 0, True, 0)

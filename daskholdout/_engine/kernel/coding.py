@@ -1,6 +1,6 @@
 """Two-byte codes that keep the order of floats, and so settle nearly every comparison with a constant.
 
-A grid is a float array of its start and its cells per unit. Any grid gives right results: a poor one only
+A grid is a float array of its centre and its cells per unit. Any grid gives right results: a poor one only
 makes more rows share the constant's code, and those are compared as floats.
 """
 

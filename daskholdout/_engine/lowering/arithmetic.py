@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from daskholdout._engine import text
+from daskholdout._engine.assembler import bits
 from daskholdout._engine.columns import Input
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.thresholds import look_up
-from daskholdout._engine.plan import bits
 from daskholdout._query import constants, nodes
 from daskholdout._query.dtypes import FLOAT, NULL, TEXT, DType
 from daskholdout._query.nodes import Node

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from daskholdout._engine import text
+from daskholdout._engine.assembler import bits
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering.thresholds import LARGEST_INT, least_above, least_from, look_up
-from daskholdout._engine.plan import bits
 from daskholdout._query import constants, nodes
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT
 from daskholdout._query.nodes import Node

@@ -1,4 +1,4 @@
-"""A large batch is decided in runs. It must give, to the last bit, what its queries give one by one."""
+"""A large batch is decided in streaks. It must give, to the last bit, what its queries give one by one."""
 
 import sqlite3
 from contextlib import closing
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import daskholdout as dh
-from daskholdout._study import answering, runs
+from daskholdout._study import answering, streaks
 from daskholdout.errors import BudgetExhausted
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
@@ -59,14 +59,16 @@ def transcript(study, max_spend):
 
 
 @pytest.mark.parametrize(("budget", "max_spend"), [(1000, None), (17, None), (1000, 6)])
-def test_runs_change_nothing(make_study, monkeypatch, budget, max_spend):
-    in_runs, alone = (make_study(table(0, 0), table(1, 0.3), budget=budget) for _ in range(2))
-    lengths, answer_run = [], runs._answer_run
-    monkeypatch.setattr(runs, "_answer_run", lambda *run: lengths.append(len(run[0])) or answer_run(*run))
-    answers, stop, rows = transcript(in_runs, max_spend)
-    assert len(lengths) > 3 and in_runs.status().spent > 3
+def test_streaks_change_nothing(make_study, monkeypatch, budget, max_spend):
+    in_streaks, alone = (make_study(table(0, 0), table(1, 0.3), budget=budget) for _ in range(2))
+    lengths, answer_streak = [], streaks._answer_streak
+    monkeypatch.setattr(
+        streaks, "_answer_streak", lambda *streak: lengths.append(len(streak[0])) or answer_streak(*streak)
+    )
+    answers, stop, rows = transcript(in_streaks, max_spend)
+    assert len(lengths) > 3 and in_streaks.status().spent > 3
     assert bool(stop) == (budget < 1000 or bool(max_spend))
 
-    monkeypatch.setattr(answering, "_FEWEST_IN_RUNS", 10**9)
+    monkeypatch.setattr(answering, "_FEWEST_IN_STREAKS", 10**9)
     assert transcript(alone, max_spend) == (answers, stop, rows)
-    assert in_runs.verify().checks == len(rows[0])
+    assert in_streaks.verify().checks == len(rows[0])

@@ -1,4 +1,4 @@
-"""Decides a run of confirmed checks in bulk. The outcomes are those that `Checker.estimate` would give.
+"""Decides a streak of confirmed checks in bulk. The outcomes are those that `Checker.estimate` would give.
 
 Nearly every check is one mean with the default options, and is confirmed. Such a check changes nothing for
 the next but its number. The arithmetic is the mechanism's own, compiled.
@@ -29,6 +29,7 @@ _NO_SUMS = (0, 0, 0), (0, 0, 0)
 _entry_point = entry_points(
     *(Path(str(path)) for path in (__file__, bounds.__file__, checks.__file__, scale.__file__))
 )
+# Registering leaves a function as it is for Python, and lets compiled code call it.
 for _function in (
     *(bounds.upper, bounds.lower, bounds.variance, bounds.default_tolerance, bounds.slice_tolerance),
     *(bounds.slice_floor, bounds.cells, checks.nearest, checks.confirms, checks.band, checks.interval),
@@ -44,10 +45,8 @@ def _confirmed_checks(sums: Ints, is_whole: NDArray[np.bool_], n_guess: int, n: 
         size, total, squares, count, held, _ = sums[at]
         floor = n if is_whole[at] else bounds.slice_floor(size, n_guess, n)
         if floor >= 1:
-            guess, tolerance = (
-                checks.nearest(total, size),
-                bounds.slice_tolerance(size, total, squares, n_guess, n),
-            )
+            guess = checks.nearest(total, size)
+            tolerance = bounds.slice_tolerance(size, total, squares, n_guess, n)
             least, most = guess - tolerance, guess + tolerance
             if checks.confirms(floor, least, most, held, count):
                 row = found[at]
@@ -81,10 +80,10 @@ def confirmed(
     )
     start = 0
     for stop in [*np.flatnonzero(found[:, 0] == 0).tolist(), len(terms)]:
-        run = slice(start, stop)
+        streak = slice(start, stop)
         if start < stop:
             checker.require_room()
-            yield from _answer_run(labels[run], singles[run], keys[run], found[run], checker)
+            yield from _answer_streak(labels[streak], singles[streak], keys[streak], found[streak], checker)
         start = stop + 1
         yield None
 
@@ -107,7 +106,7 @@ def _first_plain_checks(terms: Sequence[Term], ledger: Ledger) -> tuple[list[Any
     return singles, keys
 
 
-def _answer_run(
+def _answer_streak(
     labels: Sequence[str],
     terms: Sequence[Single],
     keys: Sequence[bytes],

@@ -1,0 +1,122 @@
+"""Puts a plan together, instruction by instruction."""
+
+import struct
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskholdout._arrays import Floats
+from daskholdout._engine.columns import Input
+from daskholdout._engine.kernel import coding, registers
+from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel.opcodes import NONE
+from daskholdout._engine.kernel.searching import search_table
+from daskholdout._engine.plan import OP, A, K, Plan, TextLookup
+
+# Coding a float costs about as much as this many comparisons, and makes each of them several times cheaper.
+_FEWEST_CODED = 5
+# Ranks among the thresholds cost far more than codes, but never tie with one, which halves a comparison.
+_FEWEST_RANKED, _MOST_RANKED = 128, 2**15 - 1
+
+
+def bits(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
+class Assembler:
+    """Collects instructions, each distinct one once, and notes those that depend on the shard."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, ...], int] = {}
+        self._searches: dict[tuple[int, int, int, bytes], int] = {}
+        self._thresholds: dict[int, dict[int, float]] = {}  # by the float's codes, then by the comparison
+        self._plan = Plan()
+
+    def add(self, op: int, a: int = NONE, b: int = NONE, c: int = NONE, k: int = 0, m: int = 0) -> int:
+        return self._numbers.setdefault((op, a, b, c, k, m), len(self._numbers))
+
+    def _unbound(self, op: int, a: int = NONE, b: int = NONE) -> int:
+        """An instruction whose constants the shard will set, and which so equals no other."""
+        return self.add(op, a, b, k=len(self._numbers), m=NONE)
+
+    def column(self, source: Input) -> int:
+        if source not in self._plan.columns:
+            self._plan.columns[source] = column = self._unbound(oc.COLUMN)
+            real = source.dtype.kind == "float"
+            if real:
+                # It becomes CODES if they are worth having, and the test for nulls can then read those.
+                self._plan.codings[source] = self.add(oc.SKIP, column)
+            self._plan.null_tests[source] = self.add(oc.KNOWN_FLOAT if real else oc.KNOWN_INT, column)
+        return self._plan.columns[source]
+
+    def lookup(self, lookup: TextLookup) -> int:
+        if lookup not in self._plan.lookups:
+            self._plan.lookups[lookup] = self._unbound(oc.LOOKUP, self.column(lookup.source))
+        return self._plan.lookups[lookup]
+
+    def text_equals(self, source: Input, word: str) -> int:
+        tests = self._plan.word_tests.setdefault(source, {})
+        if word not in tests:
+            tests[word] = self._unbound(oc.INT_IS, self.column(source), self._plan.null_tests[source])
+        return tests[word]
+
+    def rank_of(self, word: str) -> int:
+        if word not in self._plan.words:
+            self._plan.words[word] = self._unbound(oc.CONSTANT)
+        return self._plan.words[word]
+
+    def with_table(self, op: int, a: int, table: NDArray[Any], b: int = NONE) -> int:
+        key = op, a, b, table.tobytes()
+        if key not in self._searches:
+            self._searches[key] = number = self._unbound(op, a, b)
+            self._plan.tables[number] = search_table(table) if op == oc.SEARCH_FLOAT else table
+        return self._searches[key]
+
+    def float_at_least(self, a: int, known: int, least: float, negate: bool) -> int:
+        codes = self.add(oc.SKIP, a)
+        number = self.add(oc.FLOAT_AT_LEAST, a, known, codes, bits(least), negate)
+        self._thresholds.setdefault(codes, {})[number] = least
+        return number
+
+    def reserve(self, slots: int) -> int:
+        """Return the first of so many result slots."""
+        self._plan.slots += slots
+        return self._plan.slots - slots
+
+    def reduce(self, op: int, slots: int, a: int, b: int = NONE, c: int = NONE, m: int = 0) -> int:
+        """Return the first of the result slots that the instruction gets."""
+        self.add(op, a, b, c, self._plan.slots, m)
+        return self.reserve(slots)
+
+    def emit(self, a: int) -> int:
+        """Return the values' place among those emitted."""
+        self._plan.emitted.append(self._unbound(oc.EMIT, a))
+        return len(self._plan.emitted) - 1
+
+    def select(self, truth: int) -> None:
+        self._plan.selections.append(self._unbound(oc.EMIT_BITS, truth))
+
+    def finish(self) -> Plan:
+        plan = self._plan
+        plan.program = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
+        for codes, tests in self._thresholds.items():
+            self._narrow(codes, list(tests), np.array(list(tests.values())))
+        plan.codings = {
+            source: codes
+            for source, codes in plan.codings.items()
+            if codes in self._thresholds and plan.program[codes, OP] != oc.RANK
+        }
+        plan.placed = registers.layout(plan.program)
+        return plan
+
+    def _narrow(self, codes: int, tests: list[int], thresholds: Floats) -> None:
+        """Let many comparisons of one float read two bytes a row in its place."""
+        plan, program = self._plan, self._plan.program
+        if _FEWEST_RANKED <= len(tests) <= _MOST_RANKED:
+            edges, places = np.unique(thresholds, return_inverse=True)
+            program[codes, OP], plan.tables[codes] = oc.RANK, search_table(edges)
+            program[tests, OP], program[tests, A], program[tests, K] = oc.INT_AT_LEAST, codes, places + 1
+        elif len(tests) >= _FEWEST_CODED:
+            program[codes, OP], plan.grids[codes] = oc.CODES, coding.grid_over(thresholds)
