@@ -3,46 +3,47 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from daskholdout import _arguments, errors, theory
-from daskholdout._query.decisions import compare, gap, gate, ladder
-from daskholdout._query.domain import Domain
-from daskholdout._query.expr import Expr, col, lit, when
-from daskholdout._query.metrics import (
-    accuracy,
-    balanced_accuracy,
-    brier_score,
-    calibration_curve,
-    confusion_matrix,
-    f1,
-    false_positive_rate,
-    log_loss,
-    mean_absolute_error,
-    mean_squared_error,
-    precision,
-    r2,
-    recall,
-    roc_auc,
-    root_mean_squared_error,
-)
-from daskholdout._query.models.predict import predict, predict_proba
-from daskholdout._query.query import Query
-from daskholdout._query.statistics import bins, histogram, mean, quantile, rate
-from daskholdout._study.answers import Answer
-from daskholdout._study.settings import (
-    LectureHoldout,
-    MedianOracle,
-    MultiplicativeWeights,
-    NetMechanism,
-    ReusableHoldout,
-)
-from daskholdout._study.study import Study, create, open
+from daskholdout import _arguments, errors
 
 if TYPE_CHECKING:
+    from daskholdout import theory
     from daskholdout._data.splitting import split
     from daskholdout._jobs.exporting import export
     from daskholdout._jobs.running import run
+    from daskholdout._query.decisions import compare, gap, gate, ladder
+    from daskholdout._query.domain import Domain
+    from daskholdout._query.expr import Expr, col, lit, when
+    from daskholdout._query.metrics import (
+        accuracy,
+        balanced_accuracy,
+        brier_score,
+        calibration_curve,
+        confusion_matrix,
+        f1,
+        false_positive_rate,
+        log_loss,
+        mean_absolute_error,
+        mean_squared_error,
+        precision,
+        r2,
+        recall,
+        roc_auc,
+        root_mean_squared_error,
+    )
+    from daskholdout._query.models.predict import predict, predict_proba
+    from daskholdout._query.query import Query
     from daskholdout._query.sql import sql
+    from daskholdout._query.statistics import bins, histogram, mean, quantile, rate
     from daskholdout._service.client import connect
+    from daskholdout._study.answers import Answer
+    from daskholdout._study.settings import (
+        LectureHoldout,
+        MedianOracle,
+        MultiplicativeWeights,
+        NetMechanism,
+        ReusableHoldout,
+    )
+    from daskholdout._study.study import Study, create, open
 
 __all__ = [
     "Answer",
@@ -95,20 +96,38 @@ __all__ = [
     "when",
 ]
 
-# These pull in large libraries, so they load on first use.
-_LAZY = {
-    "split": "daskholdout._data.splitting",
-    "sql": "daskholdout._query.sql",
-    "connect": "daskholdout._service.client",
-    "export": "daskholdout._jobs.exporting",
-    "run": "daskholdout._jobs.running",
+# Each name loads on first use, so that `--help` imports no NumPy, and a client no Dask.
+_HOMES = {
+    name: f"daskholdout.{module}"
+    for module, names in {
+        "_data.splitting": "split",
+        "_jobs.exporting": "export",
+        "_jobs.running": "run",
+        "_query.decisions": "compare gap gate ladder",
+        "_query.domain": "Domain",
+        "_query.expr": "Expr col lit when",
+        "_query.metrics": "accuracy balanced_accuracy brier_score calibration_curve confusion_matrix f1 "
+        "false_positive_rate log_loss mean_absolute_error mean_squared_error precision r2 recall roc_auc "
+        "root_mean_squared_error",
+        "_query.models.predict": "predict predict_proba",
+        "_query.query": "Query",
+        "_query.sql": "sql",
+        "_query.statistics": "bins histogram mean quantile rate",
+        "_service.client": "connect",
+        "_study.answers": "Answer",
+        "_study.settings": "LectureHoldout MedianOracle MultiplicativeWeights NetMechanism ReusableHoldout",
+        "_study.study": "Study create open",
+    }.items()
+    for name in names.split()
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in _LAZY:
-            return getattr(import_module(_LAZY[name]), name)
+        if name == "theory":
+            return import_module("daskholdout.theory")
+        if name in _HOMES:
+            return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
         # Many of scikit-learn's names are ours with a suffix.
         ours = name.removesuffix("_score").removesuffix("_loss")
         hint = "" if name.startswith("_") else _arguments.did_you_mean(ours, __all__)

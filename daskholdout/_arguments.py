@@ -77,3 +77,8 @@ def text(name: str, value: object, error: type[UsageError] = UsageError) -> str:
 def is_url(location: str) -> bool:
     """Whether a study's location names a server, and not a folder."""
     return location.lower().startswith(("http://", "https://"))
+
+
+def shorten(given: str, width: int = 200) -> str:
+    """A user's text, at a length that a message can hold."""
+    return given if len(given) <= width else given[: width - 1] + "…"

@@ -5,12 +5,10 @@ import sys
 from pathlib import Path
 
 import daskholdout as dh
-from daskholdout._query.decoding import parse_json
-from daskholdout._query.query import from_data
 from daskholdout.errors import UsageError
 
 
-def read_queries(texts: list[str] | None, file: Path | None) -> list[dh.Query]:
+def read_queries(texts: list[str] | None, file: Path | None) -> "list[dh.Query]":
     for text in texts or []:
         if re.fullmatch(r"-|[^()]*\.(sql|json|txt)", text, re.IGNORECASE):
             raise UsageError(f"{text} is not a query. To read queries from it, write --file {text}")
@@ -26,7 +24,10 @@ def read_text(file: Path) -> str:
         raise UsageError(f"Cannot read {file} as UTF-8 text: {error}. Check the path and the file.") from None
 
 
-def _parse(text: str) -> list[dh.Query]:
+def _parse(text: str) -> "list[dh.Query]":
+    from daskholdout._query.decoding import parse_json
+    from daskholdout._query.query import from_data
+
     if text.lstrip().startswith(("{", "[")):
         data = parse_json(text)
         return [from_data(each) for each in (data if isinstance(data, list) else [data])]

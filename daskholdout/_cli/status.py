@@ -6,7 +6,7 @@ import daskholdout as dh
 from daskholdout._cli import terminal
 
 
-def show_status(study: dh.Study, json: bool) -> None:
+def show_status(study: "dh.Study", json: bool) -> None:
     now = study.status()
     if json:
         terminal.print_json({**asdict(now), "remaining": now.remaining})

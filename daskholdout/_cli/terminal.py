@@ -126,7 +126,7 @@ def dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def opened(location: str, scheduler: str | None = None) -> Iterator[dh.Study]:
+def opened(location: str, scheduler: str | None = None) -> "Iterator[dh.Study]":
     with ExitStack() as stack:
         if is_url(location):
             if scheduler:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from daskholdout._arguments import shorten
 from daskholdout._jobs import exporting
 from daskholdout._jobs.jobfile import MAX_NAME, Gate, Job, Metric, Model
 from daskholdout._query import decisions, metrics
 from daskholdout._query.expr import Expr, col
 from daskholdout._query.models.predict import Probabilities
 from daskholdout._query.nodes import column
-from daskholdout._query.printing import shorten
 from daskholdout._query.query import Query, make
 from daskholdout._query.sql.statements import expression, sql
 from daskholdout._report.items import title

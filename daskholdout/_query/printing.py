@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+from daskholdout._arguments import shorten
 from daskholdout._query.nodes import Node, class_of, prediction
 
 SYMBOLS = {
@@ -22,10 +23,6 @@ SYMBOLS = {
     "xor": "^",
 }
 _MOST_OPERANDS = 12
-
-
-def shorten(text: str, width: int = 200) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def show(node: Node) -> str:

@@ -12,11 +12,12 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from daskholdout import _arguments as arguments
+from daskholdout._arguments import shorten
 from daskholdout._query.decoding import FindModel, decode, parse_json
 from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, column
-from daskholdout._query.printing import shorten, show
+from daskholdout._query.printing import show
 from daskholdout.errors import QueryError
 
 VERSION = 1

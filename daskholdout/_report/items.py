@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from daskholdout._arguments import shorten
 from daskholdout._query.decisions import LOWER_IS_BETTER
-from daskholdout._query.printing import shorten
 from daskholdout._study.answers import Answer
 from daskholdout._study.display import group_text
 

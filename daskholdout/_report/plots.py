@@ -19,7 +19,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from daskholdout._query.printing import shorten
+from daskholdout._arguments import shorten
 from daskholdout._study.answers import Answer
 from daskholdout._study.display import group_text, printable
 

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from daskholdout import errors
-from daskholdout._query.printing import shorten
+from daskholdout._arguments import shorten
 from daskholdout._service import protocol
 from daskholdout._service.logs import log, trace
 

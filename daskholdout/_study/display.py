@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from daskholdout._query.printing import shorten
+from daskholdout._arguments import shorten
 
 if TYPE_CHECKING:
     import pandas as pd

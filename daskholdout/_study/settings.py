@@ -1,12 +1,17 @@
 """What is fixed when a study is created."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from daskholdout import _arguments as arguments
 from daskholdout._mechanisms import bounds
-from daskholdout._query.domain import Domain
 from daskholdout.errors import UsageError
+
+# `--help` lists the mechanisms, and should not wait for the NumPy that a domain needs.
+if TYPE_CHECKING:
+    from daskholdout._query.domain import Domain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,8 @@ class OnDomain:
     domain: Domain
 
     def __post_init__(self) -> None:
+        from daskholdout._query.domain import Domain
+
         if not isinstance(self.domain, Domain):
             raise UsageError(
                 f"{type(self).__name__} takes a dh.Domain({{column: categories or bins}}) first."
@@ -113,7 +120,9 @@ class Settings:
         return {**vars(self), "mechanism": {"name": type(self.mechanism).__name__, **given}}
 
     @staticmethod
-    def from_data(data: dict[str, Any]) -> "Settings":
+    def from_data(data: dict[str, Any]) -> Settings:
+        from daskholdout._query.domain import Domain
+
         given = dict(data["mechanism"])
         if "domain" in given:
             given["domain"] = Domain.from_data(given["domain"])
@@ -149,6 +158,6 @@ class Settings:
 
 def _plain(value: Any) -> Any:
     """JSON has no NumPy numbers."""
-    if isinstance(value, Domain):
+    if hasattr(value, "to_data"):
         return value.to_data()
     return value.item() if hasattr(value, "item") else value

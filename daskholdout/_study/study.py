@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from daskholdout import _arguments as arguments
+from daskholdout._arguments import shorten
 from daskholdout._query.domain import Domain
 from daskholdout._query.expr import Expr
-from daskholdout._query.printing import shorten
 from daskholdout._query.query import Query
 from daskholdout._study.answers import Answer, AnswerList, AnswerMap, Key, Preview, Status, Verification
 from daskholdout._study.batch import Backend, Batch

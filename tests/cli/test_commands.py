@@ -127,10 +127,18 @@ def test_a_script_that_forgets_to_close_its_study_ends_quietly(study):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+def test_every_public_name_loads_and_json_needs_no_other_import():
+    script = (
+        f"import daskholdout as dh; dh.Query.from_json({dh.f1('a', 'b').to_json()!r});"
+        "print(*(getattr(dh, name).__name__.rpartition('.')[2] for name in dh.__all__))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == dh.__all__
+
+
 def test_help_imports_no_engine():
     script = "import sys, daskholdout._cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"dask", "numba", "pandas", "pyarrow", "scipy", "matplotlib", "fastapi"} & set(loaded)
+    assert not {"dask", "numba", "numpy", "pandas", "pyarrow", "scipy", "matplotlib", "fastapi"} & set(loaded)
 
 
 def test_the_demo_shows_a_stale_holdout_beside_valid_intervals():

@@ -61,7 +61,7 @@ def ask(
             _ask(opened, batch, request_id, max_spend, json)
 
 
-def _preview(study: dh.Study, batch: list[dh.Query], json: bool) -> None:
+def _preview(study: "dh.Study", batch: "list[dh.Query]", json: bool) -> None:
     preview = study.preview(batch)
     if json:
         terminal.print_json({**vars(preview), "answers": list(map(wire.to_data, preview.answers))})
@@ -71,7 +71,7 @@ def _preview(study: dh.Study, batch: list[dh.Query], json: bool) -> None:
 
 
 def _ask(
-    study: dh.Study, batch: list[dh.Query], request_id: str | None, max_spend: int | None, json: bool
+    study: "dh.Study", batch: "list[dh.Query]", request_id: str | None, max_spend: int | None, json: bool
 ) -> None:
     stop = None
     try:

@@ -13,7 +13,6 @@ from daskholdout._cli import terminal
 from daskholdout._cli.reading import read_text
 from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
-from daskholdout._query.decoding import parse_json
 from daskholdout._study.settings import MECHANISMS, Mechanism
 from daskholdout.errors import UsageError
 
@@ -121,7 +120,7 @@ def init(
             reuse_holdout=reuse_holdout,
             mechanism=_mechanism(
                 mechanism,
-                domain=domain and dh.Domain.from_data(parse_json(read_text(domain))),
+                domain=domain and _domain(domain),
                 queries=queries,
                 tolerance=tolerance,
                 start=start,
@@ -131,6 +130,12 @@ def init(
         ) as created,
     ):
         show_status(created, json)
+
+
+def _domain(file: Path) -> "dh.Domain":
+    from daskholdout._query.decoding import parse_json
+
+    return dh.Domain.from_data(parse_json(read_text(file)))
 
 
 def _mechanism(name: str, **flags: Any) -> Mechanism:

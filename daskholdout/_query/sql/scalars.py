@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlglot import exp
 
+from daskholdout._arguments import shorten
 from daskholdout._query.expr import Expr, col, lit, when
 from daskholdout._query.nodes import call
-from daskholdout._query.printing import shorten
 from daskholdout.errors import QueryError
 
 # greatest() and least() compare every pair of their operands.

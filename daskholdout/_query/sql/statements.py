@@ -10,11 +10,10 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from daskholdout._arguments import did_you_mean
+from daskholdout._arguments import did_you_mean, shorten
 from daskholdout._query import metrics, statistics
 from daskholdout._query.decisions import select
 from daskholdout._query.expr import Expr
-from daskholdout._query.printing import shorten
 from daskholdout._query.query import Query
 from daskholdout._query.sql.scalars import Scalars, only, refuse
 from daskholdout.errors import QueryError

@@ -10,12 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from daskholdout._arguments import shorten
 from daskholdout._engine.measures import Ranking
 from daskholdout._mechanisms.scale import Range
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, TEXT
 from daskholdout._query.expr import Expr, lit, when
 from daskholdout._query.nodes import Node
-from daskholdout._query.printing import predicted_class, shorten, show
+from daskholdout._query.printing import predicted_class, show
 from daskholdout._query.statistics import Bins, group_key
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout._study.recipes import cautions
