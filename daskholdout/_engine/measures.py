@@ -93,7 +93,7 @@ class Cells(NamedTuple):
 
 
 class Distribution(NamedTuple):
-    """The finite values where `where` is true, as a `Histogram`."""
+    """The values where `where` is true, as a `Histogram`."""
 
     value: Node
     where: Node | None
@@ -102,7 +102,9 @@ class Distribution(NamedTuple):
 class Histogram(NamedTuple):
     points: NDArray[np.float64]  # ascending; each stands for the values from it up to the next
     units: NDArray[np.float64]
+    infinite: tuple[float, float]  # the units at minus and at plus infinity, which have no point
 
     def quantiles(self, levels: ArrayLike) -> NDArray[np.float64]:
+        """Of the finite values."""
         below = np.cumsum(self.units)
         return np.asarray(self.points[np.searchsorted(below[:-1], np.asarray(levels) * below[-1])])

@@ -137,11 +137,11 @@ class Distributions:
             sketches = []
             for place, chosen in zip(self._places, selections, strict=True):
                 values, weights = emitted[place].view(np.float64).take(chosen), None
-                finite = np.isfinite(values)
+                known = ~np.isnan(values)
                 if self._by_unit:
-                    ids = emitted[-1].take(chosen)[finite]
+                    ids = emitted[-1].take(chosen)[known]
                     weights = U // np.bincount(ids)[ids]
-                sketches.append(_Sketch.of(0, _in_order((values[finite] + 0.0).view(np.int64)), weights))
+                sketches.append(_Sketch.of(0, _in_order((values[known] + 0.0).view(np.int64)), weights))
             parts.append(sketches)
         return parts[0] if len(parts) == 1 else self.merge(parts)
 
@@ -154,7 +154,16 @@ class Distributions:
         return merged
 
     def finish(self, whole: list[_Sketch]) -> list[Histogram]:
-        return [
-            Histogram(_in_order(keys << dropped).view(np.float64), weights / (U if self._by_unit else 1))
-            for dropped, keys, weights in whole
-        ]
+        return [_histogram(sketch, U if self._by_unit else 1) for sketch in whole]
+
+
+def _histogram(sketch: _Sketch, weight_of_a_unit: int) -> Histogram:
+    points, units = (
+        _in_order(sketch.keys << sketch.dropped).view(np.float64),
+        sketch.weights / weight_of_a_unit,
+    )
+    # Dropping bits rounds down, which takes minus infinity to NaN.
+    finite, above = np.isfinite(points), points == math.inf
+    return Histogram(
+        points[finite], units[finite], (float(units[~finite & ~above].sum()), float(units[above].sum()))
+    )

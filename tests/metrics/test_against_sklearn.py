@@ -223,6 +223,23 @@ def test_quantile(study, column, q):
         assert ((values[0] > part.low) & (values[0] < part.high)).mean() < 0.3
 
 
+@pytest.mark.parametrize("rows", [20_000, 200_000], ids=["every value", "a sketch"])
+def test_infinities_count_in_a_quantile(make_study, rows):
+    rng = np.random.default_rng(0)
+    values = np.choose(rng.choice(3, rows, p=[0.1, 0.6, 0.3]), [-math.inf, rng.normal(size=rows), math.inf])
+    study = make_study({"x": values, "all": np.full(rows, math.inf)})
+    for q in (0.2, 0.5, 0.6):
+        answer, expected = study.ask(dh.quantile("x", q)), np.quantile(values, q, method="inverted_cdf")
+        assert (answer.value, answer.note) == (pytest.approx(expected, rel=1e-3), None)
+        assert -3 < answer.low < expected < answer.high < 3
+    least, most, only = study.ask_many(
+        [dh.quantile("x", 0.02), dh.quantile("x", 0.9), dh.quantile("all", 0.5)]
+    )
+    assert (least.low, most.high, only.high) == (-math.inf, math.inf, math.inf)
+    assert least.high < -3 and most.low > 3
+    assert all("infinite" in answer.note for answer in (least, most, only))
+
+
 def test_an_extreme_quantile_is_unbounded_on_its_far_side(study):
     answer = study.ask(dh.quantile("score", 0.9999))
     assert np.quantile(HOLDOUT.score, 0.9) < answer.low < answer.high == math.inf

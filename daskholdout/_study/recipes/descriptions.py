@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from daskholdout._arrays import Floats
 from daskholdout._mechanisms.scale import UNIT, Range
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr
@@ -34,17 +35,26 @@ def rate(rows: Rows, condition: Node) -> Term:
 def quantile(rows: Rows, value: Node, q: float) -> Term:
     rows.facts.types.expect(value, NUMBERS, "A quantile", _AS_NUMBER)
     histogram, number = rows.facts.distribution(value, rows.where), Expr(value)
-    if not len(histogram.points):
+    finite, (below, above) = float(histogram.units.sum()), histogram.infinite
+    if not (size := below + finite + above):
         return rows.mean((number < 0)._node)
-    size = float(histogram.units.sum())
+
+    def points_at(levels: Floats) -> list[float]:
+        """Infinities count, but the nearest finite value stands for them."""
+        if not finite:
+            return [0.0]
+        return list(dict.fromkeys(histogram.quantiles(levels * (size / finite) - below / finite).tolist()))
+
     steps = np.array(_QUANTILE_STEPS) * (math.sqrt(q * (1 - q) / size) + 3 / size)
-    lower, upper = (dict.fromkeys(histogram.quantiles(q + sign * steps).tolist()) for sign in (-1, 1))
-    return Quantile(
+    term = Quantile(
         q,
-        float(histogram.quantiles(q)),
-        [(point, rows.mean((number < point)._node)) for point in lower],
-        [(point, rows.mean((number <= point)._node)) for point in upper],
+        points_at(np.array([q]))[0],
+        [(point, rows.mean((number < point)._node)) for point in points_at(q - steps)],
+        [(point, rows.mean((number <= point)._node)) for point in points_at(q + steps)],
     )
+    if not below < q * size <= below + finite:
+        term.note = "it is infinite on the analyst's own rows, and the value is only a finite stand-in"
+    return term
 
 
 def histogram(rows: Rows, value: Node) -> Grouped:
