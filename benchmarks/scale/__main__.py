@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.options import at_least, folder, one_of
 from benchmarks.scale import parts
 
 PARTS = {
@@ -16,16 +17,19 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
-    parser.add_argument("--rows", type=int, default=500_000_000, help="each takes 40 bytes of disk")
-    parser.add_argument("--folder", help="for the tables, which are removed afterwards")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("parts", nargs="*", type=one_of(PARTS), help=f"some of {', '.join(PARTS)}")
+    parser.add_argument(
+        "--rows",
+        type=at_least(100_000),
+        default=500_000_000,
+        help="for the part `rows`; each takes 40 bytes of disk",
+    )
+    parser.add_argument("--folder", type=folder, help="for the tables, which are removed afterwards")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {min(unknown)}")
     for name in options.parts or PARTS:
-        with TemporaryDirectory(dir=options.folder) as folder:
-            header, *rows = PARTS[name](Path(folder), *([options.rows] if name == "rows" else []))
+        with TemporaryDirectory(dir=options.folder) as scratch:
+            header, *rows = PARTS[name](Path(scratch), *([options.rows] if name == "rows" else []))
         for row in (header, ["---"] * len(header), *rows):
             print("|", " | ".join(row), "|")
         print(flush=True)

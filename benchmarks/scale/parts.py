@@ -109,7 +109,7 @@ def many_rows(folder: Path, rows: int) -> Rows:
             first, second = (seconds(opened.ask_many, batch()) for _ in range(2))
         yield [
             *(
-                f"{millions:.0f} million",
+                f"{millions:g} million",
                 f"{split:.0f} s",
                 f"{split / millions:.3f} s",
                 f"{splitter[0] / 1e6:.0f} MB",

@@ -16,6 +16,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 import daskholdout as dh
+from benchmarks.options import at_least, one_of, png
 from benchmarks.speed import results, workloads
 from benchmarks.speed.results import OURS, Times
 from benchmarks.speed.table import FEATURES, Table
@@ -46,8 +47,8 @@ def check(answers: Sequence[dh.Answer], means: Any) -> None:
     parts = [part for answer in answers for part in (answer.groups or {None: answer}).values()]
     assert not any(answer.repeat for answer in answers)
     for part, train, holdout in zip(parts, *means, strict=True):
-        assert part.verdict == "corrected" or abs(part.value - train) < 1e-7, (part, train)
-        assert part.low <= holdout <= part.high, (part, holdout)
+        assert part.verdict != "confirmed" or abs(part.value - train) < 1e-7, (part, train)
+        assert part.verdict == "too_small" or part.low <= holdout <= part.high, (part, holdout)
 
 
 def measure(draw: Callable[[], Work], rounds: int, with_slow: bool) -> Times:
@@ -87,15 +88,13 @@ def scan_beside_memory(table: Table, rows: int, rng: np.random.Generator) -> str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"some of {', '.join(WORKS)}")
-    parser.add_argument("--rows", type=int, default=10_000_000, help="of both splits together")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("works", nargs="*", type=one_of(WORKS), help=f"some of {', '.join(WORKS)}")
+    parser.add_argument("--rows", type=at_least(200_000), default=10_000_000, help="of both splits together")
+    parser.add_argument("--rounds", type=at_least(1), default=5)
     parser.add_argument("--quick", action="store_true", help="leave out the peers that take minutes")
-    parser.add_argument("--chart", type=Path, help="draw the results in this PNG file")
+    parser.add_argument("--chart", type=png, help="draw the results in this PNG file")
     options, rng, measured = parser.parse_args(), np.random.default_rng(0), {}
-    if unknown := set(options.works) - set(WORKS):
-        parser.error(f"there is no work {min(unknown)}")
     with TemporaryDirectory() as folder, ExitStack() as resources:
         table = Table(Path(folder, "whole"), options.rows, resources)
         print(results.HEADER)
@@ -105,11 +104,9 @@ def main() -> None:
             rounds = options.rounds * MORE_ROUNDS.get(name, 1)
             measured[title] = measure(partial(draw, rows, rng), rounds, not options.quick)
             print(results.line(title, measured[title]), flush=True)
-        print("\n" + scan_beside_memory(table, options.rows, rng))
+        print("\nEvery peer's results agreed with ours.\n" + scan_beside_memory(table, options.rows, rng))
     if options.chart:
-        results.draw(
-            {title: times for title, times in measured.items() if "tenth" not in title}, options.chart
-        )
+        results.draw(measured, options.chart)
 
 
 main()

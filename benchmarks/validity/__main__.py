@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from benchmarks.options import png
 from benchmarks.validity import experiments, figure, tables
 
 FIGURE = Path(__file__).parents[2] / "docs" / "images" / "validity.png"
@@ -32,9 +33,9 @@ PLAN = [
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.validity", description=__doc__)
     parser.add_argument(
-        "--quick", action="store_true", help="few runs, and no figure unless --figure is given"
+        "--quick", action="store_true", help="few runs, and no figure unless --chart is given"
     )
-    parser.add_argument("--figure", type=Path, help="where to draw; by default docs/images/validity.png")
+    parser.add_argument("--chart", type=png, help="where to draw; by default docs/images/validity.png")
     options, records = parser.parse_args(), {}
     with threadpool_limits(1):
         for title, experiment, runs, keys, columns in PLAN:
@@ -42,9 +43,9 @@ def main():
                 experiment(QUICK_RUNS if options.quick else runs)
             )
             print(f"## {title}\n\n{tables.markdown(frame, keys, columns)}\n", flush=True)
-    if options.figure or not options.quick:
-        figure.draw(records, options.figure or FIGURE)
-        print(f"Drew {options.figure or FIGURE}.")
+    if options.chart or not options.quick:
+        figure.draw(records, options.chart or FIGURE)
+        print(f"Drew {options.chart or FIGURE}.")
     print(f"Took {time.process_time():.0f} s of processor time.")
 
 
