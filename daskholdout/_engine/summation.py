@@ -80,7 +80,7 @@ def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
 def _ranking(lowering: Lowering, ranking: Ranking, ids: int) -> tuple[int, int, int]:
     assembler = lowering.assembler
     edges = np.frombuffer(ranking.edges)
-    bins, first = len(edges) + 1, assembler.reserve(0)
+    bins, tallies = len(edges) + 1, []
     score = lowering.value(ranking.score, FLOAT)
     scored = assembler.add(oc.AND, assembler.add(oc.KNOWN_FLOAT, score), lowering.slice(ranking.where))
     binned = assembler.with_table(oc.SEARCH_FLOAT, score, edges, scored)
@@ -92,8 +92,8 @@ def _ranking(lowering: Lowering, ranking: Ranking, ids: int) -> tuple[int, int, 
             coin = assembler.add(oc.INT_MOD, ids, assembler.add(oc.CONSTANT, k=2))
             on_side = assembler.add(oc.INT_IS, coin, k=side)
         rows = assembler.add(oc.AND, scored, members, on_side)
-        assembler.reduce(oc.TALLY, TALLY_HEAD + 2 * bins, binned, rows, ids, m=bins)
-    return first, oc.TALLY, bins
+        tallies.append(assembler.reduce(oc.TALLY, TALLY_HEAD + 2 * bins, binned, rows, ids, m=bins))
+    return tallies[0], oc.TALLY, bins
 
 
 def _auc(tallies: NDArray[Any], bins: int) -> Sums:

@@ -21,7 +21,7 @@ from daskholdout._engine.measures import Mean, Measure, Sums
 from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query import constants
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT
-from daskholdout._query.nodes import Node
+from daskholdout._query.nodes import Node, conjuncts
 from daskholdout._query.typecheck import Types
 
 # With fewer members than these, a pass for each is quicker.
@@ -135,7 +135,7 @@ def _families(measures: Sequence[Measure]) -> list[tuple[_Family, dict[int, Node
         if not isinstance(measure, Mean):
             continue
         value, where, span = measure
-        conditions = () if where is None else where.args if where.op == "and" else (where,)
+        conditions = conjuncts(where)
         for place, cut in enumerate((*conditions, value)):
             if cut.op not in _CUTS or cut.args[1].op != "lit" or isinstance(cut.args[1].value, bool):
                 continue

@@ -43,6 +43,8 @@ class Suite:
             found.update(self._plots())
         # Checks are paid for once, so what is precise in one entry can be so in all, and they agree.
         precise = {_quantity(query) for query in found.values() if query._options.precise}
+        if not precise:
+            return found
         return {name: query.using(precise=_quantity(query) in precise) for name, query in found.items()}
 
     @contextmanager

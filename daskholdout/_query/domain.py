@@ -187,7 +187,7 @@ class Domain:
         if op == "predict":
             raise QueryError("A model cannot be scored on a domain's cells. Make its predictions a column.")
         if op in COMPARISONS and args[0].op == "lit":
-            op, args = MIRRORED.get(op, op), args[::-1]
+            op, args = MIRRORED[op], args[::-1]
         subject = node if op == "col" else args[0] if args else node
         tests = op in (*COMPARISONS, "col", "is_in", "is_null", "replace", "bin")
         if not (tests and subject.op == "col" and all(arg.op == "lit" for arg in args[1:])):

@@ -119,6 +119,11 @@ def chain(op: str, left: Node, right: Node) -> Node:
     return call(op, *left.args, right) if left.op == op else call(op, left, right)
 
 
+def conjuncts(where: Node | None) -> tuple[Node, ...]:
+    """The conditions that must all hold."""
+    return () if where is None else where.args if where.op == "and" else (where,)
+
+
 def branches(node: Node) -> tuple[Node, ...]:
     """The values among which a `when` or a `fill_null` chooses."""
     return (*node.args[1::2], node.args[-1]) if node.op == "when" else node.args
@@ -129,6 +134,7 @@ def _never_null(op: str, args: tuple[Node, ...]) -> bool:
         return all(arg.never_null for arg in (*args[1::2], args[-1]))
     if op == "fill_null":
         return any(arg.never_null for arg in args)
+    # The first operand nearly always settles it, for less than starting the loop.
     return op == "is_null" or (
         op in _NEVER_FAIL and args[0].never_null and all(arg.never_null for arg in args)
     )

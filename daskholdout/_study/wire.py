@@ -10,6 +10,7 @@ _PLAIN = ("query", "value", "verdict", "decision", "note", "guess", "spent", "na
 
 def to_data(answer: Answer) -> dict[str, Any]:
     """An end that is null is unbounded."""
+    # Spelled out, and not read from _PLAIN, since every group of every answer passes through here.
     low, high, (least, most) = answer.low, answer.high, answer.range
     return {
         "query": answer.query,

@@ -1,6 +1,5 @@
 """Commands that put a study behind a server and keep it safe."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,15 +74,15 @@ def create_token(
 
 def _share_warning(folder: Path, name: str, share: float) -> str | None:
     from daskholdout._study.batch import allowance
+    from daskholdout._study.settings import NetMechanism
     from daskholdout._study.state import State
 
     state = State(folder)
-    with closing(state.ledger), state.ledger.transaction():
-        status = state.status()
-    if status.epsilon is not None or allowance(share, status.budget):
+    state.ledger.close()
+    if isinstance(state.settings.mechanism, NetMechanism) or allowance(share, state.budget):
         return None
     return (
-        f"{share:g} of a budget of {status.budget} rounds down to 0, so {name} can ask nothing new. "
+        f"{share:g} of a budget of {state.budget} rounds down to 0, so {name} can ask nothing new. "
         "Revoke the token and give a larger share, or raise the budget."
     )
 

@@ -120,7 +120,7 @@ def log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) ->
         return cautions.on_probability(term, rows, label, outcomes[0][1]._node)
 
     # One survey of train then checks the probabilities and finds the cap.
-    steps: list[Callable[[], Any]] = [lambda: _outcomes(rows, label, **given), capped]
+    steps: list[Callable[[], Any]] = [lambda: _check_probabilities(rows, label, **given), capped]
     return cast(Term, each(operator.call, steps)[1])
 
 
@@ -160,18 +160,22 @@ def calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Gro
     }
 
 
-def _outcomes(rows: Rows, label: Node, probability: Any, **given: Any) -> list[tuple[Expr, Expr]]:
+def _outcomes(rows: Rows, label: Node, **given: Any) -> list[tuple[Expr, Expr]]:
     """As `_scored_outcomes`, where the scores must be probabilities."""
-    scores = [
-        score for score in _scores(rows, label, probability, given.get("labels", ())) if score.op != "predict"
-    ]
+    _check_probabilities(rows, label, **given)
+    return _scored_outcomes(rows, label, **given)
+
+
+def _check_probabilities(
+    rows: Rows, label: Node, probability: Any, labels: Sequence[Any] = (), **_: Any
+) -> None:
+    scores = [score for score in _scores(rows, label, probability, labels) if score.op != "predict"]
     for score, (low, high) in zip(scores, each(rows.facts.range, scores), strict=True):
         if low < -1e-6 or high > 1 + 1e-6:
             raise QueryError(
                 f"{show(score)} runs from {low:.4g} to {high:.4g} on train, "
                 "so it is not a probability. Rescale it."
             )
-    return _scored_outcomes(rows, label, probability, **given)
 
 
 def _scores(rows: Rows, label: Node, probability: Any, labels: Sequence[Any]) -> Sequence[Node]:

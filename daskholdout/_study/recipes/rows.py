@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from daskholdout._engine.measures import Mean
 from daskholdout._mechanisms.scale import UNIT, Range
 from daskholdout._query.expr import Expr, lit, when
-from daskholdout._query.nodes import Node, call, chain
+from daskholdout._query.nodes import Node, call, chain, conjuncts
 from daskholdout._query.query import Options
 from daskholdout._study.checker import Checker
 from daskholdout._study.facts import Facts, Pending
@@ -102,8 +102,7 @@ def moved(first: Single, groups: Sequence[Group]) -> Iterator[Single]:
     """The first group's mean, on each group's rows."""
     assert isinstance(first.measure, Mean)
     value, where, span = first.measure
-    assert where
-    conditions = where.args if where.op == "and" else (where,)
+    conditions = conjuncts(where)
     start = next(at for at, each in enumerate(conditions) if each is groups[0][0])
     before, after = conditions[:start], conditions[start + len(groups[0]) :]
     for group in groups:
