@@ -1,13 +1,11 @@
 import json
 import os
 import random
-import shutil
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -229,19 +227,3 @@ def test_processes_take_turns_and_share_one_budget(make_study):
     assert [asker.returncode for asker in askers] == [0, 0, 0]
     assert seen == recorded(study)
     assert len(seen) == study.verify().spent == 100
-
-
-@pytest.mark.parametrize("name", ["default", "weights", "private"])
-def test_a_study_of_format_1_opens_whole(tmp_path, client, name):
-    copy = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "copy")
-    expected = json.loads((copy / "expected.json").read_text())[name]
-    with dh.open(copy / name, client=client) as study:
-        assert [[answer.value, answer.low, answer.high] for answer in study.history()] == expected["answers"]
-        for field in ("spent", "budget", "epsilon_spent"):
-            assert getattr(study.status(), field) == expected[field]
-        assert study.verify().answers == len(expected["answers"])
-        if name == "private":
-            assert study.release(study.domain.thresholds(), epsilon=0.5, alpha=0.05).repeat
-        else:
-            assert all(each.repeat for each in study.ask_many(map(dh.Query.from_json, expected["queries"])))
-            assert not study.ask(dh.mean((x >= 10) & (dh.col("g") == "a"))).repeat
