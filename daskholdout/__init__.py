@@ -7,9 +7,17 @@ from daskholdout import _arguments, errors
 
 if TYPE_CHECKING:
     from daskholdout import theory
+    from daskholdout._answers.types import Answer
     from daskholdout._data.splitting import split
     from daskholdout._jobs.exporting import export
     from daskholdout._jobs.running import run
+    from daskholdout._mechanisms.settings import (
+        LectureHoldout,
+        MedianOracle,
+        MultiplicativeWeights,
+        NetMechanism,
+        ReusableHoldout,
+    )
     from daskholdout._query.decisions import compare, gap, gate, ladder
     from daskholdout._query.domain import Domain
     from daskholdout._query.expr import Expr, col, lit, when
@@ -35,14 +43,6 @@ if TYPE_CHECKING:
     from daskholdout._query.sql import sql
     from daskholdout._query.statistics import bins, histogram, mean, quantile, rate
     from daskholdout._service.client import connect
-    from daskholdout._study.answers import Answer
-    from daskholdout._study.settings import (
-        LectureHoldout,
-        MedianOracle,
-        MultiplicativeWeights,
-        NetMechanism,
-        ReusableHoldout,
-    )
     from daskholdout._study.study import Study, create, open
 
 __all__ = [
@@ -114,8 +114,9 @@ _HOMES = {
         "_query.sql": "sql",
         "_query.statistics": "bins histogram mean quantile rate",
         "_service.client": "connect",
-        "_study.answers": "Answer",
-        "_study.settings": "LectureHoldout MedianOracle MultiplicativeWeights NetMechanism ReusableHoldout",
+        "_answers.types": "Answer",
+        "_mechanisms.settings": "LectureHoldout MedianOracle MultiplicativeWeights NetMechanism "
+        "ReusableHoldout",
         "_study.study": "Study create open",
     }.items()
     for name in names.split()

@@ -1,7 +1,9 @@
 """The mechanisms and bounds on their own: no table, no cluster, no ledger."""
 
-from daskholdout._mechanisms.geometry import all_databases, ball, net, packing, query_distance
-from daskholdout._mechanisms.machines import (
+from daskholdout._mechanisms.median import median_oracle_bound
+from daskholdout._study.query_matrix import query_matrix
+from daskholdout._theory.geometry import all_databases, ball, net, packing, query_distance
+from daskholdout._theory.machines import (
     AboveThreshold,
     Estimate,
     GuessAndCheck,
@@ -10,9 +12,8 @@ from daskholdout._mechanisms.machines import (
     transcript_count,
     truncate,
 )
-from daskholdout._mechanisms.median import median_oracle_bound
-from daskholdout._mechanisms.shattering import VCDimension, shatters, vc_dimension
-from daskholdout._mechanisms.utility import (
+from daskholdout._theory.shattering import VCDimension, shatters, vc_dimension
+from daskholdout._theory.utility import (
     ReleaseSizes,
     least_epsilon_n,
     posterior_bound,
@@ -22,8 +23,7 @@ from daskholdout._mechanisms.utility import (
     rows_by_vc_dimension,
     vc_sample_size,
 )
-from daskholdout._mechanisms.witness import small_witness
-from daskholdout._study.matrix import query_matrix
+from daskholdout._theory.witness import small_witness
 
 __all__ = [
     "AboveThreshold",

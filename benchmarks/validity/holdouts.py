@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from daskholdout import errors, theory
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.scale import U
+from daskholdout._core.scale import U
 
 DELTA = 0.05
 # Rounding must not push a distance of exactly the margin over it.

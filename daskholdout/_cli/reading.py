@@ -3,9 +3,25 @@
 import re
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 import daskholdout as dh
 from daskholdout.errors import UsageError
+
+QueryArguments = Annotated[list[str] | None, typer.Argument(help="SQL, such as 'avg(x > 1)', or JSON.")]
+QueryFile = Annotated[
+    Path | None, typer.Option(help="A file of SQL statements or JSON; - for standard input.")
+]
+AtLeast = Annotated[float | None, typer.Option(help="Make each query a gate with this floor.")]
+AtMost = Annotated[float | None, typer.Option(help="Make each query a gate with this ceiling.")]
+
+
+def as_gates(queries: "list[dh.Query]", at_least: float | None, at_most: float | None) -> "list[dh.Query]":
+    if at_least is None and at_most is None:
+        return queries
+    return [dh.gate(query, at_least=at_least, at_most=at_most) for query in queries]
 
 
 def read_queries(texts: list[str] | None, file: Path | None) -> "list[dh.Query]":

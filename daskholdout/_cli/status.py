@@ -19,6 +19,7 @@ def show_status(study: "dh.Study", json: bool) -> None:
         has_room = now.remaining > 0
         terms = [
             ("budget", f"{now.spent} of {now.budget} spent, over {now.checks:,} checks"),
+            *([("width", now.wear)] if now.wear and not now.retired else []),
             ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
             ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
         ]

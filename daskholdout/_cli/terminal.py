@@ -17,9 +17,9 @@ from rich.text import Text
 
 import daskholdout as dh
 from daskholdout import _progress, errors
+from daskholdout._answers import display
+from daskholdout._answers.types import Answer
 from daskholdout._arguments import is_url
-from daskholdout._study import display
-from daskholdout._study.answers import Answer
 
 FAILED, USAGE, BUDGET_SPENT, GATE_NOT_PASSED = 1, 2, 3, 4
 
@@ -138,3 +138,8 @@ def opened(location: str, scheduler: str | None = None) -> "Iterator[dh.Study]":
                 f"There is no study at {location}. A server's URL begins with https:// or http://."
             )
         yield stack.enter_context(dh.open(location, client=stack.enter_context(dask_client(scheduler))))
+
+
+def exit_unless_gates_passed(answers: Iterable[Answer]) -> None:
+    if any(answer.kind == "gate" and not answer for answer in answers):
+        raise typer.Exit(GATE_NOT_PASSED)

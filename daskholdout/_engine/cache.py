@@ -71,6 +71,10 @@ class ColumnCache:
     def clear(self) -> None:
         self._held.clear()
 
+    def drop_predictions(self) -> None:
+        """Dask keeps a model for as long as it might have to compute its predictions again."""
+        self._held = {place: bundle for place, bundle in self._held.items() if place[1].output is None}
+
     def _load(self, shard: Shard, inputs: Sequence[Input], models: Models) -> None:
         stored = [source for source in inputs if source.output is None]
         step = max(1, _BUNDLE_BYTES // (8 * shard.rows))

@@ -11,23 +11,25 @@ from distributed import Client, Future, Worker, as_completed
 
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
-from daskholdout._engine import cluster, tasks
+from daskholdout._engine import cluster, rankings, tasks
 from daskholdout._engine.cache import ColumnCache, Models
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.domains.cells import CellCounts
-from daskholdout._engine.measures import Cells, Distribution, Extent, Groups, Mean, Ranking
+from daskholdout._engine.requests import Cells, Distribution, Extent, Groups
 from daskholdout._engine.shards import Shard, cut
 from daskholdout._engine.summation import Summation
 from daskholdout._engine.surveys import Distributions, Extents, GroupKeys
 from daskholdout._engine.tasks import Job
 from daskholdout._progress import display, track
+from daskholdout._query.measures import Mean
 from daskholdout._query.typecheck import Types
 
 _FAN_IN = 16
 # For each kind of request, its job and the share of one plan that it takes up.
 _JOBS: dict[type, tuple[Callable[[Any, Types, bool], Job], float]] = {
     Mean: (Summation, 1 / 20_000),
-    Ranking: (Summation, 1 / 500),
+    rankings.Tally: (Summation, 1 / 500),
+    rankings.Placements: (Summation, 1 / 500),
     Extent: (Extents, 1 / 500),
     Groups: (GroupKeys, 1 / 50),
     Distribution: (Distributions, 1 / 20),
@@ -64,6 +66,14 @@ class Engine:
         self, requests: Iterable[Any], splits: Sequence[str], types: Types
     ) -> dict[Any, tuple[Any, ...]]:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
+        return rankings.compute(requests, splits, lambda some, on: self._compute(some, on, types))
+
+    def drop_predictions(self) -> None:
+        self._cache.drop_predictions()
+
+    def _compute(
+        self, requests: Iterable[Any], splits: Sequence[str], types: Types
+    ) -> dict[Any, tuple[Any, ...]]:
         batches: dict[Any, list[list[Any]]] = {}
         filled: dict[Any, float] = {}
         for request in requests:

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from daskholdout._arrays import Floats, Ints
+from daskholdout._core.scale import U
 from daskholdout._engine.assembler import bits
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.measures import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._mechanisms.scale import U
+from daskholdout._engine.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._query.dtypes import FLOAT, DType
 from daskholdout._query.nodes import MICROSECOND
 from daskholdout._query.typecheck import Types

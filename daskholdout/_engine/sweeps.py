@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._core.sums import Sums
 from daskholdout._engine import text
 from daskholdout._engine.assembler import Assembler
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.measures import Mean, Measure, Sums
-from daskholdout._mechanisms.scale import UNIT, Range, U
 from daskholdout._query import constants
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT
+from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import Node, conjuncts
 from daskholdout._query.typecheck import Types
 
@@ -109,7 +110,7 @@ def is_count(types: Types, value: Node | None, span: Range) -> bool:
     return span == UNIT and (value is None or types.of(value) == BOOLEAN)
 
 
-def find(lowering: Lowering, measures: Sequence[Measure]) -> list[Sweep]:
+def find(lowering: Lowering, measures: Sequence[object]) -> list[Sweep]:
     """The largest families first. A mean joins at most one."""
     types, flags, sweeps, taken = lowering.types, _Flags(lowering.assembler), [], set[int]()
     # Families often share their comparisons, as when many metrics have the same groups.
@@ -127,7 +128,7 @@ def find(lowering: Lowering, measures: Sequence[Measure]) -> list[Sweep]:
     return sweeps
 
 
-def _families(measures: Sequence[Measure]) -> list[tuple[_Family, dict[int, Node]]]:
+def _families(measures: Sequence[object]) -> list[tuple[_Family, dict[int, Node]]]:
     """Each family of some size, with the comparison of each member under that member's place."""
     # Texts stand for nodes, which are slow to hash.
     found: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[int, Node]]] = {}

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskholdout._answers import wire
+from daskholdout._answers.display import printable
+from daskholdout._answers.types import AnswerList, Status
 from daskholdout._report import wording
 from daskholdout._report.items import Item, gates_in, title
 from daskholdout._report.runs import Run
-from daskholdout._study import wire
-from daskholdout._study.answers import AnswerList, Status
-from daskholdout._study.display import printable
 
 VERSION = 1
 _SUMMARY_ROWS = 40

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from daskholdout._answers.display import printable
+from daskholdout._answers.types import AnswerMap, Preview
 from daskholdout._jobs import jobfile, outputs, studies, tracking
 from daskholdout._jobs.outputs import Record
 from daskholdout._jobs.suite import Suite
@@ -18,8 +20,6 @@ from daskholdout._jobs.writing import exclusive, write_whole
 from daskholdout._query.query import Query
 from daskholdout._report.page import name_of, render
 from daskholdout._report.runs import Pace, Run, read_runs
-from daskholdout._study.answers import AnswerMap, Preview
-from daskholdout._study.display import printable
 from daskholdout._study.study import Study
 from daskholdout.errors import BatchStopped, BudgetExhausted, HoldoutWarning, MaxSpendReached, UsageError
 

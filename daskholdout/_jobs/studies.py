@@ -10,10 +10,10 @@ from daskholdout._arguments import is_url
 from daskholdout._data import files, finding, marks
 from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
+from daskholdout._ledger.store import FILE as LEDGER
 from daskholdout._report.page import name_of
 from daskholdout._report.runs import Run, read_runs
 from daskholdout._study import study as local
-from daskholdout._study.ledger import FILE as LEDGER
 from daskholdout._study.study import Study
 from daskholdout.errors import DataError, HoldoutError, HoldoutWarning, UsageError
 

@@ -1,1 +1,1 @@
-"""Pure state machines and bounds. They see integers and know nothing of tables."""
+"""The mechanisms. Each makes its own guesses and refusals, and learns of the holdout from the accountant."""

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from daskholdout import _arguments as arguments
-from daskholdout._mechanisms.checks import Outcome
-from daskholdout._mechanisms.scale import U
+from daskholdout._core.bands import Outcome
+from daskholdout._core.scale import U
 from daskholdout.errors import UsageError
 
 LEAST_TOLERANCE = 1e-6
@@ -35,4 +35,4 @@ def is_above(outcome: Outcome) -> bool:
     It is over a tolerance from the guess and no cell is wider than that, so its whole cell is on its side.
     """
     assert outcome.cell is not None
-    return (2 * outcome.cell + 1) * U > 2 * outcome.check.guess * outcome.check.cells
+    return (2 * outcome.cell + 1) * U > 2 * outcome.band.guess * outcome.band.cells

@@ -10,8 +10,8 @@ import numpy as np
 
 from daskholdout import _arguments as arguments
 from daskholdout._arrays import Floats, Ints
+from daskholdout._core.scale import U
 from daskholdout._mechanisms.guessers import Terms, checked_tolerance, on_scale
-from daskholdout._mechanisms.scale import U
 from daskholdout.errors import UsageError
 
 _LN2 = 0.6931471805599453

@@ -1,7 +1,10 @@
 """Queries about other queries: comparisons, gates, gaps, the leaderboard and SQL's select list."""
 
 import reprlib
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._query.nodes import Node
@@ -12,6 +15,7 @@ LOWER_IS_BETTER = {
     *("false_positive_rate", "log_loss", "brier_score"),
     *("mean_absolute_error", "mean_squared_error", "root_mean_squared_error"),
 }
+_HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "r2"}
 _SHARES = (
     "rate",
     "accuracy",
@@ -23,7 +27,34 @@ _SHARES = (
     "roc_auc",
 )
 _TABLES = ("histogram", "confusion_matrix", "calibration_curve", "select")
-_DECISIONS = ("compare", "gap", "gate", "ladder")
+DECISIONS = ("compare", "gap", "gate", "ladder")
+
+
+class Traits(NamedTuple):
+    """The fields of an answer that its query fixes."""
+
+    kind: str
+    limit: float | None
+    direction: str | None
+
+    @classmethod
+    def of(cls, kind: str, given: Mapping[str, Any]) -> "Traits":
+        """From a query's arguments, or from its JSON data."""
+        if kind == "gate":
+            side = "at_least" if "at_least" in given else "at_most"
+            return cls(kind, float(given[side]), "higher" if side == "at_least" else "lower")
+        if kind not in ("compare", "ladder"):
+            return _of_metric(kind)
+        inner = given["a" if kind == "compare" else "metric"]
+        direction = _of_metric(inner._kind if isinstance(inner, Query) else inner["query"]).direction
+        return cls(kind, None, direction or ("higher" if kind == "ladder" else None))
+
+
+@cache
+def _of_metric(kind: str) -> Traits:
+    return Traits(
+        kind, None, "lower" if kind in LOWER_IS_BETTER else "higher" if kind in _HIGHER_IS_BETTER else None
+    )
 
 
 def _metric(user: str, metric: object, refused: tuple[str, ...]) -> Query:
@@ -45,12 +76,12 @@ def grouping(query: Query) -> tuple[Node, ...]:
 
 @statistic
 def compare(a: Query, b: Query) -> Query:
-    """The metric `a` minus the metric `b`, row by row where both are means over the same rows.
+    """The metric `a` minus the metric `b`, paired row by row.
 
     The answer's `decision` is "better" or "worse" (for means and quantiles "higher" or "lower") when its
     interval excludes zero, and otherwise "undecided".
     """
-    a, b = (_metric("compare", each, _TABLES + _DECISIONS) for each in (a, b))
+    a, b = (_metric("compare", each, _TABLES + DECISIONS) for each in (a, b))
     if a._kind != b._kind or grouping(a) != grouping(b):
         raise QueryError(f"compare needs the same metric and the same by= on both sides, not {a} and {b}.")
     return make("compare", a=a, b=b)
@@ -80,7 +111,7 @@ def gap(metric: Query) -> Query:
 @statistic
 def ladder(metric: Query, *, name: str, board: str = "default") -> Query:
     """Submit a metric to a leaderboard. It spends 1 only if it clearly beats the best so far."""
-    if grouping(_metric("ladder", metric, _TABLES + _DECISIONS)):
+    if grouping(_metric("ladder", metric, _TABLES + DECISIONS)):
         raise QueryError("A leaderboard ranks one number. Drop by=.")
     name, board = arguments.text("name", name, QueryError), arguments.text("board", board, QueryError)
     return replace(make("ladder", metric=metric, name=name, board=board), _name=name)
@@ -97,5 +128,5 @@ def select(names: tuple[str, ...], metrics: tuple[Query, ...]) -> Query:
     return make(
         "select",
         names=names,
-        metrics=tuple(_metric("select", each, _TABLES + _DECISIONS) for each in metrics),
+        metrics=tuple(_metric("select", each, _TABLES + DECISIONS) for each in metrics),
     )

@@ -1,19 +1,15 @@
 """An answer with its part in a suite. The part is spelled in the answer's name, so the ledger keeps it."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from daskholdout._answers.display import group_text
+from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
-from daskholdout._query.decisions import LOWER_IS_BETTER
-from daskholdout._study.answers import Answer
-from daskholdout._study.display import group_text
 
 SEPARATOR = " · "
 _FACETS = {"gate", "plot", "model", "versus", "by", "better", "undecided"}
-_HIGHER_IS_BETTER = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "r2")
-_LIMIT = re.compile(r"must be at (least|most) ([^;]+)")
 
 Role = Literal["gate", "comparison", "confusion", "calibration", "slices", "metric"]
 
@@ -29,9 +25,9 @@ class Limit(NamedTuple):
 
 
 def limit_of(answer: Answer) -> Limit | None:
-    """An answer keeps its gate's limit only as the start of its note."""
-    found = _LIMIT.match(answer.note or "")
-    return Limit(*found.groups()) if found else None
+    if answer.limit is None:
+        return None
+    return Limit("least" if answer.direction == "higher" else "most", f"{answer.limit:.12g}")
 
 
 @dataclass(frozen=True)
@@ -50,21 +46,19 @@ class Item:
         facets = {facet: text for facet, _, text in (each.partition(" ") for each in rest)}
         if not facets.keys() <= _FACETS:
             name, facets = str(answer.name), {}
-        metric = answer.query.removeprefix("gate(").removeprefix("compare(").partition("(")[0]
-        natural = "lower" if metric in LOWER_IS_BETTER else "higher" if metric in _HIGHER_IS_BETTER else None
         return cls(
             answer,
             name,
             facets.get("model"),
             facets.get("versus"),
             facets.get("by"),
-            facets.get("better", natural),
+            facets.get("better", answer.direction),
             facets.get("undecided") == "passes",
         )
 
     @property
     def kind(self) -> str:
-        return self.answer.query.partition("(")[0]
+        return str(self.answer.kind)
 
     @property
     def role(self) -> Role:
@@ -96,8 +90,7 @@ class Item:
 
     @property
     def limit(self) -> Limit | None:
-        """Of a gate, unless no group was large enough to check."""
-        return next(filter(None, (limit_of(part) for _, part in self.parts)), None)
+        return limit_of(self.answer)
 
     @property
     def deciding_part(self) -> tuple[str | None, Answer]:
@@ -105,19 +98,6 @@ class Item:
         parts = [each for each in self.parts if each[1].decision == self.answer.decision]
         is_floor = self.limit is not None and self.limit.side == "least"
         return min(parts, key=lambda each: each[1].low if is_floor else -each[1].high)
-
-    @property
-    def limit_checks(self) -> list[str | None]:
-        """Of a gate, the groups that spent on the one-sided check, after their guess was confirmed.
-
-        The value is then still the guess, or the end of the interval nearest to it.
-        """
-        return [
-            group
-            for group, part in (self.parts if self.role == "gate" else [])
-            if part.verdict == "corrected" and part.guess is not None
-            if part.value == min(max(part.guess, part.low), part.high)
-        ]
 
     @property
     def standing(self) -> str:

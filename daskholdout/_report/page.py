@@ -7,11 +7,11 @@ from pathlib import PurePath
 import jinja2
 from markupsafe import Markup
 
+from daskholdout._answers.display import printable
+from daskholdout._answers.types import Status
 from daskholdout._report import wording
 from daskholdout._report.items import Item, gates_in
 from daskholdout._report.runs import Pace, Run, read_runs
-from daskholdout._study.answers import Status
-from daskholdout._study.display import printable
 from daskholdout._study.study import Study
 
 _ANSWERS_READ = 2000

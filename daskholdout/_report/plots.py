@@ -19,9 +19,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from daskholdout._answers.display import group_text, printable
+from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
-from daskholdout._study.answers import Answer
-from daskholdout._study.display import group_text, printable
 
 MOST_CLASSES = 6
 _WIDTH = 4.4

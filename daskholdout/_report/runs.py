@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from daskholdout._answers.types import Status
 from daskholdout._report.items import Item
 from daskholdout._report.wording import counted
-from daskholdout._study.answers import Status
 from daskholdout._study.study import Study
 
 RUNS_READ = 60

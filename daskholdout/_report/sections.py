@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from daskholdout._answers.types import Answer, Status
 from daskholdout._report import plots
 from daskholdout._report.items import Item, limit_of
 from daskholdout._report.runs import Run
 from daskholdout._report.wording import counted
-from daskholdout._study.answers import Answer, Status
 
 _SLICE_PLOTS, _SLICES = 6, 12
 _MODEL_PLOTS = 4
@@ -109,10 +109,9 @@ def misled(items: Sequence[Item]) -> list[tuple[Item, str | None, Answer]]:
     found = [
         (item, group, part)
         for item in items
-        for spared in [{*item.limit_checks}]
         for group, part in item.parts
-        # A leaderboard makes no guess, and a gate can spend on its limit although its guess was right.
-        if part.verdict == "corrected" and item.kind != "ladder" and group not in spared
+        # A leaderboard makes no guess.
+        if part.verdict == "corrected" and item.kind != "ladder"
         if part.value is not None and part.high > part.low
     ]
     return sorted(found, key=lambda row: -miss(row[2]))

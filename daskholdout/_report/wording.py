@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from daskholdout._answers.display import figures
+from daskholdout._answers.types import Status
 from daskholdout._report.items import Item
-from daskholdout._study.answers import Status
-from daskholdout._study.display import figures
 
 __all__ = ["counted", "decision", "figures", "headline", "limit", "notes", "result", "rulings"]
 
@@ -49,7 +49,7 @@ def decision(gate: Item, quote: Callable[[str], str] = str) -> str:
 
 
 def limit(gate: Item) -> str:
-    """Such as `at least 0.8`. It is empty if no group was large enough to check."""
+    """Such as `at least 0.8`."""
     return f"at {gate.limit.side} {gate.limit.number}" if gate.limit else ""
 
 
@@ -83,7 +83,6 @@ def notes(items: Sequence[Item], status: Status, quote: Callable[[str], str] = s
             shown.append(f"{quote(item.name)} ({detail})" if detail else quote(item.name))
         return ", ".join(shown) + f" and {len(places) - _NAMED:,} more" * (len(places) > _NAMED)
 
-    near = [(item, group) for item in items for group in item.limit_checks]
     void = [(item, group) for item in items for group, part in item.parts if part.verdict == "void"]
     open_gates = [
         (item, group)
@@ -93,14 +92,9 @@ def notes(items: Sequence[Item], status: Status, quote: Callable[[str], str] = s
         if part.decision == "undecided" and part.value is not None
     ]
     found = []
-    if near:
-        found.append(
-            "A gate near its limit makes one more, one-sided check, which can spend although the guess was "
-            f"right. That cost 1 when first asked for {'each of ' * (len(near) > 1)}{named(near)}."
-        )
     if void:
         found.append(
-            "A check spends, and gives no value, if the holdout has far fewer rows for it than expected. "
+            "A check spends, and gives no value, if the holdout lacks the rows that were expected for it. "
             f"That happened to {named(void)}."
         )
     if open_gates and status.mechanism == "ReusableHoldout":

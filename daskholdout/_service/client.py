@@ -9,12 +9,12 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from daskholdout import _arguments as arguments
+from daskholdout._answers import wire
+from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._service import protocol
 from daskholdout._service.transport import Transport
-from daskholdout._study import wire
-from daskholdout._study.answers import Answer, Preview, Status, Verification
 from daskholdout._study.batch import Batch, Reply, Requested
-from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.study import Study
 from daskholdout.errors import BatchStopped, StudyError, UsageError
 
@@ -72,7 +72,12 @@ class Remote:
 
     def preview(self, batch: Batch) -> Preview:
         data = self._post("/v1/previews", batch)
-        return Preview(_answers(data), data["most_spent"], data["warnings"])
+        return Preview(
+            _answers(data), data["most_spent"], data["warnings"], data.get("widening"), data.get("nats")
+        )
+
+    def finish(self, batch: Batch) -> list[Answer]:
+        return _answers(self._post("/v1/custody/finish", batch))
 
     def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
         data = self._post("/v1/releases", batch, **terms._asdict())

@@ -36,6 +36,9 @@ class Metrics:
             GaugeMetricFamily("daskholdout_budget", "Wrong guesses allowed.", status.budget),
             GaugeMetricFamily("daskholdout_spent", "Wrong guesses so far.", status.spent),
             GaugeMetricFamily("daskholdout_checks", "Checks in the ledger.", status.checks),
+            GaugeMetricFamily(
+                "daskholdout_widening", "An interval's width over a fresh study's.", status.widening or 1
+            ),
             GaugeMetricFamily("daskholdout_retired", "1 once the study is retired.", status.retired),
             GaugeMetricFamily("daskholdout_waiting", "Requests queued behind a scan.", desk.waiting),
             CounterMetricFamily("daskholdout_rounds", "Groups of batches answered together.", desk.rounds),

@@ -76,6 +76,9 @@ class Answer(_Strict):
     time: str | None
     who: str | None
     repeat: bool
+    kind: str | None
+    limit: float | None
+    direction: str | None
 
 
 class Group(Answer):
@@ -94,6 +97,8 @@ class Reply(Answers):
 class Preview(Answers):
     most_spent: int
     warnings: list[str]
+    widening: float | None
+    nats: float | None
 
 
 class Released(Answers):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from daskholdout._ledger.store import Ledger
 from daskholdout._query.models.model import Model
 from daskholdout._service import protocol
-from daskholdout._study.ledger import Ledger
 from daskholdout.errors import QueryError
 
 _MOST_KEPT = 20_000

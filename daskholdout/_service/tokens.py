@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from daskholdout import _arguments as arguments
+from daskholdout._ledger.store import Ledger, now
 from daskholdout._study.batch import LOCAL
-from daskholdout._study.ledger import Ledger, now
 from daskholdout.errors import StudyError, UsageError
 
 FILE = "tokens.sqlite"

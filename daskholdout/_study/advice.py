@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from daskholdout._engine.measures import Sums
+from daskholdout._core.scale import U
+from daskholdout._core.sums import Sums
+from daskholdout._ledger.store import SpentCheck
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.checks import Account
-from daskholdout._mechanisms.scale import U
 from daskholdout._query.models.cores import Trees
 from daskholdout._query.models.model import Model
-from daskholdout._study.ledger import SpentCheck
 
 _RECENT_CHECKS = 500
 _CAUSES = {
@@ -21,19 +20,20 @@ _CAUSES = {
     "analyst": "Your own guesses, tolerances or margins were too tight. "
     "Widen them, or leave them to the study.",
     "precise": "Each precise=True check spends 1. Keep it for final figures.",
-    "gate": "Gates whose limit is close to the metric spend to decide. Move the limit, or gate less often.",
+    "gate": "Under an earlier release, gates near their limit spent to decide. They no longer do.",
+    "error": "Batches failed after the holdout was read. The custodian can find why in errors.log.",
     "ladder": "Each new leader of a leaderboard spends 1. Raise its step with tolerance=.",
 }
 
 
-def on_spending(account: Account, spent: Sequence[SpentCheck]) -> str | None:
-    recent = [check.cause for check in spent if check.number > account.checks - _RECENT_CHECKS]
-    if len(recent) < max(2, min(5, account.budget // 4)):
+def on_spending(checks: int, budget: int, spent: Sequence[SpentCheck]) -> str | None:
+    recent = [check.cause for check in spent if check.number > checks - _RECENT_CHECKS]
+    if len(recent) < max(2, min(5, budget // 4)):
         return None
     [(cause, _)] = Counter(recent).most_common(1)
     return (
-        f"The study is spending fast: {len(recent)} of its last {min(account.checks, _RECENT_CHECKS)} "
-        f"checks, with {account.budget - account.spent} of {account.budget} left. {_CAUSES[cause]}"
+        f"The study is spending fast: {len(recent)} of its last {min(checks, _RECENT_CHECKS)} "
+        f"checks, with {budget - len(spent)} of {budget} left. {_CAUSES[cause]}"
     )
 
 
@@ -43,7 +43,7 @@ def disagree(train: Sums, validation: Sums) -> bool:
     tolerance = bounds.default_tolerance(
         max(train.variance, validation.variance), train.size, validation.size
     )
-    return abs(train.total / train.size - validation.total / validation.size) > tolerance * U
+    return bool(abs(train.total / train.size - validation.total / validation.size) > tolerance * U)
 
 
 def on_disagreement(query: str) -> str:

@@ -1,62 +1,42 @@
-"""The steps of an answer: build the recipes, scan for their sums, and evaluate them in order."""
+"""From queries to questions, and from their results to answers. The holdout plays no part in either."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Sequence
 
-from daskholdout._engine.measures import Measure
-from daskholdout._query.query import DEFAULT, Options, Query
-from daskholdout._study.answers import Answer
-from daskholdout._study.checker import Checker
-from daskholdout._study.evidence import Evidence, SplitEvidence
+from daskholdout._answers.types import Answer
+from daskholdout._answers.wire import group_named
+from daskholdout._mechanisms.band_plan import WORST_FIRST
+from daskholdout._mechanisms.plans import Past, Question, Result, decision
+from daskholdout._mechanisms.statistics import Statistic, joined
+from daskholdout._query.decisions import Traits
+from daskholdout._query.measures import Measure
+from daskholdout._query.query import Query
+from daskholdout._study.batch import Batch
 from daskholdout._study.facts import Facts, Pending
-from daskholdout._study.oracle import as_mean
-from daskholdout._study.recipes.build import Recipe, build
+from daskholdout._study.recipes.build import board_id, build, check_options, family
 from daskholdout._study.scanner import Scanner
-from daskholdout._study.settings import NetMechanism, ReusableHoldout, Settings
 from daskholdout._study.state import State
-from daskholdout._study.terms import Term
-from daskholdout._study.verdicts import Ladder
-from daskholdout._study.wire import group_named
-from daskholdout.errors import MarginTooSmall, QueryError, UsageError
-
-_WORST_FIRST = ("void", "corrected", "confirmed", "too_small")
-_ONE_BY_ONE = repeat(None)
-# Fewer terms do not repay loading the compiled code, and more units could overflow it.
-_FEWEST_IN_STREAKS, _MOST_UNITS_IN_STREAKS = 50, 2**31
+from daskholdout.errors import QueryError
 
 
-@dataclass(slots=True)
-class Question:
-    """A query with what its errors should call it, which is nothing if it is alone."""
-
-    query: Query
-    title: str | None = None
-    recipe: Recipe | None = None
-
-    @property
-    def terms(self) -> Sequence[Term]:
-        assert self.recipe is not None
-        return list(self.recipe.values()) if isinstance(self.recipe, dict) else [self.recipe]
-
-    @property
-    def board(self) -> str | None:
-        return self.recipe.board if isinstance(self.recipe, Ladder) else None
-
-    def refusal(self, reason: object) -> str:
-        return f"Query {self.title}: {reason}" if self.title else str(reason)
+def question_of(query: Query, title: str | None = None) -> Question:
+    return Question(query, Traits.of(query._kind, query._arguments), title)
 
 
-def build_recipes(questions: Sequence[Question], state: State, scanner: Scanner) -> None:
-    """Give each question its recipe, or refuse them all. The holdout plays no part."""
+def questions_of(batch: Batch) -> list[Question]:
+    return [question_of(query, batch.title(at)) for at, query in enumerate(batch.queries)]
+
+
+def build_recipes(
+    questions: Sequence[Question], state: State, scanner: Scanner, as_in_format_1: bool = False
+) -> None:
+    """Give each question its statistics, or refuse them all."""
     settings, waiting = state.settings, questions
-    source = "train" if settings.domain else settings.guesses_from
-    facts = Facts(scanner.types, source, "train" in settings.sizes, bool(settings.unit))
+    facts = Facts(scanner.types, settings, as_in_format_1 or not settings.is_default)
     while waiting:
         for question in waiting:
             try:
-                question.recipe = build(question.query, facts)
+                _build(question, facts)
             except Pending:
                 if "train" not in settings.sizes:
                     reason = (
@@ -65,145 +45,96 @@ def build_recipes(questions: Sequence[Question], state: State, scanner: Scanner)
                     raise QueryError(question.refusal(reason)) from None
             except QueryError as error:
                 raise QueryError(question.refusal(error)) from None
-        waiting = [question for question in waiting if question.recipe is None]
+        waiting = [question for question in waiting if not question.parts]
         facts.fetch(scanner.survey)
+
+
+def _build(question: Question, facts: Facts) -> None:
+    query = question.query
+    recipe = build(query, facts)
+    if isinstance(recipe, dict):
+        if not recipe:
+            raise question.undefined()
+        question.parts, question.groups = list(recipe.values()), list(recipe)
+    else:
+        question.parts, question.family = [recipe], family(query, recipe)
+    if query._kind == "ladder":
+        question.board = board_id(query._arguments["board"], query._arguments["metric"])
+    check_options(query._kind, question.parts)
 
 
 def prepare(questions: Sequence[Question], state: State, scanner: Scanner) -> None:
     """Build the recipes, and refuse those that the study's mechanism cannot check."""
-    if isinstance(state.settings.mechanism, NetMechanism):
-        raise UsageError("A private study checks no guesses. Pass the queries to `release`, with an epsilon.")
+    rule = scanner.rule
     build_recipes(questions, state, scanner)
-    for question in () if state.settings.is_default else questions:
+    for question in questions:
         try:
-            _refuse_options(question, state.settings)
-            for measure in _measures([question]) if state.settings.domain else ():
-                scanner.points.check(as_mean(measure))
+            rule.refuse(question)
         except QueryError as error:
             raise QueryError(question.refusal(error)) from None
 
 
-def _refuse_options(question: Question, settings: Settings) -> None:
-    chosen = [rule for term in question.terms for _, rule in term.checks() if isinstance(rule, Options)]
-    if not settings.domain:
-        chosen = [options._replace(guess=None) for options in chosen]
-    if question.board or any(options != DEFAULT for options in chosen):
-        raise QueryError(
-            f"A {type(settings.mechanism).__name__} has one fixed tolerance. Drop "
-            f"{'guess, ' if settings.domain else ''}tolerance, margin, precise and ladder, "
-            "or use the default mechanism."
-        )
+def measures_of(questions: Sequence[Question]) -> dict[Measure, None]:
+    return {measure: None for question in questions for part in question.parts for measure in part.measures}
 
 
-def _measures(questions: Sequence[Question]) -> dict[Measure, None]:
-    return {
-        measure: None for question in questions for term in question.terms for measure, _ in term.checks()
-    }
+class Answers:
+    """Puts a batch's results into words, in order, since a leaderboard depends on it."""
+
+    def __init__(self, past: Past) -> None:
+        self._past, self._bests = past, dict[str, float | None]()
+
+    def of(self, question: Question, results: Sequence[Result]) -> Answer:
+        parts = [self._part(question, *pair) for pair in zip(question.parts, results, strict=True)]
+        if question.groups is None:
+            return parts[0]
+        span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
+        verdict, decided = min({part.verdict for part in parts}, key=WORST_FIRST.index), None
+        if question.traits.kind == "gate":
+            decisions = {part.decision for part in parts}
+            decided = next(each for each in ("failed", "undecided", "passed") if each in decisions)
+        groups = dict(zip(map(group_named, question.groups), parts, strict=True))
+        spent = sum(part.spent for part in parts)
+        answer = Answer(question.query._label, None, *span, verdict, span, decided, None, groups, None, spent)
+        answer.kind, answer.limit, answer.direction = question.traits
+        return answer
+
+    def _part(self, question: Question, statistic: Statistic, result: Result) -> Answer:
+        value, low, high, verdict, guess, spent, remark, _ = result
+        traits, note, decided = question.traits, statistic.note, None
+        if verdict == "too_small":
+            note, remark = remark or "the holdout has no such rows", None
+        elif statistic.guess_note:
+            said = statistic.guess_note + " on the analyst's own rows" * (verdict != "confirmed")
+            note = joined(said, note)
+        if question.board:
+            value, decided, on_rank = self._rank(question, value if verdict == "corrected" else math.nan)
+            note, guess = joined(on_rank, note), None
+        elif traits.kind in ("gate", "compare"):
+            decided = "undecided" if verdict == "too_small" else decision(traits, low, high)
+            if verdict != "too_small":
+                note = joined(_on_decision(traits, decided), note)
+            remark = remark if decided == "undecided" else None
+        shown, note = None if value != value else value, joined(note, remark) if remark else note
+        label, span = question.query._label, statistic.range
+        answer = Answer(label, shown, low, high, verdict, span, decided, note, None, guess, spent)
+        answer.kind, answer.limit, answer.direction = traits
+        return answer
+
+    def _rank(self, question: Question, value: float) -> tuple[float, str, str | None]:
+        """Blum and Hardt's leaderboard repeats the best so far, unless the submission clearly beats it."""
+        board = str(question.board)
+        best = self._bests[board] if board in self._bests else self._past.best(board)
+        if math.isnan(value) and best is None:
+            return value, "not_improved", None
+        if best is None or (value > best if question.traits.direction == "higher" else value < best):
+            self._bests[board] = value
+            return value, "improved", None
+        return best, "not_improved", "the value is the best so far, not this submission's"
 
 
-def gather(
-    questions: Sequence[Question], state: State, scanner: Scanner, against: str = "holdout"
-) -> Evidence:
-    """Scan the guessing split, and the one that the guesses are checked against."""
-    settings, measures = state.settings, _measures(questions)
-    if settings.domain:
-        if measures and against == "holdout":
-            scanner.histogram(against)
-        return scanner.oracle
-    splits = list(dict.fromkeys([settings.guesses_from, against]))
-    return SplitEvidence(settings, scanner.compute(measures, splits) if measures else {})
-
-
-def refuse_too_small(questions: Sequence[Question], checker: Checker) -> None:
-    for question in questions:
-        if isinstance(question.recipe, Term) and not question.recipe.answerable(checker):
-            raise QueryError(
-                question.refusal(
-                    f"{question.query} is undefined or cannot be checked: on the analyst's own rows its "
-                    "slice is too small, mostly null, or lacks a class that it needs. "
-                    "Check the spelling and case of any text in it, widen the slice, or use more rows."
-                )
-            )
-
-
-def refuse_unanswerable(questions: Sequence[Question], checker: Checker) -> None:
-    """Raise now, while it is free, whatever the guessing split and the ledger can foresee."""
-    refuse_too_small(questions, checker)
-    if any('"margin":' in question.query._text for question in questions):
-        rehearsal = checker.rehearsal()
-        for question in questions:
-            evaluate(question, rehearsal)
-
-
-def in_streaks(
-    questions: Sequence[Question], state: State, evidence: Evidence, checker: Checker
-) -> Iterator[Answer | None]:
-    """For `evaluate`, which must then be given just these questions, in order."""
-    settings, terms = state.settings, [term for question in questions for term in question.terms]
-    is_usual = (
-        settings.mechanism == ReusableHoldout() and max(settings.sizes.values()) < _MOST_UNITS_IN_STREAKS
-    )
-    if len(terms) < _FEWEST_IN_STREAKS or not is_usual:
-        return _ONE_BY_ONE
-    from daskholdout._study import streaks
-
-    assert isinstance(evidence, SplitEvidence)
-    labels = [question.query._label for question in questions for _ in question.terms]
-    return streaks.confirmed(labels, terms, evidence, checker, state.ledger)
-
-
-def evaluate(question: Question, checker: Checker, ahead: Iterator[Answer | None] = _ONE_BY_ONE) -> Answer:
-    label, recipe = question.query._label, question.recipe
-    if isinstance(recipe, Term):
-        try:
-            return _evaluate(label, recipe, checker) if (answer := next(ahead)) is None else answer
-        except MarginTooSmall as error:
-            raise MarginTooSmall(question.refusal(error)) from None
-    assert recipe
-    groups = {
-        group_named(key): _evaluate_group(label, term, checker) if part is None else part
-        for (key, term), part in zip(recipe.items(), ahead, strict=False)
-    }
-    parts = groups.values()
-    span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
-    verdict = min({part.verdict for part in parts}, key=_WORST_FIRST.index)
-    decision = None
-    if question.query._kind == "gate":
-        decisions = {part.decision for part in parts}
-        decision = next(each for each in ("failed", "undecided", "passed") if each in decisions)
-    return Answer(
-        label, None, *span, verdict, span, decision, None, groups, None, sum(part.spent for part in parts)
-    )
-
-
-def _evaluate(label: str, term: Term, checker: Checker) -> Answer:
-    before, checker.verdicts = checker.account.spent, []
-    value, low, high, decision, note, guess = term.evaluate(checker)
-    verdict = min(checker.verdicts, key=_WORST_FIRST.index)
-    note = "; ".join(filter(None, [note, term.note])) or None if note else term.note
-    spent = checker.account.spent - before
-    return Answer(
-        label,
-        None if math.isnan(value) else value,
-        low,
-        high,
-        verdict,
-        term.range,
-        decision,
-        note,
-        None,
-        guess,
-        spent,
-    )
-
-
-def _evaluate_group(label: str, term: Term, checker: Checker) -> Answer:
-    reason = "too few rows, or a class is missing"
-    if term.answerable(checker):
-        try:
-            return _evaluate(label, term, checker)
-        except MarginTooSmall:
-            reason = "too few rows for this margin"
-    return Answer(
-        label, None, *term.range, "too_small", term.range, "undecided" if term.decides else None, reason
-    )
+def _on_decision(traits: Traits, decided: str | None) -> str | None:
+    if traits.limit is not None:
+        return f"must be at {'least' if traits.direction == 'higher' else 'most'} {traits.limit:.12g}"
+    word = "better" if traits.direction else "higher"
+    return f"cannot tell which is {word}: the interval holds zero" if decided == "undecided" else None

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._query.query import Query
-from daskholdout._study.answers import Answer, Preview, Status, Verification
-from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout.errors import BatchStopped
 
 LOCAL = "local"
@@ -52,6 +52,8 @@ class Backend(Protocol):
     def answer(self, batch: Batch) -> Reply: ...
 
     def preview(self, batch: Batch) -> Preview: ...
+
+    def finish(self, batch: Batch) -> list[Answer]: ...
 
     def release(self, batch: Batch, terms: ReleaseTerms) -> Release: ...
 

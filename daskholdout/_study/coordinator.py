@@ -1,13 +1,14 @@
 """Answers batches on the custodian's side.
 
-The scan runs outside the ledger's lock, since sums depend on nothing but the query. The checks run
-inside it, on the ledger as it is by then, and are committed before anything is returned.
+The scan runs outside the ledger's lock, since sums depend on nothing but the query. The accountant decides
+inside it, on the ledger as it is by then, and its outcomes are committed. Only then are answers made.
 """
 
 from __future__ import annotations
 
 import gc
 import json
+import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,17 +17,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from daskholdout import errors
-from daskholdout._study import answering, custody, rehearsal, releasing, verification
-from daskholdout._study.answering import Question
-from daskholdout._study.answers import Answer, Preview, Status, Verification
-from daskholdout._study.batch import LOCAL, Batch, Reply, Requested, allowance
-from daskholdout._study.checker import Checker
-from daskholdout._study.evidence import Evidence
-from daskholdout._study.ledger import Entry, Request, now
+from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.types import Answer, Preview, Status, Verification
+from daskholdout._ledger.store import Entry, Request, now
+from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, digest
+from daskholdout._mechanisms.reusable.rule import ReusableRule
+from daskholdout._mechanisms.rules import Planner
+from daskholdout._study import accounting, answering, custody, preview, releasing, verification
+from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
 from daskholdout._study.recipes.build import board_id
-from daskholdout._study.records import KEY_BYTES, digest
-from daskholdout._study.releases import Release, ReleaseTerms
-from daskholdout._study.scanner import Scanner
+from daskholdout._study.scanner import NewAccountant, Scanner
 from daskholdout._study.state import State
 
 if TYPE_CHECKING:
@@ -55,8 +55,8 @@ class Coordinator:
             self._ledger.close()
 
     @contextmanager
-    def _current(self, write: bool = False) -> Iterator[State]:
-        with self._lock, self._ledger.transaction(write):
+    def _current(self, write: bool = False, sync: bool = True) -> Iterator[State]:
+        with self._lock, self._ledger.transaction(write, sync):
             self._state.catch_up()
             yield self._state
 
@@ -77,88 +77,134 @@ class Coordinator:
                 self._scanner.begin()
             works = [self._prepare(batch) for batch in batches]
             questions = [question for work in works for question in work.fresh.values()]
-            evidence = answering.gather(questions, self._state, self._scanner)
+            sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
+            with self._current():
+                planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
         except errors.HoldoutError as error:
             if len(batches) == 1:
                 return [error]
             return [reply for batch in batches for reply in self._answer_together([batch])]
-        return [self._commit(work, evidence) for work in works]
+        return [self._conclude(*pair, new_accountant) for pair in zip(works, planners, strict=True)]
 
-    def _prepare(self, batch: Batch) -> _Work:
-        keys = [digest(query._text) for query in batch.queries]
+    def _prepare(self, batch: Batch, prefix: str = "") -> _Work:
+        keys = [digest(prefix + query._text) for query in batch.queries]
         fresh: dict[bytes, Question] = {}
         with self._current() as state:
             known = self._ledger.answers(keys)
             for at, key in enumerate([] if self._replay(batch, keys) else keys):
                 if key not in known and key not in fresh:
-                    fresh[key] = Question(batch.queries[at], batch.title(at))
+                    fresh[key] = answering.question_of(batch.queries[at], batch.title(at))
             last_batch = self._ledger.last_batch()
-        if fresh:
+        if fresh and not prefix:
             state.require_active()
         answering.prepare(list(fresh.values()), state, self._scanner)
         return _Work(batch, keys, fresh, known, last_batch)
 
-    def _commit(self, work: _Work, evidence: Evidence) -> Reply | errors.HoldoutError:
+    def _conclude(
+        self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool = False
+    ) -> Reply | errors.HoldoutError:
+        plan = failure = None
         try:
-            with self._current(write=True) as state:
-                evidence.recall(self._ledger)
-                checker = Checker(state.settings, state.account(), self._ledger, evidence)
-                return self._replay(work.batch, work.keys) or self._decide(work, checker, evidence)
+            # This commit outlasts a kill. The one that follows it takes both to the disk, before any reply.
+            with self._current(write=True, sync=False) as state:
+                work = self._caught_up(work)
+                if work.fresh and not self._replay(work.batch, work.keys):
+                    if not is_last:
+                        state.require_active()
+                    account, band_account = state.accounts()
+                    plan = planner(list(work.fresh.values()), account)
+                    failure = accounting.decide(
+                        plan, new_accountant(account, band_account), work.batch, state
+                    )
+            if failure:
+                raise self._failed(
+                    work.batch, failure, "Its price is in the ledger, and nothing else was released."
+                )
+            try:
+                with self._current(write=True):
+                    return self._replay(work.batch, work.keys) or self._reply(work, plan)
+            except errors.HoldoutError:
+                raise
+            except Exception as error:
+                raise self._failed(
+                    work.batch, error, "Its checks are in the ledger, and free to repeat."
+                ) from None
         except errors.HoldoutError as error:
             return error.with_traceback(None)
 
-    def _decide(self, work: _Work, checker: Checker, evidence: Evidence) -> Reply:
-        batch, keys, fresh, known, last_batch = work
-        # Others may have answered some of these during the scan, or retired the study.
-        if self._ledger.last_batch() != last_batch:
-            known = self._ledger.answers(keys)
-        if questions := [question for key, question in fresh.items() if key not in known]:
-            self._state.require_active()
-        answering.refuse_unanswerable(questions, checker)
-        self._limit_spending(batch, checker)
-        ahead = answering.in_streaks(questions, self._state, evidence, checker)
-        account, time, stop = checker.account, now(), None
-        spent_before, answers, entries = account.spent, [], []
+    def _failed(self, batch: Batch, error: BaseException, consequence: str) -> BaseException:
+        """Neither an error's text nor its frames may reach the analyst."""
+        from daskholdout._engine.tasks import Failure
+
+        with self._current(write=True):
+            self._ledger.add_answers(Request(batch.who, 0), now(), [])
+        if not isinstance(error, Exception):
+            return type(error)()
+        if isinstance(error, sqlite3.Error):
+            return self._ledger.explanation(error)
+        return self._scanner.opaque(
+            f"The batch failed after the holdout was read. {consequence}", Failure.of(error)
+        )
+
+    def _caught_up(self, work: _Work) -> _Work:
+        """Others may have answered some of these since."""
+        if (last_batch := self._ledger.last_batch()) == work.last_batch:
+            return work
+        known = self._ledger.answers(work.keys)
+        fresh = {key: question for key, question in work.fresh.items() if key not in known}
+        return _Work(work.batch, work.keys, fresh, known, last_batch)
+
+    def _reply(self, work: _Work, plan: Plan | None) -> Reply:
+        results = dict(zip(work.fresh, plan.results() if plan else (), strict=False))
+        batch, keys, fresh, known, _ = self._caught_up(work)
+        time, wording, answers, entries = now(), answering.Answers(self._ledger), [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
             if key in known:
                 answers.append(_repeated(known[key], name))
                 continue
-            checks_before = account.checks
-            try:
-                answer = known[key] = answering.evaluate(fresh[key], checker, ahead)
-            except errors.BatchStopped as error:
-                if account.checks > checks_before:
-                    entries.append(Entry(None, query._text, account.checks, None, None))
-                stop = error
+            if key not in results:
                 break
+            answer = known[key] = wording.of(fresh[key], results[key])
             answer.name, answer.time, answer.who = name, time, batch.who
             answers.append(answer)
-            entries.append(Entry(key, query._text, account.checks, fresh[key].board, answer))
-        if entries or batch.request_id:
+            entries.append(
+                Entry(key, query._text, fresh[key].board, answer, [each.source for each in results[key]])
+            )
+        stop = plan.stop if plan and len(answers) < len(keys) else None
+        if plan or batch.request_id:
             request = Request(batch.who, len(answers))
             if batch.request_id:
                 names = json.dumps(batch.names)
                 request = request._replace(request_id=batch.request_id, keys=b"".join(keys), names=names)
             if stop:
                 request = request._replace(stop_kind=type(stop).__name__, stop_message=str(stop))
-            models = {model for query in batch.queries[: len(answers) + 1] for model in query._models}
-            self._ledger.append(request, time, entries, checker.made.values(), models)
-        if account.spent == spent_before:
-            return Reply(answers, stop)
-        return Reply(answers, stop, self._state.advice(account))
-
-    def _limit_spending(self, batch: Batch, checker: Checker) -> None:
-        if batch.max_spend:
-            message = (
-                "The batch has spent as much as max_spend allows, and any further check could spend more. "
-                "Ask again to go on: what is answered is free to repeat."
+            self._ledger.add_answers(request, time, entries)
+            self._ledger.add_models(
+                {model for query in batch.queries[: len(answers)] for model in query._models}
             )
-            checker.stop_after(batch.max_spend, errors.MaxSpendReached(message))
-        if batch.share is not None:
-            allowed = allowance(batch.share, self._state.budget)
-            used = sum(check.who == batch.who for check in self._ledger.spent_checks())
-            message = f"{batch.who} has spent its share of the budget, {allowed}. Ask the custodian for more."
-            checker.stop_after(allowed - used, errors.BudgetExhausted(message))
+        has_spent = any(entry.answer.spent for entry in entries) or stop
+        return Reply(answers, stop, self._state.advice() if has_spent else None)
+
+    def finish(self, batch: Batch) -> list[Answer]:
+        if not batch.queries:
+            raise errors.UsageError(
+                "finish needs the queries of the last batch. To end without any, use retire."
+            )
+        with self._lock:
+            with self._current() as state:
+                self._scanner.begin()
+            if not state.settings.is_default:
+                name = type(state.settings.mechanism).__name__
+                raise errors.UsageError(f"A {name} has no last batch. End the study with retire.")
+            work, rule = self._prepare(batch, FINAL), self._scanner.rule
+            assert isinstance(rule, ReusableRule)
+            sums, new_accountant = self._scanner.scan(answering.measures_of(list(work.fresh.values())))
+            reply = self._conclude(
+                work, lambda some, _: rule.last_plan(some, sums, state.retired), new_accountant, is_last=True
+            )
+        if isinstance(reply, errors.HoldoutError):
+            raise reply
+        return reply.answers
 
     def _replay(self, batch: Batch, keys: list[bytes]) -> Reply | None:
         if not batch.request_id or not (earlier := self._ledger.request(batch.who, batch.request_id)):
@@ -185,7 +231,7 @@ class Coordinator:
 
     def preview(self, batch: Batch) -> Preview:
         with self._current() as state:
-            return rehearsal.preview(batch, state, self._scanner)
+            return preview.preview(batch, state, self._scanner)
 
     def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
         key = releasing.key_of(batch, terms)
@@ -232,7 +278,7 @@ class Coordinator:
 
     def verify(self) -> Verification:
         with self._current() as state:
-            return verification.replay(state, self._scanner)
+            return verification.verify(state, self._scanner)
 
     def raise_budget(self, budget: int, who: str = LOCAL) -> None:
         with self._current(write=True) as state:

@@ -13,9 +13,9 @@ import numpy as np
 from daskholdout._data import files, marks
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.units import Key, distinct_units
+from daskholdout._ledger.store import FILE, Ledger
+from daskholdout._mechanisms.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.batch import LOCAL
-from daskholdout._study.ledger import FILE, Ledger
-from daskholdout._study.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.settling import settle
 from daskholdout._study.state import MANIFEST, State, sha256
 from daskholdout.errors import HoldoutWarning, StudyError, UsageError

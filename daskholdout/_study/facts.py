@@ -1,15 +1,22 @@
 """What recipes learn from the analyst's own splits: ranges, categories and quantiles."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from daskholdout._engine.measures import MAX_GROUPS, Distribution, Extent, Groups, Histogram
-from daskholdout._mechanisms.scale import Range
+from daskholdout._core.scale import Range, U
+from daskholdout._core.sums import Sums
+from daskholdout._engine.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
+from daskholdout._mechanisms import bounds
+from daskholdout._mechanisms.settings import Settings
+from daskholdout._query.measures import Measure
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
+Item = TypeVar("Item")
+Built = TypeVar("Built")
 Compute = Callable[[Iterable[Any], Sequence[str]], dict[Any, tuple[Any, ...]]]
 
 
@@ -17,13 +24,28 @@ class Pending(Exception):
     """A fact is noted but not yet fetched. Waiting lets one scan serve the whole batch."""
 
 
+def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
+    """Build them all, and note every missing fact before giving up."""
+    built, pending = [], False
+    for item in items:
+        try:
+            built.append(build(item))
+        except Pending:
+            pending = True
+    if pending:
+        raise Pending
+    return built
+
+
 class Facts:
-    def __init__(
-        self, types: Types, guesses_from: str, has_train: bool = True, has_units: bool = False
-    ) -> None:
-        self.types, self._guesses_from = types, guesses_from
-        self._has_train, self.has_units = has_train, has_units
-        self._open_splits = tuple(dict.fromkeys(["train", guesses_from]))
+    def __init__(self, types: Types, settings: Settings | None = None, by_lectures_rule: bool = True) -> None:
+        """Under the lectures' rule each mean is a check of its own, so nothing is centred on a guess."""
+        self.types, self.by_lectures_rule = types, by_lectures_rule
+        self._sizes = settings.sizes if settings else {"train": 0}
+        self._on_domain = not settings or bool(settings.domain)
+        self._guesses_from = settings.guesses_from if settings and not self._on_domain else "train"
+        self._has_train, self.has_units = "train" in self._sizes, bool(settings and settings.unit)
+        self._open_splits = tuple(dict.fromkeys(["train", self._guesses_from]))
         self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
         self.surveys_of_slices = 0  # how often a fact of only some rows was wanted
         self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
@@ -39,6 +61,29 @@ class Facts:
             self._wanted.setdefault(splits, {})[request] = None
             raise Pending
         return self._known[splits][request]
+
+    def sums(self, measures: Iterable[Measure]) -> list[Sums]:
+        """On the guessing split. A domain has none, and there every measure covers all rows."""
+        if self._on_domain:
+            return [Sums(self._sizes.get("holdout", 1), 0, 0) for _ in measures]
+        self.surveys_of_slices += 1
+        return [
+            found.pooled() for [found] in each(lambda one: self._get(one, (self._guesses_from,)), measures)
+        ]
+
+    def guesses(self, measures: Sequence[Measure]) -> list[float]:
+        """NaN for a measure without rows."""
+        return [
+            measure.range.at(total / (size * U)) if size else math.nan
+            for measure, (size, total, _) in zip(measures, self.sums(measures), strict=True)
+        ]
+
+    def is_sure_of_rows(self, measures: Iterable[Measure]) -> bool:
+        """Whether the holdout all but surely has some rows for each."""
+        sizes = self._sizes.get(self._guesses_from, 0), self._sizes["holdout"]
+        return self._on_domain or all(
+            bounds.slice_floor(size, *sizes) >= 1 for size, *_ in self.sums(measures)
+        )
 
     def range_on_train(self, value: Node) -> Range:
         [extent] = self._get(Extent(value), ("train",))
@@ -88,7 +133,7 @@ class Facts:
     def distribution(self, value: Node, where: Node | None) -> Histogram:
         self.surveys_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
-        return histogram  # type: ignore[no-any-return]
+        return histogram
 
 
 def _as_range(value: Node, low: float, high: float) -> Range:

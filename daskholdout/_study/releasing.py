@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
+from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.types import Answer
+from daskholdout._ledger.store import Draw, now
+from daskholdout._mechanisms.oracle import as_mean
+from daskholdout._mechanisms.plans import Question, digest
 from daskholdout._mechanisms.private import ReleasePlan
+from daskholdout._mechanisms.settings import NetMechanism
+from daskholdout._query.decisions import DECISIONS
 from daskholdout._query.decoding import parse_json
 from daskholdout._query.query import DEFAULT, from_data
 from daskholdout._study import answering
-from daskholdout._study.answering import Question
-from daskholdout._study.answers import Answer
 from daskholdout._study.batch import Batch
-from daskholdout._study.ledger import Draw, now
-from daskholdout._study.oracle import as_mean
-from daskholdout._study.records import digest
-from daskholdout._study.releases import Release, ReleaseTerms
 from daskholdout._study.scanner import Scanner
-from daskholdout._study.settings import NetMechanism
 from daskholdout._study.state import State, as_written
-from daskholdout._study.terms import Single
 from daskholdout.errors import BudgetExhausted, QueryError, StudyError, UsageError
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def require_room(state: State, batch: Batch, terms: ReleaseTerms) -> None:
 
 
 def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseTerms) -> Draw:
-    questions = [Question(query, batch.title(at)) for at, query in enumerate(batch.queries)]
+    questions = answering.questions_of(batch)
     plan = ReleasePlan(
         _workload(questions, state, scanner), n=state.settings.sizes["holdout"], **terms._asdict()
     )
@@ -85,13 +84,13 @@ def _workload(questions: list[Question], state: State, scanner: Scanner) -> Work
     answering.build_recipes(questions, state, scanner)
     means = []
     for question in questions:
-        term = question.recipe
-        if not isinstance(term, Single) or not term.is_plain or term.options != DEFAULT:
+        part, is_metric = question.parts[0], question.traits.kind not in DECISIONS
+        if question.groups is not None or not (is_metric and part.is_plain) or part.options != DEFAULT:
             reason = (
                 "A release takes plain shares of rows, such as dh.mean(condition) or domain.marginals(2)."
             )
             raise QueryError(question.refusal(reason))
-        means.append(as_mean(term.measure))
+        means.append(as_mean(part.tree))
     return scanner.points.workload(means)
 
 
@@ -104,6 +103,7 @@ def answers(drawn: Draw) -> list[Answer]:
             name=name,
             time=drawn.time,
             who=drawn.who,
+            kind=label.partition("(")[0],
         )
         for (_, label, name), value in zip(json.loads(drawn.queries), result.values, strict=True)
     ]
@@ -129,10 +129,10 @@ def verify(state: State, scanner: Scanner) -> int:
     assert isinstance(mechanism, NetMechanism)
     for drawn in state.ledger.draws():
         asked, result = json.loads(drawn.queries), _Result(*json.loads(drawn.result))
-        batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [])
+        batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [None] * len(asked))
         terms, counts = ReleaseTerms(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
         counts[result.cells] = result.counts
-        totals = _workload(list(map(Question, batch.queries)), state, scanner).totals(counts)
+        totals = _workload(answering.questions_of(batch), state, scanner).totals(counts)
         if (key_of(batch, terms), terms.epsilon, (totals / counts.sum()).tolist()) != (
             drawn.key,
             drawn.epsilon,

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from daskholdout._core import bands
+from daskholdout._core.account import Account
+from daskholdout._core.accountant import Accountant
+from daskholdout._core.holdout import HoldoutSums
+from daskholdout._core.sums import RankSums, Sums
 from daskholdout._data.watch import Watch
-from daskholdout._engine.measures import Cells, Extent, Groups
+from daskholdout._engine.requests import Cells, Extent, Groups
+from daskholdout._ledger.audit import MODELS_AT_ONCE
+from daskholdout._ledger.store import now
+from daskholdout._mechanisms.lecture import LectureRule
+from daskholdout._mechanisms.oracle import Oracle, as_mean
+from daskholdout._mechanisms.plans import digest
+from daskholdout._mechanisms.reusable.rule import ReusableRule
+from daskholdout._mechanisms.rules import GuessSums, Rule
+from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, MultiplicativeWeights, NetMechanism
+from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
-from daskholdout._study.ledger import now
-from daskholdout._study.oracle import Oracle
-from daskholdout._study.records import digest
-from daskholdout._study.settings import MedianOracle, MultiplicativeWeights
 from daskholdout._study.state import State
-from daskholdout.errors import DataChanged, EngineError
+from daskholdout.errors import DataChanged, EngineError, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -28,6 +38,8 @@ if TYPE_CHECKING:
 
 ERROR_LOG = "errors.log"
 _MOST_SURVEYED = 1000
+# The holdout's sums leave this module only inside an accountant.
+NewAccountant = Callable[[Account, bands.Account], Accountant]
 
 
 class Scanner:
@@ -40,6 +52,9 @@ class Scanner:
         self._surveyed: dict[Hashable, tuple[Any, ...]] = {}
         self._histograms: dict[str, Ints] = {}
         self.types = Types(state.schema)
+        self._scored: set[str] = set()
+        # A check on a domain reads its mean's values to guess, to be decided and to learn.
+        self.cell_values = lru_cache(maxsize=1)(lambda mean: next(self.points.values([mean])))
 
     def close(self) -> None:
         if self._engine:
@@ -59,6 +74,66 @@ class Scanner:
     def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
         with self._running() as engine:
             return engine.compute(requests, splits, self.types)
+
+    def guess_sums(self, measures: Iterable[Measure]) -> GuessSums:
+        found = self.compute(measures, [self._state.settings.guesses_from])
+        return {measure: sums for measure, [sums] in found.items()}
+
+    def scan(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
+        """The guessing split and the holdout, in one pass."""
+        if self._state.settings.domain:
+            if measures:
+                self.histogram("holdout")
+            return {}, partial(Accountant, HoldoutSums(self._on_domain))
+        found = self.compute(measures, [self._state.settings.guesses_from, "holdout"]) if measures else {}
+        guessed = {measure: sums for measure, (sums, _) in found.items()}
+        return guessed, partial(Accountant, HoldoutSums(lambda measure: found[measure][1]))
+
+    def rehearse(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
+        """As `scan`, with a make-believe holdout that agrees exactly with every guess."""
+        settings, n = self._state.settings, self._state.settings.sizes["holdout"]
+        if isinstance(rule := self.rule, Oracle):
+            return {}, partial(Accountant, HoldoutSums(lambda measure: _scaled(rule.guessed(measure), n)))
+        guessed, factor = (
+            self.guess_sums(measures) if measures else {},
+            n / settings.sizes[settings.guesses_from],
+        )
+        return guessed, partial(Accountant, HoldoutSums(lambda measure: _scaled(guessed[measure], factor)))
+
+    def for_audit(
+        self, chunks: Iterable[list[Measure]], account: Account, band_account: bands.Account
+    ) -> Accountant:
+        """An accountant that knows the measures by their places, so that it holds on to no model."""
+        sums = [each for chunk in chunks for each in self.on_holdout(chunk, restart=True)]
+        return Accountant(HoldoutSums(sums.__getitem__), account, band_account)
+
+    def on_holdout(self, measures: Sequence[Measure], restart: bool = False) -> list[Sums | RankSums]:
+        """For an audit alone, which tells the custodian no more than that a record does not match."""
+        if restart:
+            self.begin_with_few_models()
+        if self._state.settings.domain:
+            return list(map(self._on_domain, measures))
+        found = self.compute(dict.fromkeys(measures), ["holdout"])
+        return [found[measure][0] for measure in measures]
+
+    def begin_with_few_models(self) -> None:
+        self._scored |= self.types.models.keys()
+        if self._engine and len(self._scored) > MODELS_AT_ONCE:
+            self._engine.drop_predictions()
+            self._scored.clear()
+        self.begin()
+
+    def _on_domain(self, measure: Measure) -> Sums:
+        # In two halves, since past 2^33 rows the whole would overflow.
+        counts, values = self.histogram("holdout"), self.cell_values(as_mean(measure))
+        total = (int(counts @ (values >> 15)) << 15) + int(counts @ (values & 0x7FFF))
+        return Sums(self._state.settings.sizes["holdout"], total, 0)
+
+    def check_on_domain(self, mean: Mean) -> None:
+        self.points.check(mean)
+
+    def train_histogram(self) -> Ints:
+        return self.histogram("train")
 
     def survey(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
         """As `compute`, remembering ranges and groups, which batch after batch asks for again."""
@@ -93,10 +168,18 @@ class Scanner:
         return Points(self._state.settings.domain, self._state.schema)
 
     @cached_property
-    def oracle(self) -> Oracle:
-        settings = self._state.settings
-        assert isinstance(settings.mechanism, MedianOracle | MultiplicativeWeights)
-        return Oracle(settings.mechanism, settings.sizes["holdout"], self.points, self.histogram)
+    def rule(self) -> Rule:
+        settings, ledger = self._state.settings, self._state.ledger
+        match mechanism := settings.mechanism:
+            case MedianOracle() | MultiplicativeWeights():
+                return Oracle(mechanism, settings.sizes["holdout"], self, ledger)
+            case LectureHoldout():
+                return LectureRule(settings, ledger)
+            case NetMechanism():
+                raise UsageError(
+                    "A private study checks no guesses. Pass the queries to `release`, with an epsilon."
+                )
+        return ReusableRule(settings, self, ledger)
 
     @contextmanager
     def _running(self) -> Iterator[Engine]:
@@ -113,16 +196,25 @@ class Scanner:
             yield self._engine
         except Failure as failure:
             self.check_files()
-            raise self._opaque(failure) from None
+            raise self.opaque("The scan failed, and nothing was spent.", failure) from None
         # Columns may have been attached since.
         if self.check_files()[: len(before)] != before:
             raise DataChanged("A file of the study was touched while it was being read. Ask again.")
 
-    def _opaque(self, failure: Exception) -> EngineError:
+    def opaque(self, what_happened: str, failure: Exception) -> EngineError:
         incident = secrets.token_hex(4)
         with suppress(OSError), (self._state.folder / ERROR_LOG).open("a") as log:
             log.write(f"{now()} {incident}\n{failure}\n\n")
         return EngineError(
-            "The scan failed, and nothing was spent. "
-            f"The custodian can look up {incident} in the study's {ERROR_LOG}."
+            f"{what_happened} The custodian can look up {incident} in the study's {ERROR_LOG}."
         )
+
+
+def _scaled(sums: Sums | RankSums, factor: float) -> Sums | RankSums:
+    size = max(1, round(sums.size * factor))
+    same_means = Sums(size, *(size * each // sums.size for each in sums[1:3])) if sums.size else Sums(0, 0, 0)
+    return (
+        same_means
+        if isinstance(sums, Sums)
+        else RankSums(*same_means, _scaled(sums.negatives, factor).pooled())
+    )

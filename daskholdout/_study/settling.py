@@ -10,14 +10,14 @@ from typing import Any
 
 from daskholdout._arguments import did_you_mean
 from daskholdout._data.manifest import Manifest
-from daskholdout._engine.measures import MAX_GROUPS, Cells, Groups
+from daskholdout._engine.requests import MAX_GROUPS, Cells, Groups
 from daskholdout._mechanisms.median import fallback_tolerance
+from daskholdout._mechanisms.oracle import new_guesser
+from daskholdout._mechanisms.settings import Mechanism, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.domain import Domain
 from daskholdout._query.expr import col
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.typecheck import Types
-from daskholdout._study.oracle import new_guesser
-from daskholdout._study.settings import Mechanism, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout.errors import DataError, HoldoutWarning, UsageError
 
 Scan = Callable[[Sequence[Groups | Cells]], list[Any]]
@@ -44,7 +44,7 @@ def settle(
                 "For finer answers use dh.MultiplicativeWeights, which also never halts."
             )
         if not isinstance(mechanism, NetMechanism):
-            guesser = new_guesser(mechanism, n, lambda _: scan([Cells(domain.cell, domain.size)])[0])
+            guesser = new_guesser(mechanism, n, lambda: scan([Cells(domain.cell, domain.size)])[0])
             budget = guesser.terms.budget
     for doubt in doubts:
         warnings.warn(doubt, HoldoutWarning, stacklevel=4)

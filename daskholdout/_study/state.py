@@ -5,15 +5,18 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from daskholdout._answers.types import Status
+from daskholdout._core import bands
+from daskholdout._core.account import Account
 from daskholdout._data import files
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
-from daskholdout._mechanisms.checks import Account
+from daskholdout._ledger.store import Ledger
+from daskholdout._mechanisms.refusals import retired
+from daskholdout._mechanisms.reusable import policy, wear
+from daskholdout._mechanisms.settings import NetMechanism, Settings
 from daskholdout._query.dtypes import DType
 from daskholdout._study import advice
-from daskholdout._study.answers import Status
-from daskholdout._study.ledger import Ledger
-from daskholdout._study.settings import NetMechanism, Settings
 from daskholdout.errors import StudyError
 
 MANIFEST = "manifest.json"
@@ -70,29 +73,39 @@ class State:
 
     def require_active(self) -> None:
         if self.retired:
-            raise StudyError(
-                "The study is retired, so it only repeats earlier answers. Create one on a fresh holdout."
-            )
+            raise retired()
 
-    def account(self) -> Account:
-        spent, cost = self.ledger.spent_checks(), 0.0
-        # Added one by one, as they were when spent, so that the charge is the same to the last bit.
-        for check in spent:
-            cost += check.cost
-        return Account(self.budget, self.settings.delta, self.ledger.last_check(), len(spent), cost)
+    def accounts(self) -> tuple[Account, bands.Account]:
+        return self.ledger.account(self.settings.delta), self.ledger.band_account(self.settings.delta)
+
+    def times_plain(self, account: Account) -> float:
+        sizes, memory = (
+            self.settings.sizes,
+            policy.Memory.from_data(self.ledger.memory() if account.paid else {}),
+        )
+        return wear.times_plain(account, memory, sizes[self.settings.guesses_from], sizes["holdout"])
 
     def epsilon_spent(self, who: str | None = None) -> Decimal:
         return sum(map(as_written, self.ledger.epsilons(who)), Decimal())
 
-    def advice(self, account: Account) -> str | None:
+    def advice(self) -> str | None:
         """A guesser on a domain learns by being corrected, so there spending is no fault."""
-        return None if self.settings.domain else advice.on_spending(account, self.ledger.spent_checks())
+        if self.settings.domain:
+            return None
+        return advice.on_spending(self.ledger.last_check(), self.budget, self.ledger.spent_checks())
 
     def status(self) -> Status:
-        settings, mechanism, account = self.settings, self.settings.mechanism, self.account()
+        settings, mechanism, worn = self.settings, self.settings.mechanism, dict[str, Any]()
+        if settings.is_default:
+            now = self.times_plain(account := self.ledger.account(settings.delta))
+            worn = {
+                "widening": now / self.times_plain(Account(settings.delta)),
+                "times_plain": now,
+                "nats": account.paid,
+            }
         return Status(
-            checks=account.checks,
-            spent=account.spent,
+            checks=self.ledger.last_check(),
+            spent=len(self.ledger.spent_checks()),
             budget=self.budget,
             delta=settings.delta,
             retired=self.retired,
@@ -101,8 +114,9 @@ class State:
             unit=settings.unit,
             sizes=dict(settings.sizes),
             columns={name: str(dtype) for name, dtype in self.schema.items()},
-            advice=self.advice(account),
+            advice=self.advice(),
             epsilon=mechanism.epsilon if isinstance(mechanism, NetMechanism) else None,
             epsilon_spent=float(self.epsilon_spent()),
             domain=settings.domain.to_data() if settings.domain else None,
+            **worn,
         )

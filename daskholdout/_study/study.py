@@ -12,14 +12,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from daskholdout import _arguments as arguments
+from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.types import Answer, AnswerList, AnswerMap, Key, Preview, Status, Verification
 from daskholdout._arguments import shorten
+from daskholdout._mechanisms.settings import MECHANISMS, Mechanism, ReusableHoldout
 from daskholdout._query.domain import Domain
 from daskholdout._query.expr import Expr
 from daskholdout._query.query import Query
-from daskholdout._study.answers import Answer, AnswerList, AnswerMap, Key, Preview, Status, Verification
 from daskholdout._study.batch import Backend, Batch
-from daskholdout._study.releases import Release, ReleaseTerms
-from daskholdout._study.settings import MECHANISMS, Mechanism, ReusableHoldout
 from daskholdout.errors import HoldoutWarning, QueryError, StudyError, UsageError
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ class Study:
             guess: your own guess, in place of the query's value on validation or train.
             tolerance: how far the guess may be from the holdout's value and still be right.
             margin: how far from the guess a confirmed interval may reach. It sets the tolerance.
-            precise: spend 1 for each check, for the holdout's value on a fine grid.
+            precise: spend 1 for each check, for the narrowest interval short of `finish`.
             request_id: as for `ask_many`.
             max_spend: as for `ask_many`.
         """
         chosen = _query(query).using(guess=guess, tolerance=tolerance, margin=margin, precise=precise)
-        return _deliver(self._open, _batch([chosen], request_id, max_spend), ())[0]  # type: ignore[no-any-return]
+        return _deliver(self._open, _batch([chosen], request_id, max_spend), ())[0]
 
     @overload
     def ask_many(  # type: ignore[overload-overlap]
@@ -94,7 +94,7 @@ class Study:
     def ask_many(
         self, queries: Queries, *, request_id: str | None = None, max_spend: int | None = None
     ) -> Any:
-        """Answer queries in order, from one scan. A list gives a sequence, and a dict a mapping.
+        """Answer queries together, from one scan. A list gives a sequence, and a dict a mapping.
 
         Args:
             queries: one bad query refuses them all, for free. `Query.using` gives each its own options.
@@ -119,10 +119,22 @@ class Study:
         return future
 
     def preview(self, queries: Queries | Query) -> Preview:
-        """The guesses, the intervals to expect and the most that could be spent. It is free."""
+        """The guesses, the intervals to expect, and what the batch will cost later ones. It is free."""
         queries = [queries] if isinstance(queries, Query) else queries
         preview = self._open.preview(_batch(queries))
         return replace(preview, answers=_shaped(queries, preview.answers))
+
+    @overload
+    def finish(self, queries: Mapping[Key, Query]) -> AnswerMap[Key]: ...  # type: ignore[overload-overlap]
+    @overload
+    def finish(self, queries: Iterable[Query]) -> AnswerList: ...
+    def finish(self, queries: Queries) -> Any:
+        """For the custodian: a last batch, with the holdout's own values and the narrowest intervals.
+
+        The study then ends for good, as by `retire`. The same queries can be sent again for the same answers.
+        It spends nothing and checks no guess, so options such as `margin` have no effect.
+        """
+        return _shaped(queries, self._open.finish(_batch(queries)))
 
     def release(
         self,
@@ -185,7 +197,7 @@ class Study:
         return AnswerList(submissions)
 
     def verify(self) -> Verification:
-        """For the custodian: replay the ledger against the data, and raise if anything differs."""
+        """For the custodian: audit the ledger against the data, and raise if anything differs."""
         return self._open.verify()
 
     def raise_budget(self, budget: int) -> None:

@@ -1,83 +1,40 @@
-"""Asks the ledger's queries again, from the data, and compares every check and answer."""
+"""Checks the files, audits the ledger, and holds format 1's answers against the holdout's values."""
 
 import functools
-import math
-from collections.abc import Iterator
-from itertools import islice
-from typing import Any
+import json
 
+import numpy as np
+
+from daskholdout._answers.types import Answer, Verification
+from daskholdout._answers.wire import group_named
+from daskholdout._core import formulas
+from daskholdout._core.scale import U
 from daskholdout._data import files
-from daskholdout._mechanisms.checks import Account, Outcome
+from daskholdout._ledger.audit import Audit, few_models_at_a_time, mismatch
+from daskholdout._mechanisms.lecture import TrainGuesser
+from daskholdout._mechanisms.plans import Question, digest
+from daskholdout._mechanisms.settings import LectureHoldout, NetMechanism
+from daskholdout._mechanisms.statistics import compile_tree
 from daskholdout._progress import track
-from daskholdout._query.decoding import parse_json
+from daskholdout._query.measures import Measure
 from daskholdout._query.query import from_data
-from daskholdout._study import answering, releasing, wire
-from daskholdout._study.answering import Question
-from daskholdout._study.answers import Verification
-from daskholdout._study.checker import Checker
-from daskholdout._study.ledger import Entry
-from daskholdout._study.records import Lesson, Record, digest
+from daskholdout._study import answering, releasing
 from daskholdout._study.scanner import Scanner
-from daskholdout._study.settings import NetMechanism
 from daskholdout._study.state import State
-from daskholdout.errors import BatchStopped, DataChanged, StudyError
-
-_ENTRIES_AT_ONCE = 5000
+from daskholdout.errors import DataChanged
 
 
-class _Replayed:
-    """The past as the replay has made it. An outcome counts only once its check has been made again."""
-
-    def __init__(self, state: State) -> None:
-        self._ledger, self.checks = state.ledger, 0
-        self.bests: dict[str, float] = {}
-
-    def outcome(self, key: bytes) -> Outcome | None:
-        outcome = self._ledger.outcome(key)
-        return outcome if outcome and outcome.number <= self.checks else None
-
-    def lessons(self) -> list[Lesson]:
-        return [lesson for lesson in self._ledger.lessons() if lesson.outcome.number <= self.checks]
-
-    def best(self, board: str) -> float | None:
-        return self.bests.get(board)
-
-
-class _UpTo(Checker):
-    """Stops where the recorded answer did."""
-
-    last_check = 0
-
-    def require_room(self) -> None:
-        if self.account.checks >= self.last_check:
-            raise BatchStopped
-
-
-def replay(state: State, scanner: Scanner) -> Verification:
+def verify(state: State, scanner: Scanner) -> Verification:
     _rehash(state)
-    if isinstance(state.settings.mechanism, NetMechanism):
+    ledger, settings = state.ledger, state.settings
+    if isinstance(settings.mechanism, NetMechanism):
         return Verification(releasing.verify(state, scanner), 0, 0)
-    ledger, settings, past = state.ledger, state.settings, _Replayed(state)
-    account, answers = Account(state.budget, settings.delta), 0
-    entries, recorded = ledger.entries(), ledger.records()
+    is_lecture = isinstance(settings.mechanism, LectureHoldout)
+    interval = TrainGuesser(settings, {}).interval if is_lecture else lambda outcome: outcome.interval
     with track("Verifying", ledger.last_check()) as advance:
-        while some := list(islice(entries, _ENTRIES_AT_ONCE)):
-            find_model = functools.cache(ledger.model)
-            questions = [Question(from_data(parse_json(entry.query), find_model)) for entry in some]
-            scanner.begin()
-            answering.prepare(questions, state, scanner)
-            evidence = answering.gather(questions, state, scanner)
-            evidence.recall(past)
-            checker = _UpTo(settings, account, past, evidence)
-            answering.refuse_too_small(questions, checker)
-            for entry, question in zip(some, questions, strict=True):
-                answers += _answer_again(entry, question, checker)
-            _compare_checks(checker, recorded)
-            advance(account.checks - past.checks)
-            past.checks, past.bests = account.checks, past.bests | checker.bests
-    if account.checks != ledger.last_check():
-        raise _mismatch(f"Check {account.checks + 1} belongs to no answer")
-    return Verification(answers, account.checks, account.spent)
+        answers = Audit(ledger, settings.delta, scanner.for_audit, interval, advance).run()
+    _verify_format_1(state, scanner)
+    return Verification(answers, ledger.last_check(), len(ledger.spent_checks()))
 
 
 def _rehash(state: State) -> None:
@@ -95,37 +52,33 @@ def _rehash(state: State) -> None:
             advance(1)
 
 
-def _answer_again(entry: Entry, question: Question, checker: _UpTo) -> bool:
-    checker.last_check = entry.last_check
-    try:
-        answer = answering.evaluate(question, checker)
-    except BatchStopped:
-        answer = None
-    same = answer is entry.answer
-    if answer is not None and entry.answer is not None:
-        answer.name = entry.answer.name
-        same = entry.key == digest(entry.query) and _agree(wire.to_data(answer), wire.to_data(entry.answer))
-    if not same or checker.account.checks != entry.last_check:
-        raise _mismatch(f"The answer to {question.query} is not what the data gives")
-    return answer is not None
+def _verify_format_1(state: State, scanner: Scanner) -> None:
+    """That format did not store what a check measured, so today's recipes stand in for it."""
+    ledger = state.ledger
+    rows = ledger.rows("SELECT query FROM answers WHERE sources IS NULL AND +key IS NOT NULL ORDER BY id")
+    for texts in few_models_at_a_time(text for (text,) in rows):
+        find_model = functools.cache(ledger.model)
+        questions = [answering.question_of(from_data(json.loads(text), find_model)) for text in texts]
+        scanner.begin_with_few_models()
+        answering.build_recipes(questions, state, scanner, as_in_format_1=True)
+        measures = list(answering.measures_of(questions))
+        means = {}
+        for measure, sums in zip(measures, scanner.on_holdout(measures), strict=True):
+            size, total, _ = sums.pooled()
+            ends = [(total / size + step) / U for step in (-1, 1)] if size else [0, 1]
+            means[measure] = np.array([measure.range.at(max(0, end)) for end in ends])
+        answers = ledger.answers(list(map(digest, texts)))
+        for text, question in zip(texts, questions, strict=True):
+            if not _holds(answer := answers[digest(text)], question, means):
+                raise mismatch(f"The interval of {answer.query} does not hold the holdout's value")
 
 
-def _compare_checks(checker: Checker, recorded: Iterator[Record]) -> None:
-    for record in checker.made.values():
-        if not _agree(record, next(recorded, None)):
-            raise _mismatch(f"Check {record.number} is not what the data gives")
-
-
-def _agree(new: Any, old: Any) -> bool:
-    """Logarithms may differ in the last bit between machines, and wording between releases."""
-    if isinstance(new, float) and isinstance(old, float):
-        return math.isclose(new, old, rel_tol=1e-9, abs_tol=1e-12)
-    if isinstance(new, dict) and isinstance(old, dict):
-        return all(_agree(new[name], old.get(name)) for name in new.keys() - {"query", "note"})
-    if isinstance(new, list | tuple) and isinstance(old, list | tuple):
-        return len(new) == len(old) and all(map(_agree, new, old))
-    return bool(new == old)
-
-
-def _mismatch(what: str) -> StudyError:
-    return StudyError(f"{what}. The ledger has been edited or damaged, so its intervals cannot be trusted.")
+@np.errstate(all="ignore")
+def _holds(answer: Answer, question: Question, means: dict[Measure, np.ndarray]) -> bool:
+    parts = [answer] if question.groups is None else [answer[group_named(key)] for key in question.groups]
+    for part, statistic in zip(parts, question.parts, strict=True):
+        formula, measures, *_ = compile_tree(statistic.whole)
+        low, high = formulas.bounds(formula, [tuple(means[measure]) for measure in measures])
+        if low > part.high or high < part.low:
+            return False
+    return True

@@ -11,10 +11,10 @@ import json
 from pathlib import Path
 
 import typer
-from daskholdout._study.answers import AnswerList, AnswerMap, Preview, Status, Verification
-from daskholdout._study.releases import Release
 
 import daskholdout as dh
+from daskholdout._answers.releases import Release
+from daskholdout._answers.types import AnswerList, AnswerMap, Preview, Status, Verification
 from daskholdout._cli.app import app
 from daskholdout._data.splitting import Splits
 from daskholdout._jobs import jobfile

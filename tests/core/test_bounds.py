@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from daskholdout import theory
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.checks import Account, Check, Outcome, confirmed_margin, widest_tolerance
-from daskholdout._mechanisms.scale import U
+from daskholdout._core.bands import Account, Check, Outcome, confirmed_margin, widest_tolerance
+from daskholdout._core.scale import U
 
 
 @pytest.mark.parametrize(

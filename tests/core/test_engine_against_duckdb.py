@@ -11,7 +11,7 @@ import daskholdout as dh
 from daskholdout._data.manifest import freeze
 from daskholdout._engine.engine import Engine
 from daskholdout._engine.measures import Mean
-from daskholdout._mechanisms.scale import UNIT, Range, U
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._query.typecheck import Types
 
 

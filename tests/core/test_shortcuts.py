@@ -19,7 +19,7 @@ from daskholdout._engine.columns import to_column
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.measures import Mean, Ranking
 from daskholdout._engine.summation import Summation
-from daskholdout._mechanisms.scale import UNIT, Range, U
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._query.typecheck import Types
 
 x = dh.col("x")

@@ -56,7 +56,7 @@ def test_deleting_a_rolled_study_does_not_refill_its_budget(project):
 def test_a_run_killed_while_creating_the_study_resumes(project):
     add_month(project, "2024-01", 1)
     project.write(ROLLING)
-    project.run_killed(after="daskholdout._study.ledger:Ledger:add_event")
+    project.run_killed(after="daskholdout._ledger.store:Ledger:add_event")
     assert not (project.study / "2024-01").exists()
     assert project.run().exit_code == 0
 

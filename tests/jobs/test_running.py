@@ -102,7 +102,7 @@ def test_a_run_killed_inside_the_ledger_s_transaction_loses_nothing(project):
     project.create().run(gate("at_least = 0.8"))
     before = project.outputs()
     project.write(SPENDS_FOUR)
-    project.run_killed(after="daskholdout._study.ledger:Ledger:append")
+    project.run_killed(after="daskholdout._ledger.store:Ledger:append")
     assert (project.outputs(), project.status().spent) == (before, 0)
     assert dh.run(project.job).spent == 4
     assert project.results()["run"] == 2

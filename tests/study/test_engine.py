@@ -21,7 +21,7 @@ from daskholdout._engine import cluster, shards, tasks
 from daskholdout._engine.engine import Engine
 from daskholdout._engine.measures import Extent, Mean
 from daskholdout._engine.summation import Summation
-from daskholdout._mechanisms.scale import UNIT, Range, U
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.typecheck import Types
 from daskholdout._study.recipes import build

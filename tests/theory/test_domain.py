@@ -13,7 +13,7 @@ from daskholdout._engine.domains.cells import CellCounts
 from daskholdout._engine.domains.points import Points, points
 from daskholdout._engine.measures import Cells, Mean
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._mechanisms.scale import UNIT, Range, U
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._query.domain import Domain
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError, UsageError

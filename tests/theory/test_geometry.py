@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from daskholdout import theory
-from daskholdout._mechanisms import shattering
+from daskholdout._theory import shattering
 from daskholdout.errors import UsageError
 
 

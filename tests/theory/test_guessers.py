@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from daskholdout._mechanisms import multisets
-from daskholdout._mechanisms.checks import Account, Check
+from daskholdout._core.bands import Account, Check
 from daskholdout._mechanisms.guessers import is_above
 from daskholdout._mechanisms.median import VersionSpace
-from daskholdout._mechanisms.scale import U
+from daskholdout._core.scale import U
 from daskholdout._mechanisms.weights import Weights
 from daskholdout.errors import UsageError
 

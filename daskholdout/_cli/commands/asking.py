@@ -1,16 +1,15 @@
 """Commands that ask a study, or read what it has answered."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import daskholdout as dh
+from daskholdout._answers import wire
 from daskholdout._cli import terminal
-from daskholdout._cli.reading import read_queries
+from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile, as_gates, read_queries
 from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler, StudyArgument
-from daskholdout._study import wire
 from daskholdout.errors import BatchStopped, UsageError
 
 app = typer.Typer()
@@ -19,10 +18,8 @@ app = typer.Typer()
 @app.command(rich_help_panel=ANALYSTS)
 def ask(
     study: StudyArgument,
-    queries: Annotated[list[str] | None, typer.Argument(help="SQL, such as 'avg(x > 1)', or JSON.")] = None,
-    file: Annotated[
-        Path | None, typer.Option(help="A file of SQL statements or JSON; - for standard input.")
-    ] = None,
+    queries: QueryArguments = None,
+    file: QueryFile = None,
     guess: Annotated[float | None, typer.Option(help="Your own guess.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="How far off a guess may be and still be right.")
@@ -33,9 +30,11 @@ def ask(
     precise: Annotated[
         bool, typer.Option("--precise", help="Spend 1 for each check, for a finer answer.")
     ] = False,
-    at_least: Annotated[float | None, typer.Option(help="Make each query a gate with this floor.")] = None,
-    at_most: Annotated[float | None, typer.Option(help="Make each query a gate with this ceiling.")] = None,
-    preview: Annotated[bool, typer.Option("--preview", help="Show the guesses only. It is free.")] = False,
+    at_least: AtLeast = None,
+    at_most: AtMost = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Show the guesses, widths and cost only. It is free.")
+    ] = False,
     max_spend: Annotated[int | None, typer.Option(help="Stop once the batch has spent this much.")] = None,
     request_id: Annotated[
         str | None, typer.Option(help="Sending the same id again replays the reply.")
@@ -53,8 +52,7 @@ def ask(
         batch = [
             query.using(guess=guess, tolerance=tolerance, margin=margin, precise=precise) for query in batch
         ]
-        if at_least is not None or at_most is not None:
-            batch = [dh.gate(query, at_least=at_least, at_most=at_most) for query in batch]
+        batch = as_gates(batch, at_least, at_most)
         if preview:
             _preview(opened, batch, json)
         else:
@@ -67,7 +65,7 @@ def _preview(study: "dh.Study", batch: "list[dh.Query]", json: bool) -> None:
         terminal.print_json({**vars(preview), "answers": list(map(wire.to_data, preview.answers))})
     else:
         terminal.print_answers(preview.answers)
-        terminal.say("\n".join([f"It could spend at most {preview.most_spent}.", *preview.warnings]))
+        terminal.say("\n".join([preview.cost, *preview.warnings]))
 
 
 def _ask(
@@ -90,13 +88,12 @@ def _ask(
     if stop:
         terminal.print_error(stop)
         raise typer.Exit(terminal.exit_code(stop))
-    if any(query._kind == "gate" and not answer for query, answer in zip(batch, answers, strict=True)):
-        raise typer.Exit(terminal.GATE_NOT_PASSED)
+    terminal.exit_unless_gates_passed(answers)
 
 
 @app.command(rich_help_panel=ANALYSTS)
 def status(study: StudyArgument, json: Json = False) -> None:
-    """Show the budget, the splits and the columns."""
+    """Show the budget, how much wider intervals have become, the splits and the columns."""
     with terminal.reporting(json), terminal.opened(study) as opened:
         show_status(opened, json)
 

@@ -9,14 +9,25 @@ import typer
 
 import daskholdout as dh
 from daskholdout import _arguments as arguments
+from daskholdout._answers import wire
 from daskholdout._cli import terminal
-from daskholdout._cli.reading import read_text
+from daskholdout._cli.reading import (
+    AtLeast,
+    AtMost,
+    QueryArguments,
+    QueryFile,
+    as_gates,
+    read_queries,
+    read_text,
+)
 from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
-from daskholdout._study.settings import MECHANISMS, Mechanism
+from daskholdout._mechanisms.settings import MECHANISMS, Mechanism
 from daskholdout.errors import UsageError
 
 app = typer.Typer()
+
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Needed without a terminal.")]
 
 _CSV = "CSV, when it is ambiguous"
 _MECHANISM = "Other mechanisms"
@@ -165,7 +176,7 @@ def attach(
 
 @app.command(rich_help_panel=CUSTODIANS)
 def verify(study: StudyArgument, scheduler: Scheduler = None, json: Json = False) -> None:
-    """Replay the ledger against the data."""
+    """Audit the ledger against the data."""
     with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
         done = opened.verify()
         counts = f"{done.answers:,} answers, {done.checks:,} checks, {done.spent} spent"
@@ -186,14 +197,45 @@ def budget(
 @app.command(rich_help_panel=CUSTODIANS)
 def retire(
     study: StudyArgument,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first. Needed without a terminal.")] = False,
+    yes: Yes = False,
     json: Json = False,
 ) -> None:
     """End a study for good. Its history stays readable."""
     with terminal.reporting(json), terminal.opened(study) as opened:
         if not yes:
-            if not (sys.stdin and sys.stdin.isatty()):
-                raise UsageError("Retiring cannot be undone, and there is no terminal to ask at. Add --yes.")
-            typer.confirm(f"Retire {study}? It will never answer a new query.", abort=True, err=True)
+            _confirm("Retiring", f"Retire {study}?")
         opened.retire()
         show_status(opened, json)
+
+
+@app.command(rich_help_panel=CUSTODIANS)
+def finish(
+    study: StudyArgument,
+    queries: QueryArguments = None,
+    file: QueryFile = None,
+    at_least: AtLeast = None,
+    at_most: AtMost = None,
+    yes: Yes = False,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """End a study with a last batch, which gets the holdout's own values and the narrowest intervals."""
+    with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
+        batch = as_gates(read_queries(queries, file), at_least, at_most)
+        if batch and not yes:
+            _confirm(
+                "Finishing", f"Finish {study} with {len(batch):,} {'queries' if batch[1:] else 'query'}?"
+            )
+        answers = opened.finish(batch)
+        if json:
+            terminal.print_json({"answers": list(map(wire.to_data, answers))})
+        else:
+            terminal.print_answers(answers)
+            terminal.say("The study has ended. Its history stays readable.", "dim")
+        terminal.exit_unless_gates_passed(answers)
+
+
+def _confirm(doing: str, question: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError(f"{doing} cannot be undone, and there is no terminal to ask at. Add --yes.")
+    typer.confirm(f"{question} It will never answer a new query.", abort=True, err=True)

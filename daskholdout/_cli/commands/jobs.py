@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from daskholdout._answers import wire
 from daskholdout._cli import terminal
 from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler
-from daskholdout._study import wire
 from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from daskholdout._answers.types import Preview
     from daskholdout._jobs.running import Result
     from daskholdout._report.items import Item
-    from daskholdout._study.answers import Preview
 
 app = typer.Typer()
 

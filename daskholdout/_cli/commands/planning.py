@@ -11,7 +11,7 @@ from daskholdout._cli.terminal import CUSTODIANS, Json
 from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
-    from daskholdout._mechanisms.planning import Goal
+    from daskholdout._theory.planning import Goal
 
 app = typer.Typer()
 
@@ -44,7 +44,7 @@ def plan(
     json: Json = False,
 ) -> None:
     """Work out how many holdout rows a margin needs, or what margin your rows reach."""
-    from daskholdout._mechanisms.planning import LEAST_MARGIN, Goal
+    from daskholdout._theory.planning import LEAST_MARGIN, Goal
 
     with terminal.reporting(json):
         if (margin is None) == (rows is None):
@@ -61,11 +61,18 @@ def plan(
 
 
 def _margins(goal: "Goal", rows: int) -> dict[str, float | None]:
-    from daskholdout._mechanisms.planning import margin_within, plain_rows, reusable_rows, theorem4_rows
+    from daskholdout._theory.planning import (
+        gate_rows,
+        margin_within,
+        plain_rows,
+        reusable_rows,
+        theorem4_rows,
+    )
 
     return {
         "reusable_holdout": margin_within(goal, rows, reusable_rows),
         "no_wrong_guess": margin_within(replace(goal, budget=1), rows, reusable_rows),
+        "foretold_gates": margin_within(goal, rows, gate_rows),
         "theorem4": margin_within(goal, rows, theorem4_rows),
         "fresh_test_sets": margin_within(goal, 2 * rows // goal.queries, plain_rows),
         "fixed_queries": margin_within(goal, rows, plain_rows),
@@ -82,7 +89,7 @@ def _show_margins(goal: "Goal", rows: int, margins: dict[str, float | None]) -> 
 
 
 def _compare(goal: "Goal") -> dict[str, Any]:
-    from daskholdout._mechanisms import planning
+    from daskholdout._theory import planning
 
     holdout, plain = planning.reusable_rows(goal), planning.plain_rows(goal)
     fresh = plain * goal.queries
@@ -101,6 +108,7 @@ def _compare(goal: "Goal") -> dict[str, Any]:
         "rows": {
             "reusable_holdout": holdout,
             "no_wrong_guess": planning.reusable_rows(replace(goal, budget=1)),
+            "foretold_gates": planning.gate_rows(goal),
             "theorem4": planning.theorem4_rows(goal),
             "fresh_test_sets": fresh,
             "fixed_queries": plain,
@@ -112,7 +120,7 @@ def _compare(goal: "Goal") -> dict[str, Any]:
 
 
 def _private(goal: "Goal", epsilon: float | None, atoms: int | None) -> dict[str, int] | None:
-    from daskholdout._mechanisms.utility import release_sizes
+    from daskholdout._theory.utility import release_sizes
 
     if epsilon is None and atoms is None:
         return None
@@ -130,6 +138,7 @@ def _ways(goal: "Goal") -> dict[str, tuple[str, str]]:
     return {
         "reusable_holdout": (f"reusable holdout, budget {goal.budget:,}", "and as many for validation"),
         "no_wrong_guess": ("  if no guess turns out wrong", "and as many for validation"),
+        "foretold_gates": ("  for gates that validation foretells", "and as many for validation"),
         "theorem4": ("the lectures' Theorem 4", "and as many for train"),
         "fresh_test_sets": ("a fresh test set for each query", "in all"),
         "fixed_queries": ("one plain test set", "only if no query depends on an earlier answer"),

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from daskholdout._answers import wire
 from daskholdout._cli import terminal
 from daskholdout._cli.reading import read_queries
 from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler, StudyArgument
-from daskholdout._study import wire
 from daskholdout.errors import UsageError
 
 app = typer.Typer()

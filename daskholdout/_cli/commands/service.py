@@ -73,8 +73,8 @@ def create_token(
 
 
 def _share_warning(folder: Path, name: str, share: float) -> str | None:
+    from daskholdout._mechanisms.settings import NetMechanism
     from daskholdout._study.batch import allowance
-    from daskholdout._study.settings import NetMechanism
     from daskholdout._study.state import State
 
     state = State(folder)

@@ -9,16 +9,16 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from daskholdout._arrays import Ints
+from daskholdout._core.scale import UNIT, U
 from daskholdout._data.columns import canonical
 from daskholdout._engine.columns import Column, Input, to_column
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.measures import Mean
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._mechanisms.scale import UNIT, U
 from daskholdout._mechanisms.workload import Block, Workload
 from daskholdout._query.domain import Axis, Domain
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, Schema
+from daskholdout._query.measures import Mean
 from daskholdout._query.printing import show
 from daskholdout._query.typecheck import NUMBERS, Types
 from daskholdout.errors import QueryError

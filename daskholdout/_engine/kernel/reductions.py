@@ -6,12 +6,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from daskholdout._core.scale import SCALE_BITS, U
 from daskholdout._engine.kernel import bitmaps
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import I64, compiled, instruction, ints
 from daskholdout._engine.kernel.opcodes import ROW, TALLY_HEAD, WORDS
-from daskholdout._mechanisms.scale import SCALE_BITS, U
 
 _ZEROS = ir.Constant(ir.VectorType(I64, 16), None)
 

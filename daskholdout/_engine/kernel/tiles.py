@@ -10,10 +10,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from daskholdout._core.scale import U
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F64, I64, instruction
-from daskholdout._mechanisms.scale import U
 
 LANES = 32
 _TILES_AHEAD = 16

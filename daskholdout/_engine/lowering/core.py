@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from daskholdout._core.scale import Range
 from daskholdout._engine import text
 from daskholdout._engine.assembler import Assembler, bits
 from daskholdout._engine.columns import Input
@@ -10,7 +11,6 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE, NULL_INT
 from daskholdout._engine.lowering import arithmetic, conditions
 from daskholdout._engine.plan import TextLookup
-from daskholdout._mechanisms.scale import Range
 from daskholdout._query import constants, nodes
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT, DType
 from daskholdout._query.nodes import Node

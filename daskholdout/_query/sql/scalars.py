@@ -140,7 +140,7 @@ class Scalars:
             return self._part(node, _PARTS[kind], node.this)
         if kind in _TEXT_TESTS:
             only(node, "this", "expression")
-            return getattr(self(node.this).str, _TEXT_TESTS[kind])(self.constant(node.expression))  # type: ignore[no-any-return]
+            return getattr(self(node.this).str, _TEXT_TESTS[kind])(self.constant(node.expression))
         return self._other(node)
 
     def _chain(self, node: Any) -> Expr:

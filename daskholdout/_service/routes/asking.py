@@ -11,6 +11,9 @@ from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
 from daskholdout import _arguments as arguments
+from daskholdout._answers import wire
+from daskholdout._answers.releases import ReleaseTerms
+from daskholdout._answers.types import Answer, Status
 from daskholdout._query.query import from_data
 from daskholdout._report import render
 from daskholdout._service import protocol, schemas
@@ -18,10 +21,7 @@ from daskholdout._service.replies import Refusal, reply
 from daskholdout._service.routes import binary_body
 from daskholdout._service.service import Caller, Served
 from daskholdout._service.shelf import Shelf
-from daskholdout._study import wire
-from daskholdout._study.answers import Answer, Status
 from daskholdout._study.batch import Batch
-from daskholdout._study.releases import ReleaseTerms
 from daskholdout.errors import QueryError, UsageError
 
 router = APIRouter(tags=["analyst"])
@@ -36,33 +36,33 @@ Last = Annotated[int | None, Query(ge=1, le=schemas.LARGEST, description="Only t
 async def ask(body: schemas.Batch, service: Served, caller: Caller) -> Response:
     """Answer queries in order. The batch goes on if the connection drops: send its `request_id` again."""
     request_id = None if body.request_id is None else arguments.text("request_id", body.request_id)
-    batch = await run_in_threadpool(_decode, body, service.shelf)
+    batch = await run_in_threadpool(decode_batch, body, service.shelf)
     batch = batch._replace(
         request_id=request_id, max_spend=body.max_spend, who=caller.name, share=caller.share
     )
     answers, stop, warning = await asyncio.wrap_future(service.desk.answer(batch))
     ending = stop and protocol.error_to_data(stop)
-    return await run_in_threadpool(_answers, answers, stop=ending, warning=warning)
+    return await run_in_threadpool(reply_with, answers, stop=ending, warning=warning)
 
 
 @router.post("/v1/previews", response_model=schemas.Preview)
 async def preview(body: schemas.Queries, service: Served) -> Response:
-    """The guesses, the intervals to expect and the most that could be spent. It is free."""
-    batch = await run_in_threadpool(_decode, body, service.shelf)
+    """The guesses, the intervals to expect, and what the batch will cost later ones. It is free."""
+    batch = await run_in_threadpool(decode_batch, body, service.shelf)
     tried = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.preview(batch)))
-    return await run_in_threadpool(_answers, **vars(tried))
+    return await run_in_threadpool(reply_with, **vars(tried))
 
 
 @router.post("/v1/releases", response_model=schemas.Released)
 async def release(body: schemas.Release, service: Served, caller: Caller) -> Response:
     """A private synthetic table, from a study with a `NetMechanism`. An identical repeat is free."""
-    batch = await run_in_threadpool(_decode, body, service.shelf)
+    batch = await run_in_threadpool(decode_batch, body, service.shelf)
     batch = batch._replace(who=caller.name, share=caller.share)
     terms = ReleaseTerms(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
     made = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.release(batch, terms)))
     plain = {name: getattr(made, name) for name in protocol.RELEASE_FIELDS}
     points = base64.b64encode(made._points).decode()
-    return await run_in_threadpool(_answers, made.answers, **plain, points=points, counts=made._counts)
+    return await run_in_threadpool(reply_with, made.answers, **plain, points=points, counts=made._counts)
 
 
 @router.put("/v1/models/{sha256}", status_code=204, openapi_extra=binary_body("application/octet-stream"))
@@ -75,14 +75,14 @@ async def send_model(
 
 @router.get("/v1/status", response_model=Status)
 def status(service: Served) -> Response:
-    """The budget, the splits and the columns."""
+    """The budget, how much wider intervals have become, the splits and the columns."""
     return reply(asdict(service.records.status()))
 
 
 @router.get("/v1/history", response_model=schemas.Answers)
 def history(service: Served, last: Last = None) -> Response:
     """Every answer given to anyone, oldest first."""
-    return _answers(service.records.history(last))
+    return reply_with(service.records.history(last))
 
 
 @router.get("/v1/requests", response_model=schemas.Requests)
@@ -100,7 +100,7 @@ def requests(
 @router.get("/v1/leaderboard", response_model=schemas.Answers)
 def leaderboard(service: Served, board: str = "default") -> Response:
     """The leader, the earlier leaders, then the submissions that never led."""
-    return _answers(service.records.leaderboard(arguments.text("board", board)))
+    return reply_with(service.records.leaderboard(arguments.text("board", board)))
 
 
 @router.get("/v1/report", response_class=HTMLResponse)
@@ -109,11 +109,11 @@ def report(service: Served) -> Response:
     return HTMLResponse(render(service.study), headers={"Content-Security-Policy": _REPORT_POLICY})
 
 
-def _answers(answers: Iterable[Answer], **fields: Any) -> Response:
+def reply_with(answers: Iterable[Answer], **fields: Any) -> Response:
     return reply({"answers": list(map(wire.to_data, answers)), **fields})
 
 
-def _decode(body: schemas.Queries, shelf: Shelf) -> Batch:
+def decode_batch(body: schemas.Queries, shelf: Shelf) -> Batch:
     names = [None] * len(body.queries) if body.names is None else body.names
     if len(names) != len(body.queries):
         raise UsageError(f"There are {len(names)} names for {len(body.queries)} queries. Give one for each.")

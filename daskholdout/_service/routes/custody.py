@@ -11,14 +11,15 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from daskholdout._answers.types import Verification
 from daskholdout._data import files
 from daskholdout._service import schemas
 from daskholdout._service.guard import CUSTODY
 from daskholdout._service.replies import reply
 from daskholdout._service.routes import binary_body
+from daskholdout._service.routes.asking import decode_batch, reply_with
 from daskholdout._service.service import Caller, Served
 from daskholdout._study import backup
-from daskholdout._study.answers import Verification
 from daskholdout._study.coordinator import Coordinator
 from daskholdout.errors import UsageError
 
@@ -29,7 +30,7 @@ _ARROW, _TAR = "application/vnd.apache.arrow.stream", "application/x-tar"
 
 @router.post(f"{CUSTODY}/verify", response_model=Verification)
 async def verify(service: Served) -> Response:
-    """Replay the ledger against the data. Batches wait until it is done."""
+    """Audit the ledger against the data. Batches wait until it is done."""
     return reply(asdict(await asyncio.wrap_future(service.desk.run(Coordinator.verify))))
 
 
@@ -43,6 +44,14 @@ def raise_budget(body: schemas.Budget, service: Served, caller: Caller) -> None:
 def retire(service: Served, caller: Caller) -> None:
     """End the study for good. Its history stays readable."""
     service.records.retire(caller.name)
+
+
+@router.post(f"{CUSTODY}/finish", response_model=schemas.Answers)
+async def finish(body: schemas.Queries, service: Served, caller: Caller) -> Response:
+    """A last batch, with the holdout's own values. The study then ends. A repeat replays the reply."""
+    batch = (await run_in_threadpool(decode_batch, body, service.shelf))._replace(who=caller.name)
+    answers = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.finish(batch)))
+    return await run_in_threadpool(reply_with, answers)
 
 
 @router.post(f"{CUSTODY}/attachments", response_model=schemas.Attached, openapi_extra=binary_body(_ARROW))

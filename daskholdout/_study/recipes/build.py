@@ -1,23 +1,25 @@
-"""From a query to its recipe: one term, or one for each group."""
+"""From a query to its recipe: one statistic, or one for each group."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from daskholdout._engine.measures import MAX_GROUPS
-from daskholdout._query.decisions import LOWER_IS_BETTER, grouping
+from daskholdout._engine.requests import MAX_GROUPS
+from daskholdout._mechanisms.plans import digest
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._query.decisions import grouping
 from daskholdout._query.expr import Expr
+from daskholdout._query.measures import Mean
 from daskholdout._query.query import DEFAULT, Options, Query
 from daskholdout._query.typecheck import NUMBERS
-from daskholdout._study.facts import Facts, Pending
+from daskholdout._study.facts import Facts, Pending, each
 from daskholdout._study.recipes import classification, descriptions, regression
-from daskholdout._study.recipes.pairing import paired
-from daskholdout._study.recipes.rows import Group, Rows, each, group_conditions, group_name, moved
-from daskholdout._study.terms import Grouped, Single, Term
-from daskholdout._study.verdicts import Comparison, Gap, Gate, Ladder
+from daskholdout._study.recipes.gaps import gap
+from daskholdout._study.recipes.pairing import cap_of, paired
+from daskholdout._study.recipes.rows import Group, Grouped, Rows, group_conditions, group_name, moved
 from daskholdout.errors import QueryError
 
-Recipe = Term | Grouped
+Recipe = Statistic | Grouped
 
 _SCOPE = ("where", "by", "sample_weight")
 _MAX_PARTS = 10 * MAX_GROUPS
@@ -62,7 +64,11 @@ def build(query: Query, facts: Facts, options: Options = DEFAULT) -> Recipe:
         if facts.surveys_of_slices == surveys_before:
             raise
     else:
-        if facts.surveys_of_slices == surveys_before and isinstance(first, Single):
+        if (
+            facts.surveys_of_slices == surveys_before
+            and isinstance(first, Statistic)
+            and isinstance(first.tree, Mean)
+        ):
             return dict(zip(names, moved(first, conditions), strict=True))
     return _flatten(names, each(for_group, conditions))
 
@@ -73,11 +79,25 @@ def board_id(board: str, metric: Query | None = None) -> str:
     return json.dumps(board) + (f" {metric._kind} {where.text if where else ''}" if metric else " ")
 
 
+def family(query: Query, statistic: Statistic) -> bytes | None:
+    """The same for one metric of different models on the same rows. A plain mean is of no model."""
+    metric = _first_metric(query)
+    if "label" not in metric._arguments or not statistic.is_single or statistic.options != DEFAULT:
+        return None
+    measure, is_difference = statistic.tree, statistic.span[0] < 0
+    if query._kind == "ladder" or (is_difference and not isinstance(measure, Mean)):
+        return None
+    rows = metric._arguments["label"].text, measure.where and measure.where.text
+    return digest(f"{metric._kind} {is_difference} {rows}")
+
+
 def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
     cells: Grouped = {}
     for name, recipe in zip(names, recipes, strict=True):
         cells |= (
-            {name: recipe} if isinstance(recipe, Term) else {name + key: term for key, term in recipe.items()}
+            {name: recipe}
+            if isinstance(recipe, Statistic)
+            else {name + key: statistic for key, statistic in recipe.items()}
         )
     _check_size(len(cells))
     return cells
@@ -101,63 +121,61 @@ def _scope(metric: Query, facts: Facts, options: Options) -> Rows:
     return Rows(facts, options, where, weight)
 
 
-def _for_group(query: Query, facts: Facts, options: Options, group: Group) -> Recipe:
+def _for_group(query: Query, facts: Facts, options: Options, group: Group, least_cap: float = 0.0) -> Recipe:
     kind, given = query._kind, query._arguments
 
-    def inner(metric: Query) -> Term:
-        term = _for_group(metric, facts, metric._options if options is DEFAULT else options, group)
-        assert isinstance(term, Term)
-        return term
+    def inner(metric: Query, least_cap: float = 0.0) -> Statistic:
+        statistic = _for_group(
+            metric, facts, metric._options if options is DEFAULT else options, group, least_cap
+        )
+        assert isinstance(statistic, Statistic)
+        return statistic
 
     if kind in _METRICS:
         rows = _scope(query, facts, options)
+        rows.least_cap = least_cap
         for condition in group:
             rows = rows.within(Expr(condition))
-        recipe = _METRICS[kind](rows, **{name: value for name, value in given.items() if name not in _SCOPE})
-        if options is not DEFAULT:
-            _check_options(kind, options, recipe)
-        return recipe
+        return _METRICS[kind](rows, **{name: value for name, value in given.items() if name not in _SCOPE})
     if kind == "gate":
-        return Gate(inner(given["metric"]), given.get("at_least", given.get("at_most")), "at_least" in given)
+        return inner(given["metric"])
     if kind == "gap":
-        cells = build(given["metric"], facts, options)
-        assert isinstance(cells, dict)
-        return Gap(
-            ["/".join("null" if part is None else str(part) for part in key) for key in cells],
-            [*cells.values()],
+        groups = build(given["metric"], facts, options)
+        assert isinstance(groups, dict)
+        return gap(
+            Rows(facts, given["metric"]._options._replace(guess=None) if options is DEFAULT else options),
+            groups,
         )
     if kind == "compare":
-        a, b = given["a"], given["b"]
+        sides = given["a"], given["b"]
         options = next(
-            (chosen for chosen in (options, a._options, b._options) if chosen is not DEFAULT), DEFAULT
+            (each for each in (options, *(side._options for side in sides)) if each is not DEFAULT), DEFAULT
         )
-        _check_options(kind, options, None)
-        words = ("worse", "better") if a._kind in LOWER_IS_BETTER else ("better", "worse")
-        difference = paired(Rows(facts, options), *each(inner, [a, b]))
-        return Comparison(
-            difference, *(("higher", "lower") if a._kind in ("mean", "rate", "quantile") else words)
-        )
+        a, b = each(inner, sides)
+        # With a cap of its own, a model that overfits would have its worst errors forgiven.
+        if not facts.by_lectures_rule and cap_of(a) != cap_of(b):
+            a, b = each(lambda side: inner(side, max(cap_of(a), cap_of(b))), sides)
+        return paired(Rows(facts, options), a, b)
     metric = inner(given["metric"])
-    if not isinstance(metric, Single) or metric.options._replace(tolerance=None) != DEFAULT:
+    if not metric.is_single or metric.options._replace(tolerance=None) != DEFAULT:
         raise QueryError(
-            "A leaderboard needs a metric that is one unweighted check, such as accuracy, F1, AUC or "
+            "A leaderboard needs a metric that is one unweighted mean or AUC, such as accuracy, F1 or "
             "log loss. Its only option is tolerance, the step by which a submission must win."
         )
-    return Ladder(
-        metric, board_id(given["board"], given["metric"]), given["metric"]._kind not in LOWER_IS_BETTER
-    )
+    return metric
 
 
-def _check_options(kind: str, options: Options, recipe: Recipe | None) -> None:
-    if options.guess is None and not options.tolerance and not options.margin:
-        return
-    for term in recipe.values() if isinstance(recipe, dict) else [recipe]:
-        if not isinstance(term, Single) or not term.is_plain:
+def check_options(kind: str, statistics: Iterable[Statistic]) -> None:
+    for statistic in statistics:
+        options = statistic.options
+        if options is DEFAULT or kind == "ladder":
+            continue
+        if statistic.link is not None and (options.guess is not None or options.tolerance or options.margin):
             raise QueryError(
-                f"guess, tolerance and margin apply to a plain mean, and this {kind} is not one. "
-                "For a narrower interval use precise=True."
+                f"guess, tolerance and margin apply to a plain mean or a comparison, and this {kind} is "
+                "neither. For a narrower interval use precise=True."
             )
-        low, high = term.range
+        low, high = statistic.range
         if options.guess is not None and not low <= options.guess <= high:
             raise QueryError(
                 f"The guess {options.guess:g} is outside the range {low:g} to {high:g}. Change one of them."

@@ -11,17 +11,19 @@ from typing import Any, cast
 import numpy as np
 
 from daskholdout._arguments import shorten
-from daskholdout._engine.measures import Ranking
-from daskholdout._mechanisms.scale import Range
+from daskholdout._core.scale import UNIT, Range
+from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, TEXT
 from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.measures import Binned, Ranking
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import predicted_class, show
 from daskholdout._query.statistics import Bins, group_key
 from daskholdout._query.typecheck import NUMBERS
+from daskholdout._study.facts import each
 from daskholdout._study.recipes import cautions
-from daskholdout._study.recipes.rows import Rows, both_known, each, with_cap
-from daskholdout._study.terms import Average, Grouped, Single, Term, through
+from daskholdout._study.recipes.rows import Grouped, Rows, both_known, with_cap
+from daskholdout._study.recipes.sums import macro_average
 from daskholdout.errors import QueryError
 
 _AUC_BINS = 1024
@@ -29,61 +31,63 @@ _LEAST_PROBABILITY = 2.0**-52
 _MAX_CLASSES = 200
 _MAX_MATRIX_CLASSES = 100
 
-OfOneClass = Callable[[Rows, Expr, Expr], Term]
+OfOneClass = Callable[[Rows, Expr, Expr], Statistic]
 
 
-def accuracy(rows: Rows, label: Node, prediction: Node) -> Term:
+def accuracy(rows: Rows, label: Node, prediction: Node) -> Statistic:
     _check_predicted_classes(rows, label, prediction)
     return rows.mean((Expr(label) == Expr(prediction))._node)
 
 
-def _precision(rows: Rows, actual: Expr, predicted: Expr) -> Term:
+def _precision(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return rows.within(predicted).mean(actual._node)
 
 
-def _recall(rows: Rows, actual: Expr, predicted: Expr) -> Term:
+def _recall(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return rows.within(actual).mean(predicted._node)
 
 
-def _false_positive_rate(rows: Rows, actual: Expr, predicted: Expr) -> Term:
+def _false_positive_rate(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return rows.within(~actual).mean(predicted._node)
 
 
-def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Term:
-    return through(
-        rows.within(actual | predicted).mean((actual & predicted)._node), lambda j: 2 * j / (1 + j)
-    )
+def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
+    jaccard = rows.within(actual | predicted).mean((actual & predicted)._node)
+    return replace(jaccard, link="f1")
 
 
-def _by_class(of_one: OfOneClass) -> Callable[..., Term]:
+def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
+    """`overlap` is the most classes in whose slices one row can be."""
+
     def recipe(
         rows: Rows, label: Node, prediction: Node, pos_label: Any = None, average: str = "binary"
-    ) -> Term:
+    ) -> Statistic:
         _check_predicted_classes(rows, label, prediction)
 
-        def for_class(positive: Any) -> Term:
-            term = of_one(rows, Expr(label) == positive, Expr(prediction) == positive)
-            return cautions.on_order(cautions.on_units(term, rows), label, prediction)
+        def for_class(positive: Any) -> Statistic:
+            statistic = of_one(rows, Expr(label) == positive, Expr(prediction) == positive)
+            return cautions.on_order(cautions.on_units(statistic, rows), label, prediction)
 
         if average == "macro":
-            return Average(each(for_class, _classes(_scored(rows, label, prediction), label, prediction)))
+            classes = _classes(_scored(rows, label, prediction), label, prediction)
+            return macro_average(rows, each(for_class, classes), overlap)
         return for_class(_positive(rows, label, pos_label, ", or use average='macro'"))
 
     return recipe
 
 
-precision, recall = _by_class(_precision), _by_class(_recall)
-false_positive_rate, f1 = _by_class(_false_positive_rate), _by_class(_f1)
+precision, recall = _by_class(_precision, 1), _by_class(_recall, 1)
+false_positive_rate, f1 = _by_class(_false_positive_rate, _MAX_CLASSES), _by_class(_f1, 2)
 
 
-def balanced_accuracy(rows: Rows, label: Node, prediction: Node) -> Term:
+def balanced_accuracy(rows: Rows, label: Node, prediction: Node) -> Statistic:
     _check_predicted_classes(rows, label, prediction)
 
-    def for_class(one: Any) -> Term:
-        term = _recall(rows, Expr(label) == one, Expr(prediction) == one)
-        return cautions.on_order(cautions.on_units(term, rows), label, prediction)
+    def for_class(one: Any) -> Statistic:
+        statistic = _recall(rows, Expr(label) == one, Expr(prediction) == one)
+        return cautions.on_order(cautions.on_units(statistic, rows), label, prediction)
 
-    return Average(each(for_class, _classes(_scored(rows, label, prediction), label)))
+    return macro_average(rows, each(for_class, _classes(_scored(rows, label, prediction), label)), 1)
 
 
 def confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str = "all") -> Grouped:
@@ -105,8 +109,8 @@ def confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str =
     return cells
 
 
-def log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Term:
-    def capped() -> Term:
+def log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Statistic:
+    def capped() -> Statistic:
         outcomes = _scored_outcomes(rows, label, **given)
         if len(outcomes) == 1:
             [(actual, probability)] = outcomes
@@ -116,35 +120,38 @@ def log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) ->
         of_truth = of_truth.clip(_LEAST_PROBABILITY, 1.0)
         # Unlike the C library's, Decimal's logarithm is the same on every machine.
         most = cap or -float(Context(prec=30).ln(Decimal(rows.facts.extent(of_truth._node)[0]))) or 1.0
-        term = with_cap(rows.mean((-of_truth.log())._node, Range(0.0, most)), "loss")
-        return cautions.on_probability(term, rows, label, outcomes[0][1]._node)
+        most = cap or max(most, rows.least_cap)
+        statistic = with_cap(rows.mean((-of_truth.log())._node, Range(0.0, most)), "loss")
+        return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
 
     # One survey of train then checks the probabilities and finds the cap.
     steps: list[Callable[[], Any]] = [lambda: _check_probabilities(rows, label, **given), capped]
-    return cast(Term, each(operator.call, steps)[1])
+    return cast(Statistic, each(operator.call, steps)[1])
 
 
-def brier_score(rows: Rows, label: Node, **given: Any) -> Term:
+def brier_score(rows: Rows, label: Node, **given: Any) -> Statistic:
     outcomes = _outcomes(rows, label, **given)
     first, *rest = [(probability - actual) ** 2 for actual, probability in outcomes]
-    term = rows.mean(sum(rest, first)._node, Range(0.0, 2.0 if rest else 1.0))
-    return cautions.on_probability(term, rows, label, outcomes[0][1]._node)
+    statistic = rows.mean(sum(rest, first)._node, Range(0.0, 2.0 if rest else 1.0))
+    return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
 
 
-def roc_auc(rows: Rows, label: Node, **given: Any) -> Term:
-    def for_class(outcome: tuple[Expr, Expr]) -> Term:
+def roc_auc(rows: Rows, label: Node, **given: Any) -> Statistic:
+    def for_class(outcome: tuple[Expr, Expr]) -> Statistic:
         actual, score = outcome
         histogram = rows.facts.distribution(score._node, rows.where)
         edges = histogram.points
         if len(edges) > _AUC_BINS:
             edges = np.unique(histogram.quantiles(np.arange(1, _AUC_BINS) / _AUC_BINS))
-        term = Single(Ranking(actual._node, score._node, rows.where, edges.tobytes()), rows.options)
+        statistic = Statistic(
+            Ranking(actual._node, (Binned(score._node, edges.tobytes()),), rows.where), UNIT, rows.options
+        )
         return cautions.on_probability(
-            cautions.on_units(term, rows), rows, label, score._node, is_any_score=True
+            cautions.on_units(statistic, rows), rows, label, score._node, is_any_score=True
         )
 
     parts = each(for_class, _scored_outcomes(rows, label, **given))
-    return parts[0] if len(parts) == 1 else Average(parts, absent=math.nan)
+    return parts[0] if len(parts) == 1 else macro_average(rows, parts, len(parts))
 
 
 def calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Grouped:

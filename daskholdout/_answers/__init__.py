@@ -1,0 +1,1 @@
+"""What an analyst gets back: the types, their JSON form and their display."""

@@ -1,0 +1,207 @@
+"""What an analyst gets back."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, overload
+
+from daskholdout._answers.display import Tabular, group_text, one_line
+from daskholdout.errors import UsageError
+
+Key = TypeVar("Key", bound=Hashable)
+
+_LISTED_GROUPS = 20
+
+
+class NoSuchGroup(UsageError, KeyError):
+    __str__ = BaseException.__str__  # KeyError's would quote the message
+
+
+@dataclass(slots=True, repr=False)
+class Answer(Tabular):
+    """An estimate, and an interval that holds the population's value however the query was chosen.
+
+    `verdict` is "confirmed" if the guess was right and "corrected" if it was not. There is no `value`
+    if it is "void" (the holdout lacked rows that were expected) or "too_small" (too few rows to say
+    anything). A "final" one, from `Study.finish`, has the holdout's own value. An answer with `by=` has no
+    value of its own: `answer[group]` is each group's answer.
+
+    `kind` names the query, such as "accuracy", "compare" or "gate". `limit` is a gate's. `direction` is
+    "higher" or "lower": the side of the limit that passes, or the way in which the metric is better.
+    """
+
+    query: str
+    value: float | None
+    low: float
+    high: float
+    verdict: str
+    range: tuple[float, float]
+    decision: str | None = None
+    note: str | None = None
+    groups: dict[Any, Answer] | None = None
+    guess: float | None = None
+    spent: int = field(default=0, compare=False)
+    name: str | None = field(default=None, compare=False)
+    time: str | None = field(default=None, compare=False)
+    who: str | None = field(default=None, compare=False)
+    repeat: bool = field(default=False, compare=False)
+    kind: str | None = field(default=None, compare=False)
+    limit: float | None = field(default=None, compare=False)
+    direction: str | None = field(default=None, compare=False)
+
+    def _answers(self) -> Iterable[Answer]:
+        return [self]
+
+    def _groups(self) -> dict[Any, Answer]:
+        if self.groups is None:
+            raise UsageError("This answer has no groups. Read .value, .low and .high, or ask with by=.")
+        return self.groups
+
+    def __getitem__(self, group: Any) -> Answer:
+        groups = self._groups()
+        try:
+            return groups[group]
+        except (KeyError, TypeError):
+            raise NoSuchGroup(f"There is no group {reprlib.repr(group)}. {_offer(group, groups)}") from None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._groups())
+
+    def items(self) -> ItemsView[Any, Answer]:
+        return self._groups().items()
+
+    def __bool__(self) -> bool:
+        """A gate is true only if it passed, so that `assert study.ask(gate)` means what it says."""
+        if self.decision is None:
+            raise UsageError(
+                "This answer has no decision, so it is neither true nor false. To test a metric against a "
+                "limit, ask dh.gate(metric, at_least=...). To test for a value, use `.value is None`."
+            )
+        return self.decision not in ("failed", "undecided", "worse", "not_improved")
+
+    def __float__(self) -> float:
+        return float("nan") if self.value is None else self.value
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return one_line(self) if self.groups is None else f"{self.query}\n{Tabular.__repr__(self)}"
+
+
+def _offer(wrong: object, groups: Mapping[Any, Answer]) -> str:
+    """The groups, with those that are spelled most like the wrong one first."""
+    by_text = {group_text(group).casefold(): group for group in groups}
+    near = [by_text[text] for text in difflib.get_close_matches(group_text(wrong).casefold()[:100], by_text)]
+    listed = ", ".join(map(repr, list(dict.fromkeys([*near, *groups]))[:_LISTED_GROUPS]))
+    more = len(groups) - _LISTED_GROUPS
+    return f"Choose from {listed}{f' and {more:,} more' * (more > 0)}."
+
+
+class AnswerList(Tabular, Sequence[Answer]):
+    """Answers in the order of their queries."""
+
+    def __init__(self, answers: Iterable[Answer]) -> None:
+        self._list = list(answers)
+
+    def _answers(self) -> Iterable[Answer]:
+        return self._list
+
+    @overload
+    def __getitem__(self, index: int) -> Answer: ...
+    @overload
+    def __getitem__(self, index: slice) -> AnswerList: ...
+    def __getitem__(self, index: int | slice) -> Answer | AnswerList:
+        return AnswerList(self._list[index]) if isinstance(index, slice) else self._list[index]
+
+    def __len__(self) -> int:
+        return len(self._list)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._list == list(other)
+
+
+class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):
+    """Answers under the keys of their queries."""
+
+    def __init__(self, answers: Iterable[tuple[Key, Answer]]) -> None:
+        self._dict = dict(answers)
+
+    def _answers(self) -> Iterable[Answer]:
+        return self._dict.values()
+
+    def __getitem__(self, key: Key) -> Answer:
+        return self._dict[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._dict)
+
+    def __len__(self) -> int:
+        return len(self._dict)
+
+
+@dataclass(frozen=True)
+class Status:
+    checks: int
+    spent: int
+    budget: int
+    delta: float
+    retired: bool
+    mechanism: str
+    guesses_from: str
+    unit: list[str] | None
+    sizes: dict[str, int]  # the rows of each split, or its units
+    columns: dict[str, str] = field(repr=False)
+    advice: str | None = None
+    epsilon: float | None = None  # the cap of a private study
+    epsilon_spent: float = 0.0
+    domain: list[dict[str, Any]] | None = field(default=None, repr=False)
+    # With the default mechanism, of the interval that one more query would get:
+    widening: float | None = None  # its width over that of a fresh study's first
+    times_plain: float | None = None  # its width over that of a plain holdout's single-use 95% interval
+    nats: float | None = None  # the price of all that has been released, which every later interval pays
+
+    @property
+    def wear(self) -> str | None:
+        """How much wider intervals have become, in a sentence."""
+        if self.widening is None:
+            return None
+        return (
+            f"Intervals are now {self.widening:.1f} times as wide as on the fresh study, "
+            f"and {self.times_plain:.1f} times a plain holdout's single-use interval."
+        )
+
+    @property
+    def remaining(self) -> int:
+        return self.budget - self.spent
+
+
+@dataclass(frozen=True, repr=False)
+class Preview:
+    """What a batch would give if every guess were confirmed."""
+
+    answers: Any  # a sequence or a mapping, like the queries
+    most_spent: int
+    warnings: list[str]
+    widening: float | None = None  # the factor by which the batch is expected to widen later intervals
+    nats: float | None = None  # its expected price
+
+    @property
+    def cost(self) -> str:
+        spending = f"It could spend at most {self.most_spent}"
+        if self.widening is None:
+            return f"{spending}."
+        return f"{spending}, and should widen later intervals by about {self.widening - 1:.0%}."
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self.answers), self.cost, *self.warnings])
+
+
+@dataclass(frozen=True)
+class Verification:
+    answers: int
+    checks: int
+    spent: int

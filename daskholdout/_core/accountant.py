@@ -1,0 +1,129 @@
+"""The only reader of the holdout's sums. All that it tells is an outcome, recorded here with its price.
+
+An accountant serves one batch. Once `has_looked` is true, its caller must commit the outcomes and the
+closing account before anything reaches an analyst, or else commit that the batch failed.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core import bands, menus
+from daskholdout._core.account import Account
+from daskholdout._core.intervals import Records, Statistics
+from daskholdout._core.sums import Moments
+
+if TYPE_CHECKING:
+    from daskholdout._core.holdout import HoldoutSums
+
+_CELL_MENU = "centre_cell band spread width mean cell_doubt void_chance always_spends void_spends guess"
+# A warning about a division by zero would tell that a slice is empty.
+_silent = np.errstate(all="ignore")
+
+
+class Accountant:
+    def __init__(self, holdout: "HoldoutSums", account: Account, band_account: bands.Account) -> None:
+        self._holdout, self.account, self.band_account = holdout, account, band_account
+        self.has_looked = self.is_last = False
+        self.band_checks: list[bands.Outcome] = []
+        self.lanes: Ints = np.zeros(0, np.int64)
+        self._claims = np.zeros(0, menus.CLAIM)
+        self._located = self._covered = 0
+
+    @property
+    def claims(self) -> Records:
+        """Those that have a cell. The checks after them are discarded unseen."""
+        return self._claims[: self._located].copy()
+
+    def closing(self, failed: bool = False) -> Account:
+        return self.account.after(self.lanes, None if failed else self._claims["price"][: self._located])
+
+    @_silent
+    def open(
+        self,
+        statistics: Statistics,
+        measures: Sequence[Hashable],
+        lanes: Ints,
+        portions: Floats,
+        is_last: bool,
+    ) -> None:
+        """Fix every check's statistic, method and weight, and only then look. It happens once."""
+        assert not self.has_looked
+        assert np.bincount(statistics.means["check"], statistics.means["portion"]).max() <= 1 + 1e-9
+        claims = self._claims = np.zeros(len(lanes), menus.CLAIM)
+        claims["weight"] = self.account.weights(lanes, portions, is_last)
+        claims["level"] = self.account.levels(claims["weight"])
+        claims["range"] = claims["interval"] = np.transpose([statistics.low, statistics.high])
+        claims["reach"], claims["limits"] = np.inf, (-np.inf, np.inf)
+        self.lanes, self.is_last, self.has_looked = lanes, is_last, True
+        sample = Moments.of([self._holdout.of(measure) for measure in measures])
+        self._values, self._low, self._high = statistics.private(sample, claims["level"])
+
+    @_silent
+    def locate(self, offered: Records) -> Records:
+        """The next checks' cells, in order, up to the first that spends or is not in its centre cell."""
+        start = self._located
+        claims = self._claims[start : start + len(offered)].copy()
+        for name in _CELL_MENU.split():
+            claims[name] = offered[name]
+        assert menus.are_sound(claims) and not self.is_last
+        claims["cell"] = menus.cell_of(claims, self._values[start : start + len(claims)])
+        claims = _through_first(claims, (claims["cell"] != 0) | claims["always_spends"])
+        is_wrong = menus.is_outside_band(claims) | claims["always_spends"]
+        claims["spent"] = np.where(np.isnan(claims["cell"]), claims["void_spends"], is_wrong)
+        claims["price"] = -np.log(menus.cell_chance(claims))
+        self._release(slice(start, start + len(claims)), claims)
+        self._located += len(claims)
+        return claims
+
+    @_silent
+    def cover(self, reach: Floats, doubt: Floats) -> Records:
+        """The next located checks' widenings, in order, up to the first that needs any."""
+        rows = slice(self._covered, min(self._located, self._covered + len(doubt)))
+        claims = self._claims[rows].copy()
+        claims["reach"], claims["reach_doubt"] = reach, doubt
+        assert menus.are_sound(claims)
+        claims["widenings"] = menus.widenings_for(claims, (self._low[rows], self._high[rows]))
+        claims = _through_first(claims, claims["widenings"].any(axis=1))
+        claims["price"] -= np.log(menus.widening_chance(claims))
+        claims["interval"] = menus.widened(claims)
+        self._release(slice(rows.start, rows.start + len(claims)), claims)
+        self._covered += len(claims)
+        return claims
+
+    @_silent
+    def decide(self, rows: Ints, limits: Floats, chances: Floats) -> None:
+        """On which side of its limits each of these covered checks lies. A check is decided once."""
+        claims = self._claims[rows]
+        assert rows.max() < self._covered and not claims["side_chances"].any()
+        claims["limits"], claims["side_chances"] = limits, chances
+        assert menus.are_sound(claims) and chances.min() > 0
+        claims["side"] = menus.side_of(claims, (self._low[rows], self._high[rows]))
+        claims["price"] -= np.log(menus.side_chance(claims))
+        claims["interval"] = menus.interval(claims)
+        self._release(rows, claims)
+
+    def reveal(self) -> None:
+        """The last batch needs no menu, since no check comes after it to pay for one."""
+        assert self.is_last
+        self._claims["value"], self._claims["interval"] = self._values, np.transpose([self._low, self._high])
+        self._located = len(self._claims)
+
+    def check_band(self, measure: Hashable, band: bands.Band) -> bands.Outcome:
+        """One check under the lectures' rule. A study uses either this or priced claims."""
+        self.has_looked = True
+        size, total, _ = self._holdout.of(measure).pooled()
+        self.band_checks.append(outcome := self.band_account.decide(band, total, size))
+        return outcome
+
+    def _release(self, rows: slice | Ints, claims: Records) -> None:
+        if not np.isfinite(claims["price"]).all():
+            raise ValueError("An outcome that its menu gave no chance cannot be released.")
+        self._claims[rows] = claims
+
+
+def _through_first(claims: Records, is_last: Any) -> Records:
+    """A copy, since a view would keep the outcomes that are discarded."""
+    return claims[: is_last.argmax() + 1].copy() if is_last.any() else claims

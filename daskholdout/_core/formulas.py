@@ -1,0 +1,85 @@
+"""A statistic as a formula of several means, and its bounds by interval arithmetic.
+
+A formula is a number, or a tuple of an operator and its operands. ("mean", i) is its i-th mean.
+Bounds are pairs of arrays, so one call serves every check that has the same formula.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskholdout._arrays import Floats
+
+Formula = float | tuple[Any, ...]
+Bounds = tuple[Floats, Floats]
+
+
+def _product(a: Bounds, b: Bounds) -> Bounds:
+    corners = np.broadcast_arrays(a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1])
+    return np.min(corners, axis=0), np.max(corners, axis=0)
+
+
+def _inverse(a: Bounds) -> Bounds:
+    """Of a number that is positive wherever the statistic is defined."""
+    return np.where(a[1] > 0, 1 / a[1], np.nan), np.where(a[0] > 0, 1 / a[0], np.inf)
+
+
+def _square(a: Bounds) -> Bounds:
+    return np.maximum(0, np.maximum(a[0], -a[1])) ** 2, np.maximum(a[1], -a[0]) ** 2
+
+
+def _quantile(level: Bounds, *pairs: Bounds) -> Bounds:
+    """The operands are rising points, each followed by the share of values below it or up to it."""
+    points, shares = pairs[::2], pairs[1::2]
+    short = [
+        np.where(high < level[0], at, -np.inf) for (at, _), (_, high) in zip(points, shares, strict=True)
+    ]
+    past = [np.where(low >= level[0], at, np.inf) for (at, _), (low, _) in zip(points, shares, strict=True)]
+    return np.max(short, axis=0), np.min(past, axis=0)
+
+
+def _each_end(function: Callable[..., Floats]) -> Callable[..., Bounds]:
+    """For a function that rises with every operand."""
+    return lambda *operands: (function(*[a[0] for a in operands]), function(*[a[1] for a in operands]))
+
+
+_OPERATORS: dict[str, Callable[..., Bounds]] = {
+    "add": _each_end(lambda *terms: sum(terms[1:], terms[0])),
+    "max": _each_end(lambda *terms: np.max(np.broadcast_arrays(*terms), axis=0)),
+    "sqrt": _each_end(lambda a: np.sqrt(np.maximum(a, 0))),
+    "neg": lambda a: (-a[1], -a[0]),
+    "mul": _product,
+    "share": lambda a, b: (a[0] / (a[0] + b[1]), a[1] / (a[1] + b[0])),  # of two that are never negative
+    "inverse": _inverse,
+    "square": _square,
+    "quantile": _quantile,
+}
+
+
+def bounds(formula: Formula, means: Sequence[Bounds]) -> Bounds:
+    """Holds the formula's value if each mean lies within its bounds. An end that is NaN is no bound."""
+    if not isinstance(formula, tuple | list):
+        return np.asarray(formula), np.asarray(formula)
+    operator, *operands = formula
+    if operator == "mean":
+        return means[operands[0]]
+    if operator == "or_else":
+        return bounds(operands[0], means)
+    return _OPERATORS[operator](*[bounds(each, means) for each in operands])
+
+
+def value(formula: Formula, means: Sequence[Floats]) -> Floats:
+    """NaN where it is undefined. No interval rests on it: it only picks the cell that is released."""
+    if not isinstance(formula, tuple | list):
+        return np.asarray(formula)
+    operator, *operands = formula
+    if operator == "mean":
+        return means[operands[0]]
+    found = [value(each, means) for each in operands]
+    if operator == "or_else":
+        return np.where(np.isnan(found[0]), found[1], found[0])
+    low, high = _OPERATORS[operator](*[(each, each) for each in found])
+    if operator == "quantile":
+        return np.where(np.isnan(found[2]), np.nan, np.minimum(high, found[-2]))
+    return low

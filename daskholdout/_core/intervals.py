@@ -1,0 +1,140 @@
+"""Private intervals. Each end misses the population's value with probability at most exp(-level).
+
+They hold given the holdout's own counts, so a slice needs no floor. Nothing here is ever released, except
+by `finish`. Values are shares of the range, and an upper end is the lower end of the mirror image.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, ndtri_exp
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core import formulas
+from daskholdout._core.formulas import Bounds, Formula
+from daskholdout._core.scale import ROUNDING
+from daskholdout._core.sums import Moments
+
+COUNT, BOUNDED, RARE_POSITIVES, RARE_NEGATIVES = range(4)
+# One mean of one check, with its method's constants. All are fixed before the batch.
+MEAN = np.dtype(
+    [("check", "<i4"), ("method", "<i4")]
+    + [(name, "<f8") for name in ("portion", "low", "high", "centre", "size")]
+    + [("variance", "<f8", 2)]
+)
+Records = NDArray[Any]
+
+_MOST_EXACT_COUNT, _MOST_EXACT_LEVEL = 200, 600
+_CHERNOFF_PORTION = 0.03
+
+
+def chernoff(mean: Floats, size: Floats, level: Floats) -> Floats:
+    """At most the least p with size * kl(mean, p) <= level, as kl >= d² / 2m(1 - m) for m = mean - 2d/3."""
+    limit = 2 * level / size
+    a, b = 1 + limit * 4 / 9, limit * (2 * mean - 1) / 3
+    return np.asarray(mean - (b + np.sqrt(b * b + a * limit * mean * (1 - mean))) / a)
+
+
+def binomial(mean: Floats, size: Floats, level: Floats, exact: bool = True) -> Floats:
+    """Clopper and Pearson's end for few events. For many, Zubkov and Serov's, which is about one lower."""
+    count = mean * size
+    end = chernoff(np.maximum(0, mean - 1 / size), size, ndtri_exp(-level) ** 2 / 2)
+    few = exact & (count >= 0.5) & (np.minimum(count, size - count) <= _MOST_EXACT_COUNT)
+    if (few := few & (level <= _MOST_EXACT_LEVEL)).any():
+        count, size, level = (each[few] for each in np.broadcast_arrays(np.rint(count), size, level))
+        end[few] = betaincinv(count, size - count + 1, np.exp(-level))
+    return end
+
+
+def bernstein(
+    room: Floats, size: Floats, spread: Floats, level: Floats, variance: Floats, n: Floats
+) -> Floats:
+    """The reach below the mean. `spread` is the mean square about a centre that is `room` above the range's
+    end; `variance` and `n` are public forecasts. By Fan, Grama and Liu's inequality.
+    """
+    s = np.sqrt(2 * level / (n * variance))
+    return np.asarray(level * (1 + s * room) / (s * size) + s * spread / 2)
+
+
+def two_sample(room: Floats, sizes: Floats, spreads: Floats, level: Floats, variances: Floats) -> Floats:
+    """As `bernstein`, for placements. The first row of each pair is the class foretold to be rarer."""
+    level, (m, others) = level + np.log(2), sizes
+    spread, variance = ((np.sqrt(each[1]) + np.sqrt(level / (2 * m))) ** 2 for each in (spreads, variances))
+    s = np.sqrt(2 * level / (variances[0] / m + variance / others))
+    bet = s / (1 + s * room / np.minimum(m, others))
+    return np.asarray(
+        level / bet + bet / 2 * (spreads[0] / (m - bet * room) + spread / (others - bet * room))
+    )
+
+
+def mean_bounds(
+    means: Records, at: Floats, sizes: Floats, spreads: Floats, level: Floats, exact: bool = True
+) -> Bounds:
+    """In each mean's own units. `at` has the sample's mean twice: for the lower end, and for the upper."""
+    at, method, ends = np.array([at[0], 1 - at[1]]), means["method"], np.empty((2, len(means)))
+    if (rows := method == COUNT).any():
+        ends[:, rows] = binomial(at[:, rows], sizes[0, rows], level[rows], exact)
+    for rows, is_auc in ((method == BOUNDED, False), (method > BOUNDED, True)):
+        if not rows.any():
+            continue
+        own, size, spread, variance = means[rows], sizes[:, rows], spreads[:, rows], means["variance"][rows].T
+        room, main = np.array([own["centre"], 1 - own["centre"]]), level[rows] - np.log1p(-_CHERNOFF_PORTION)
+        if is_auc:
+            swap = own["method"] == RARE_NEGATIVES
+            size, spread, variance = (np.where(swap, each[::-1], each) for each in (size, spread, variance))
+            reach = two_sample(room, size, spread, main, variance)
+        else:
+            reach = bernstein(room, size[0], spread[0], main, variance[0], own["size"])
+        # A wrong forecast ruins the bet, so a little of the chance goes to a bound that needs none.
+        fewest = size.min(axis=0) if is_auc else size[0]
+        fallback = chernoff(at[:, rows], fewest, level[rows] - np.log(_CHERNOFF_PORTION))
+        ends[:, rows] = np.fmax(at[:, rows] - reach, fallback)
+    ends, width = np.fmax(0, ends - 2 * ROUNDING), means["high"] - means["low"]
+    return means["low"] + ends[0] * width, means["high"] - ends[1] * width
+
+
+class Statistics(NamedTuple):
+    """What a batch's checks estimate. A check that no formula lists is its one mean."""
+
+    means: Records  # of MEAN, in the order of their checks. A check's portions add up to at most 1
+    first: Ints  # each check's first mean
+    formulas: Sequence[tuple[Formula, int, Ints]]  # each with its number of means, and its checks
+    low: Floats  # each statistic's range
+    high: Floats
+
+    def subset(self, checks: Ints) -> tuple["Statistics", Ints]:
+        """Of these checks, which rise; and the places that their means had."""
+        if len(checks) == len(self.first):
+            return self, np.arange(len(self.means))
+        places = np.flatnonzero(np.isin(self.means["check"], checks))
+        means = self.means[places]
+        means["check"] = np.searchsorted(checks, means["check"])
+        kept = [
+            (formula, count, np.flatnonzero(np.isin(checks, its))) for formula, count, its in self.formulas
+        ]
+        first = np.searchsorted(means["check"], np.arange(len(checks)))
+        return Statistics(means, first, kept, self.low[checks], self.high[checks]), places
+
+    def value(self, shares: Floats) -> Floats:
+        means = self.means["low"] + shares * (self.means["high"] - self.means["low"])
+        found = means[self.first]
+        for formula, count, checks in self.formulas:
+            found[checks] = formulas.value(formula, [means[self.first[checks] + at] for at in range(count)])
+        return np.asarray(np.where(np.isfinite(found), np.clip(found, self.low, self.high), np.nan))
+
+    def bounds(self, lows: Floats, highs: Floats) -> Bounds:
+        low, high = lows[self.first], highs[self.first]
+        for formula, count, checks in self.formulas:
+            places = [self.first[checks] + at for at in range(count)]
+            low[checks], high[checks] = formulas.bounds(formula, [(lows[at], highs[at]) for at in places])
+        return np.fmin(np.fmax(low, self.low), self.high), np.fmax(np.fmin(high, self.high), self.low)
+
+    def private(self, sample: Moments, levels: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each check's value on the sample, and the ends of its private interval."""
+        means, mean, centre = self.means, sample.mean, self.means["centre"]
+        level = levels[means["check"]] - np.log(means["portion"])
+        spreads = np.maximum(0, sample.square - 2 * centre * mean + centre**2) + 2 * ROUNDING
+        ends = mean_bounds(means, np.array([mean, mean]), sample.size, spreads, level)
+        return self.value(mean), *self.bounds(*ends)

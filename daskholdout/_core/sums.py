@@ -1,0 +1,60 @@
+"""What a scan returns: integer sums on the fixed-point scale, over independent units."""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from daskholdout._arrays import Floats
+from daskholdout._core.scale import U
+
+
+class Sums(NamedTuple):
+    size: int
+    total: int
+    squares: int  # each square is divided by U and rounded down
+
+    @property
+    def variance(self) -> float:
+        mean = self.total / (self.size * U)
+        return max(0.0, self.squares / (self.size * U) - mean * mean)
+
+    def pooled(self) -> "Sums":
+        return self
+
+
+class RankSums(NamedTuple):
+    """For an AUC: the sums of the positives' placements, and of the negatives'. Both have its mean."""
+
+    size: int
+    total: int
+    squares: int
+    negatives: Sums
+
+    def pooled(self) -> Sums:
+        """As a mean over the rarer class, with DeLong's variance."""
+        classes = Sums(*self[:3]), self.negatives
+        if not (size := min(each.size for each in classes)):
+            return Sums(0, 0, 0)
+        auc, variance = self.total / (self.size * U), sum(each.variance / each.size for each in classes)
+        return Sums(size, round(auc * U) * size, round((size * variance + auc**2) * U) * size)
+
+
+class Moments(NamedTuple):
+    """Sums as shares of the range. `size` and `square` have a row for each class; a mean uses the first."""
+
+    mean: Floats  # NaN without units
+    size: Floats
+    square: Floats  # the mean square, rounded up
+
+    @classmethod
+    def of(cls, sums: Sequence[Sums | RankSums]) -> "Moments":
+        table = np.zeros((2, len(sums), 3))
+        table[0].flat = np.fromiter(chain.from_iterable(map(itemgetter(0, 1, 2), sums)), np.float64)
+        for at in [at for at, each in enumerate(sums) if len(each) > 3]:
+            table[1, at] = sums[at][-1]
+        size, total, squares = table.transpose(2, 0, 1)
+        scale = np.where(size > 0, size * U, np.nan)
+        return cls(total[0] / scale[0], size, squares / scale + 2 / U)

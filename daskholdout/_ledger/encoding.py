@@ -1,0 +1,102 @@
+"""Measures and answers as the ledger's columns hold them."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from daskholdout._answers.types import Answer
+from daskholdout._core.scale import Range
+from daskholdout._query.decoding import FindModel, decode
+from daskholdout._query.measures import Binned, Mean, Measure, Ranking
+from daskholdout._query.models.model import Model
+from daskholdout._query.nodes import Node, models_in
+
+ANSWER = (
+    "label, value, low, high, verdict, range_low, range_high, decision, note, groups, guess, spent, name, "
+    "kind, gate_limit, direction"
+)
+
+
+def _value_text(measure: Measure) -> str:
+    if isinstance(measure, Mean):
+        return measure.value.text
+    scores = (f'[{score.text},"{base64.b64encode(edges).decode()}"]' for score, edges in measure.scores)
+    return f"[{measure.positive.text},{','.join(scores)}]"
+
+
+def measure_from(value: Any, where: Any, span: Sequence[float], find_model: FindModel) -> Measure:
+    """From JSON data, in which the slice is a list of one condition or of none."""
+    condition = decode(where[0], find_model) if where else None
+    if not isinstance(value, list):
+        return Mean(decode(value, find_model), condition, Range(*span))
+    scores = tuple(Binned(decode(score, find_model), base64.b64decode(edges)) for score, edges in value[1:])
+    return Ranking(decode(value[0], find_model), scores, condition)
+
+
+def measure_to_json(measure: Measure) -> str:
+    where = measure.where.text if measure.where else ""
+    return f"[{_value_text(measure)},[{where}],{json.dumps(measure.range)}]"
+
+
+def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
+    """A batch's measures share their values and slices, so each distinct one is a line."""
+    lines: dict[str, int] = {}
+    values = [lines.setdefault(_value_text(each), len(lines)) for each in measures]
+    slices = [lines.setdefault(each.where.text, len(lines)) if each.where else -1 for each in measures]
+    return "\n".join(lines), np.array([values, slices], "<i4").T.tobytes()
+
+
+def models_of(measures: Sequence[Measure]) -> tuple[Model, ...]:
+    nodes: list[Node] = [each.where for each in measures if each.where and each.where.models]
+    for each in measures:
+        if not isinstance(each, Mean):
+            nodes += [each.positive, *(binned.score for binned in each.scores)]
+        elif each.value.models:
+            nodes.append(each.value)
+    return models_in(nodes)
+
+
+def groups_to_json(groups: dict[Any, Answer] | None) -> str | None:
+    if groups is None:
+        return None
+    rows = [
+        (key, a.value, a.low, a.high, a.verdict, a.range, a.decision, a.note, a.guess, a.spent)
+        for key, a in groups.items()
+    ]
+    return to_json(rows).decode()
+
+
+def answer_to_row(answer: Answer) -> tuple[Any, ...]:
+    return (
+        *(answer.query, answer.value, answer.low, answer.high, answer.verdict, *answer.range),
+        *(
+            answer.decision,
+            answer.note,
+            groups_to_json(answer.groups),
+            answer.guess,
+            answer.spent,
+            answer.name,
+        ),
+        *(answer.kind, answer.limit, answer.direction),
+    )
+
+
+def answer_from_row(row: Sequence[Any]) -> Answer:
+    """The columns of ANSWER, then the time and who asked."""
+    label, value, low, high, verdict, least, most, decision, note, groups, guess, spent, name = row[:13]
+    traits, (time, who) = dict(zip(("kind", "limit", "direction"), row[13:16], strict=True)), row[16:]
+    outcome = value, low, high, verdict, (least, most), decision, note
+    parts = None if groups is None else dict(_group(label, each, traits) for each in json.loads(groups))
+    return Answer(label, *outcome, parts, guess, spent, name, time, who, **traits)
+
+
+def _group(label: str, row: Sequence[Any], traits: dict[str, Any]) -> tuple[Any, Answer]:
+    key, value, low, high, verdict, (least, most), decision, note, guess, spent = row
+    answer = Answer(
+        label, value, low, high, verdict, (least, most), decision, note, None, guess, spent, **traits
+    )
+    return tuple(key) if isinstance(key, list) else key, answer

@@ -1,0 +1,59 @@
+"""From format 1 to format 2. Old answers keep their intervals, and new checks take the weight left."""
+
+import json
+import math
+import sqlite3
+
+import numpy as np
+
+from daskholdout._answers import wire
+from daskholdout._ledger import encoding, schema
+from daskholdout._query.decisions import Traits
+
+_TERMS = 10**6
+
+
+def opening_price(checks: int, spent: int, cost: float, until: int | None = None) -> float:
+    """Minus the log of the weight that format 1 kept for the later checks, had none of them been spent.
+
+    Those checks will never be made, so their weight is free. Any partial sum of it is safe.
+    """
+    from scipy.special import gammaln, logsumexp
+
+    if not checks:
+        return 0.0
+    later = np.arange(checks + 1, (until or checks + _TERMS) + 1, dtype=np.float64)
+    turns = math.log(2) * np.log1p(1 / (later + 1)) / (np.log(later + 1) * np.log(later + 2))
+    placements = gammaln(later) - gammaln(spent + 1) - gammaln(later - spent)
+    return float(math.log((spent + 1) * (spent + 2)) + cost - logsumexp(np.log(turns) - placements))
+
+
+def migrate(db: sqlite3.Connection, time: str) -> None:
+    """Within the caller's transaction.
+
+    The table `checks` goes, so an earlier release that still has the study open can make no further check.
+    """
+    db.execute("ALTER TABLE batches ADD entries INTEGER")
+    for column in ("kind TEXT", "gate_limit REAL", "direction TEXT", "sources TEXT"):
+        db.execute(f"ALTER TABLE answers ADD {column}")
+    db.execute("DROP TRIGGER no_UPDATE_answers")
+    for (number,) in db.execute("SELECT id FROM answers WHERE key IS NOT NULL").fetchall():
+        query, groups = db.execute("SELECT query, groups FROM answers WHERE id = ?", (number,)).fetchone()
+        given = json.loads(query)
+        groups = groups and encoding.groups_to_json(wire.groups_from_data(json.loads(groups)))
+        db.execute(
+            "UPDATE answers SET kind = ?, gate_limit = ?, direction = ?, groups = ? WHERE id = ?",
+            (*Traits.of(given["query"], given), groups, number),
+        )
+    schema.complete(db)
+    db.execute(
+        "INSERT INTO band_checks SELECT number, who, key, floor, guess, least, most, cells, charge, verdict, "
+        "cell, cost, cause, measure, NULL FROM checks JOIN batches ON batches.id = batch"
+    )
+    db.execute("DROP TABLE checks")
+    checks, spent, cost = db.execute("SELECT count(*), count(cost), total(cost) FROM band_checks").fetchone()
+    db.execute(
+        "INSERT INTO rounds (time, who, rule, kind, paid, estimate_batches, decision_batches, memory, "
+        "first_check) VALUES (?, 'local', 1, 'migrated', ?, 0, 0, '{}', ?)",
+        (time, opening_price(checks, spent, cost), checks + 1),
+    )

@@ -1,0 +1,125 @@
+-- Format version 2. Every table is append-only: `schema.complete` adds triggers that refuse changes.
+
+CREATE TABLE IF NOT EXISTS events (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    who TEXT NOT NULL,
+    kind TEXT NOT NULL,  -- created, budget, attached, retired
+    detail TEXT NOT NULL  -- JSON
+);
+
+CREATE TABLE IF NOT EXISTS batches (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    who TEXT NOT NULL,
+    request_id TEXT,
+    keys BLOB,  -- with a request_id, the keys of its queries end to end
+    names TEXT,  -- and their names, as JSON
+    answered INTEGER NOT NULL,
+    stop_kind TEXT,  -- the error that ended the batch early
+    stop_message TEXT,
+    entries INTEGER,  -- the rows that it added to `answers`. Null in format 1
+    UNIQUE (who, request_id)
+);
+
+CREATE TABLE IF NOT EXISTS answers (
+    id INTEGER PRIMARY KEY,
+    batch INTEGER NOT NULL,
+    key BLOB UNIQUE,  -- a hash of the query. In format 1, null if a stop left it without an answer
+    query TEXT NOT NULL,
+    last_check INTEGER NOT NULL,
+    board TEXT,
+    label TEXT,
+    value REAL,
+    low REAL,
+    high REAL,
+    verdict TEXT,
+    range_low REAL,
+    range_high REAL,
+    decision TEXT,
+    note TEXT,
+    groups TEXT,  -- JSON: a list for each group
+    guess REAL,
+    spent INTEGER,
+    name TEXT,
+    kind TEXT,
+    gate_limit REAL,
+    direction TEXT,
+    sources TEXT  -- JSON: for each part, the checks that it rests on. Null in format 1
+);
+CREATE INDEX IF NOT EXISTS submissions ON answers (board) WHERE board IS NOT NULL;
+
+-- What the accountant released in one batch of the default mechanism, and the account after it.
+CREATE TABLE IF NOT EXISTS rounds (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    who TEXT NOT NULL,
+    rule INTEGER NOT NULL,  -- the version of the intervals and prices
+    kind TEXT NOT NULL,  -- batch, last, failed, or migrated for the account that format 1 left
+    paid REAL NOT NULL,
+    estimate_batches INTEGER NOT NULL,
+    decision_batches INTEGER NOT NULL,
+    memory TEXT NOT NULL,  -- JSON: what the mechanism has learnt
+    first_check INTEGER NOT NULL,
+    lanes BLOB,  -- a byte for each check that took weight
+    portions BLOB,  -- a float64 for each
+    formulas TEXT,  -- JSON: each formula, its number of means and its checks
+    expressions TEXT,  -- a line of JSON for each
+    measures BLOB,  -- for each mean, two int32: the lines of its value and of its slice, or -1
+    means BLOB,  -- records of `_core.intervals.MEAN`
+    claims BLOB  -- records of `_core.menus.CLAIM`: the menus, the outcomes and the price
+);
+
+-- An index of the rounds' claims.
+CREATE TABLE IF NOT EXISTS claims (
+    number INTEGER PRIMARY KEY,
+    round INTEGER NOT NULL,
+    key BLOB UNIQUE,  -- a hash of what was checked, and how
+    family BLOB,
+    cause TEXT  -- where its guess came from, if it spent
+);
+CREATE INDEX IF NOT EXISTS spent_claims ON claims (number) WHERE cause IS NOT NULL;
+CREATE INDEX IF NOT EXISTS families ON claims (family) WHERE family IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS anchors (
+    family BLOB PRIMARY KEY,
+    measure TEXT NOT NULL,  -- JSON
+    shift REAL NOT NULL,
+    doubt REAL NOT NULL
+);
+
+-- Checks under the lectures' rule, which format 1 used for every mechanism.
+CREATE TABLE IF NOT EXISTS band_checks (
+    number INTEGER PRIMARY KEY,
+    who TEXT NOT NULL,
+    key BLOB UNIQUE,  -- a hash of what was checked, and how. Null for an error
+    floor INTEGER NOT NULL,
+    guess INTEGER NOT NULL,
+    least INTEGER NOT NULL,
+    most INTEGER NOT NULL,
+    cells INTEGER NOT NULL,
+    charge REAL NOT NULL,
+    verdict TEXT NOT NULL,
+    cell INTEGER,
+    cost REAL,  -- the log of the number of outcomes, if the check was spent
+    cause TEXT,  -- and where its guess came from
+    lesson TEXT,  -- the mean as JSON, if a guesser learnt from it
+    measure TEXT  -- JSON. Null in format 1
+);
+CREATE INDEX IF NOT EXISTS spent_band_checks ON band_checks (number) WHERE cost IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS models (
+    digest TEXT PRIMARY KEY,
+    data BLOB NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS releases (
+    id INTEGER PRIMARY KEY,
+    key BLOB NOT NULL UNIQUE,  -- a hash of the terms and the queries
+    time TEXT NOT NULL,
+    who TEXT NOT NULL,
+    epsilon REAL NOT NULL,
+    terms TEXT NOT NULL,  -- JSON, like the next two
+    queries TEXT NOT NULL,
+    result TEXT NOT NULL
+);

@@ -1,0 +1,147 @@
+"""One batch under the lectures' rule: each measure is a check of its own, decided one after another."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from daskholdout._core import formulas
+from daskholdout._core.accountant import Accountant
+from daskholdout._core.bands import Band, Outcome
+from daskholdout._core.scale import Range, U
+from daskholdout._core.sums import Sums
+from daskholdout._mechanisms.plans import Allowance, BandCheck, Past, Question, Result, digest
+from daskholdout._mechanisms.statistics import Statistic, linked
+from daskholdout._query.measures import Measure
+from daskholdout._query.query import DEFAULT
+from daskholdout.errors import BatchStopped
+
+WORST_FIRST = ("void", "corrected", "confirmed", "final", "too_small")
+
+
+class Guesser(Protocol):
+    source: str
+
+    def floor(self, measure: Measure) -> int:
+        """The number of holdout units that the measure is sure enough to cover."""
+
+    def tolerance(self) -> int: ...
+
+    def guessed(self, measure: Measure) -> Sums: ...
+
+    def learn(self, measure: Measure, outcome: Outcome) -> str | None:
+        """Take in a correction. Returns what the ledger must keep, if anything."""
+
+    def halt(self, checks: int) -> BatchStopped | None:
+        """Why no check may follow so many."""
+
+    def interval(self, outcome: Outcome) -> tuple[float, float]: ...
+
+
+class BandPlan:
+    stop: BatchStopped | None = None
+
+    def __init__(self, questions: Sequence[Question], guesser: Guesser, past: Past) -> None:
+        self._questions, self._guesser = questions, guesser
+        self._made: dict[bytes, BandCheck] = {}
+        self._outcomes: dict[bytes, Outcome] = {}
+        self._wanted: dict[bytes, tuple[Measure, float | None]] = {}
+        for question in questions:
+            for part in question.parts:
+                if not (keys := self._keys(part)) and question.groups is None:
+                    raise question.undefined()
+                for measure, key in keys.items():
+                    if outcome := past.band_outcome(key):
+                        self._outcomes[key] = outcome
+                    else:
+                        self._wanted[key] = measure, part.options.guess
+
+    def _keys(self, part: Statistic) -> dict[Measure, bytes]:
+        """Of the measures that are large enough to check. There are none if the statistic needs another."""
+        suffix = "" if part.options == DEFAULT else f" {tuple(part.options)}"
+        keys = {each: digest(each.text + suffix) for each in part.measures if self._guesser.floor(each) >= 1}
+        needed = zip(part.measures, part.compiled.is_needed, strict=True)
+        return keys if all(each in keys for each, is_needed in needed if is_needed) else {}
+
+    def most_spent(self) -> int:
+        return len(self._wanted)
+
+    def run(self, accountant: Accountant, allowance: Allowance) -> None:
+        guesser, account = self._guesser, accountant.band_account
+        most = account.spent + allowance.spend
+        for key, (measure, own_guess) in self._wanted.items():
+            self.stop = guesser.halt(account.checks) or (allowance.error if account.spent >= most else None)
+            if self.stop:
+                return
+            size, total, _ = guesser.guessed(measure)
+            guess = (2 * total + size) // (2 * size) if own_guess is None else measure.range.point(own_guess)
+            outcome = accountant.check_band(
+                measure, Band.around(guesser.floor(measure), guess, guesser.tolerance())
+            )
+            lesson = guesser.learn(measure, outcome) if outcome.verdict == "corrected" else None
+            cause = guesser.source if own_guess is None else "analyst"
+            self._outcomes[key], self._made[key] = outcome, BandCheck(key, outcome, cause, measure, lesson)
+
+    def made(self, accountant: Accountant) -> list[BandCheck]:
+        return list(self._made.values())
+
+    def results(self) -> Iterator[list[Result]]:
+        unpaid = {key for key, check in self._made.items() if check.outcome.verdict != "confirmed"}
+        for question in self._questions:
+            results = []
+            for part in question.parts:
+                keys = self._keys(part)
+                if not all(key in self._outcomes for key in keys.values()):
+                    return
+                spent, unpaid = len(unpaid.intersection(keys.values())), unpaid.difference(keys.values())
+                results.append(
+                    self._result(part, keys)._replace(spent=spent) if keys else Result.too_small(part)
+                )
+            yield results
+
+    def _result(self, part: Statistic, keys: dict[Measure, bytes]) -> Result:
+        outcomes = [self._outcomes[keys[each]] if each in keys else None for each in part.measures]
+        values, guesses = [], []
+        for measure, outcome in zip(part.measures, outcomes, strict=True):
+            size, total, _ = Sums(1, outcome.band.guess, 0) if outcome else self._guesser.guessed(measure)
+            guess = measure.range.at(total / (size * U)) if size else math.nan
+            guesses.append(guess if part.options.guess is None else part.options.guess)
+            if outcome and outcome.verdict != "confirmed":
+                values.append(math.nan if outcome.estimate is None else measure.range.at(outcome.estimate))
+            else:
+                values.append(guesses[-1])
+        formula, ranges = part.compiled.formula, [each.range for each in part.measures]
+        with np.errstate(all="ignore"):
+            value, guess = (float(formulas.value(formula, np.array(each))) for each in (values, guesses))  # type: ignore[arg-type]
+        shares = [outcome and self._guesser.interval(outcome) for outcome in outcomes]
+        low, high = combined(formula, part.span, ranges, shares)
+        verdict = min((each.verdict for each in outcomes if each), key=WORST_FIRST.index)
+        numbers = [outcome and outcome.number for outcome in outcomes]
+        source = {
+            "formula": formula,
+            "span": part.span,
+            "link": part.link,
+            "ranges": ranges,
+            "checks": numbers,
+        }
+        value = min(max(value, low), high) if math.isfinite(value) and verdict != "void" else math.nan
+        guess = linked(part.link, guess, low, high)[0]
+        return Result(
+            *linked(part.link, value, low, high), verdict, None if math.isnan(guess) else guess, source=source
+        )
+
+
+@np.errstate(all="ignore")
+def combined(
+    formula: Any, span: Sequence[float], ranges: Sequence[Sequence[float]], shares: Sequence[Any]
+) -> tuple[float, float]:
+    """By interval arithmetic, since all intervals hold at once. A mean without one may be anything."""
+    ends: Any = np.array(
+        [
+            [Range(*each).at(end) for end in share or (0, 1)]
+            for each, share in zip(ranges, shares, strict=True)
+        ]
+    )
+    low, high = formulas.bounds(formula, ends)
+    return float(np.fmax(low, span[0])), float(np.fmin(high, span[1]))

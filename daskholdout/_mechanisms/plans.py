@@ -1,0 +1,161 @@
+"""What every mechanism is given for a batch, and what it gives back."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core import bands
+from daskholdout._core.account import Account
+from daskholdout._core.accountant import Accountant
+from daskholdout._core.intervals import Records, Statistics
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._query.decisions import Traits
+from daskholdout._query.measures import Measure
+from daskholdout._query.query import Query
+from daskholdout.errors import BatchStopped, QueryError
+
+KEY_BYTES = 16
+FINAL = "final "  # before a query of the last batch, which may have been answered already
+
+
+def digest(text: str) -> bytes:
+    """The key of a query, a check or a release."""
+    return hashlib.sha256(text.encode()).digest()[:KEY_BYTES]
+
+
+@dataclass(slots=True)
+class Question:
+    """A query with its statistics: one, or one for each group."""
+
+    query: Query
+    traits: Traits
+    title: str | None = None  # what its errors should call it, which is nothing if it is alone
+    parts: Sequence[Statistic] = ()
+    groups: Sequence[tuple[Any, ...]] | None = None
+    board: str | None = None
+    family: bytes | None = None  # shared by the same metric of other models on the same rows
+
+    def refusal(self, reason: object) -> str:
+        return f"Query {self.title}: {reason}" if self.title else str(reason)
+
+    def undefined(self) -> QueryError:
+        return QueryError(
+            self.refusal(
+                f"{self.query} is undefined or cannot be checked: on the analyst's own rows its "
+                "slice is too small, mostly null, or lacks a class that it needs. "
+                "Check the spelling and case of any text in it, widen the slice, or use more rows."
+            )
+        )
+
+
+class Result(NamedTuple):
+    """What the outcomes say of one statistic, in the query's units."""
+
+    value: float  # NaN if there is none
+    low: float
+    high: float
+    verdict: str
+    guess: float | None = None
+    spent: int = 0
+    remark: str | None = None
+    source: Any = None  # the checks that it rests on, as JSON data for the audit
+
+    @classmethod
+    def too_small(cls, statistic: Statistic, reason: str = "too few rows, or a class is missing") -> "Result":
+        return cls(float("nan"), *statistic.range, "too_small", remark=reason)
+
+
+def decision(traits: Traits, low: float, high: float) -> str | None:
+    """Of a gate or a comparison. It is taken from the interval, never from the estimate."""
+    kind, limit, direction = traits
+    if kind == "compare":
+        if not (low > 0 or high < 0):
+            return "undecided"
+        side = "higher" if low > 0 else "lower"
+        return side if direction is None else "better" if side == direction else "worse"
+    if limit is None:
+        return None
+    if low >= limit if direction == "higher" else high <= limit:
+        return "passed"
+    return "failed" if (high < limit if direction == "higher" else low > limit) else "undecided"
+
+
+class Anchor(NamedTuple):
+    """A check whose value is known finely enough to foretell the rest of its family."""
+
+    family: bytes
+    measure: Measure
+    shift: float  # from its guess to the middle of its cell
+    doubt: float  # the standard deviation of what its cell leaves open
+
+
+class BandCheck(NamedTuple):
+    key: bytes
+    outcome: bands.Outcome
+    cause: str  # where its guess came from
+    measure: Measure
+    lesson: str | None  # the measure as a guesser reads it back, if one learnt from it
+
+
+class Round(NamedTuple):
+    """All that the accountant released under priced claims in one batch."""
+
+    account: Account  # after it
+    is_last: bool
+    memory: Mapping[str, Any]  # what the mechanism has learnt
+    lanes: Ints  # of every check, the discarded ones too
+    portions: Floats
+    statistics: Statistics
+    measures: Sequence[Measure]
+    claims: Records
+    keys: Sequence[bytes | None]  # by which a claim is used again
+    families: Sequence[bytes | None]
+    causes: Sequence[str | None]  # of those that spent
+    anchors: Sequence[Anchor]
+
+
+class Past(Protocol):
+    """What a mechanism may read from the ledger."""
+
+    def last_check(self) -> int: ...
+
+    def best(self, board: str) -> float | None: ...
+
+    def memory(self) -> dict[str, Any]: ...
+
+    def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, tuple[int, Any]]: ...
+
+    def anchor(self, family: bytes) -> Anchor | None: ...
+
+    def family_size(self, family: bytes) -> int: ...
+
+    def spent_band_keys(self) -> set[bytes]: ...
+
+    def band_outcome(self, key: bytes) -> bands.Outcome | None: ...
+
+    def lessons(self) -> list[tuple[str, bands.Outcome]]: ...
+
+
+class Allowance(NamedTuple):
+    """How much a batch may spend, and the error that ends it then."""
+
+    spend: int
+    error: BatchStopped
+
+
+class Plan(Protocol):
+    """A batch's checks. Making one reads no holdout, so whatever it refuses is refused for free."""
+
+    stop: BatchStopped | None
+
+    def run(self, accountant: Accountant, allowance: Allowance) -> None: ...
+
+    def made(self, accountant: Accountant) -> Round | list[BandCheck]:
+        """What the ledger must keep, once the accountant has looked."""
+
+    def results(self) -> Iterator[list[Result]]:
+        """For each question in turn, until the stop."""
+
+    def most_spent(self) -> int: ...

@@ -1,0 +1,1 @@
+"""The default mechanism: it chooses the menus that the accountant prices."""

@@ -1,0 +1,210 @@
+"""Each check's menu of cells, from the guess and the analyst's options."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core import menus
+from daskholdout._core.intervals import Records
+from daskholdout._mechanisms.reusable import policy
+from daskholdout._mechanisms.reusable.checks import Checks
+from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
+from daskholdout._query.query import DEFAULT
+
+_LADDER_FINENESS = 5  # steps to a tolerance
+_NOISE_REACH = 5  # standard deviations
+_SPARE = 1.01
+_TINY = 1e-9
+_MARGIN_Z = 4.0
+_UNINFORMATIVE = 0.9  # the share of its range that an interval may cover
+_ANCHORED_SLACK = 0.03
+
+
+class Cells:
+    """`menus` has a row for each check. Those that are `refinable` get their centre cell when offered."""
+
+    def __init__(
+        self, checks: Checks, forecast: Forecast, weights: Floats, levels: Floats, noise: float
+    ) -> None:
+        self._forecast, self._levels = forecast, levels
+        statistics, guess = forecast.statistics, forecast.guess
+        self.menus = offered = np.zeros(len(guess), menus.CLAIM)
+        self._span = span = np.array([statistics.low, statistics.high])
+        # A small slice gets wide cells, or many of them would run up the price for everyone.
+        interest = np.sqrt(np.minimum(1, 4 * forecast.slice_share())) + _TINY
+        interest[[at for at in checks.limits if checks.questions[at].traits.kind == "gate"]] *= (
+            policy.GATE_APPETITE
+        )
+        self.z, self.least_doubt = (
+            policy.centre_z(weights, levels, interest),
+            policy.least_doubt(weights, interest),
+        )
+        chosen = [at for at, each in enumerate(checks.statistics) if each.options != DEFAULT]
+        self.z[[at for at in chosen if checks.statistics[at].options.precise]] = policy.PRECISE_Z
+        rivals = np.array([each.rivals for each in checks.statistics]) if statistics.formulas else 1
+        # The largest of many means strays farther than any one of them.
+        self.room_z = np.sqrt(self.z**2 + 2 * np.log(rivals))
+        self.planned, band = forecast.cell(self.room_z), forecast.band()
+        claim = forecast.claim(self.room_z, levels, self.planned)
+        self._reach = np.nan_to_num(SIDES * (claim - self.planned), nan=np.inf, posinf=np.inf)
+        covered = np.nan_to_num((claim[1] - claim[0]) / (span[1] - span[0]))
+        self.is_undefined = np.isnan(guess)
+        self.is_too_small = self.is_undefined | (claim == span).all(axis=0) | (covered > _UNINFORMATIVE)
+        # Ties can leave a quantile no spread at all, and its cells still need a size.
+        lengths = _largest_finite(abs(band - guess), self._reach)
+        self._unit = np.where(lengths > 0, lengths, 0.01 * np.maximum(1, abs(guess)))
+        spread = SIDES * (self.planned - guess) / self.z
+        widest = _largest_finite(spread)
+        widest = np.where(widest > 0, widest, self._unit)
+        # A side that reaches the range's end has no cell beyond it.
+        spread = np.where(self.planned == span, np.inf, np.maximum(spread, _TINY * self._unit))
+        band = guess + SIDES * np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * self._unit)
+        offered["band"] = np.where(SIDES * band >= SIDES * span, SIDES * np.inf, band).T
+        self._is_open = np.isinf(spread).T
+        offered["spread"] = np.where(np.isinf(spread), widest, spread).T
+        offered["guess"] = offered["mean"] = guess
+        offered["width"] = np.minimum(
+            self._unit, np.maximum(policy.outer_width(self.z), 0.15 * levels**0.5) * widest
+        )
+        void, offered["void_spends"] = forecast.emptiness(checks.statistics)
+        offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
+        self.refinable = np.ones(len(guess), bool)
+        self.margins, self.least_margins = np.full(len(guess), np.nan), dict[int, float]()
+        if noise:
+            self._add_noise(checks, noise)
+        self._apply_options(checks, chosen)
+        for source in (checks.sources[at][place] for at, place in checks.prepaid):
+            if isinstance(source, int):
+                offered["band"][source] = -np.inf, np.inf
+                offered["always_spends"][source] = offered["void_spends"][source] = False
+        for at in checks.follows:
+            self.fix(at, -math.inf, math.inf)
+            offered["void_chance"][at] = offered["always_spends"][at] = self.least_doubt[at] = 0
+            self.margins[at] = np.nan
+
+    def fix(self, at: int | Ints, low: float | Floats, high: float | Floats) -> None:
+        """Make the whole band one cell."""
+        self.menus["band"][at] = self.menus["centre_cell"][at] = np.transpose([low, high])
+        self.refinable[at] = False
+
+    def _add_noise(self, checks: Checks, noise: float) -> None:
+        offered = self.menus
+        for at, (key, statistic) in enumerate(zip(checks.keys, checks.statistics, strict=True)):
+            (low, high), options, guess = statistic.span, statistic.options, offered["guess"][at]
+            if high - low < math.inf and options.guess is None and not options.precise:
+                # Drawn from the check's own hash, so that a preview finds the same guess.
+                draw = NormalDist().inv_cdf((int.from_bytes(key[:6]) + 0.5) / 2**48)
+                offered["guess"][at] = noisy = min(high, max(low, guess + noise * (high - low) * draw))
+                below, above = np.hypot(offered["band"][at] - guess, _NOISE_REACH * noise * (high - low))
+                self.fix(at, noisy - below, noisy + above)
+
+    def _apply_options(self, checks: Checks, chosen: Sequence[int]) -> None:
+        offered = self.menus
+        for at in chosen:
+            (guess, tolerance, margin, precise), centre = checks.statistics[at].options, offered["guess"][at]
+            if checks.questions[at].board:
+                continue
+            if precise:
+                self.pay_for(at, tolerance or offered["width"][at])
+                continue
+            below, above = (tolerance, tolerance) if tolerance else self._tolerances(at)
+            if guess is not None:
+                offered["guess"][at] = offered["mean"][at] = centre = guess
+            # A tie confirms, whatever floats make of it.
+            self.fix(at, centre - below * (1 + _TINY), centre + above * (1 + _TINY))
+            offered["width"][at] = tolerance or offered["width"][at]
+            self.margins[at] = margin or np.nan
+        if len(rows := np.flatnonzero(self.margins > 0)):
+            self._fit_margins(rows)
+
+    def _tolerances(self, at: int) -> tuple[float, float]:
+        lengths = abs(self.menus["band"][at] - self.menus["guess"][at])
+        tolerance = float(lengths[np.isfinite(lengths)].max(initial=0) or np.inf)
+        return tolerance, tolerance
+
+    def pay_for(self, at: int, width: float) -> None:
+        """Cells of one width, any of which spends."""
+        guess = self.menus["guess"][at] = self.menus["mean"][at]
+        self.fix(at, guess - width / 2, guess + width / 2)
+        self.menus["width"][at], self.menus["always_spends"][at] = width, True
+
+    def climb(self, at: int, step: float | None, best: float | None, upward: bool) -> None:
+        """A leaderboard's submission is free unless it passes the best so far by a step."""
+        step = step or self._tolerances(at)[0] / _LADDER_FINENESS
+        step = step if step < math.inf else self.menus["width"][at]
+        if best is None:
+            self.pay_for(at, step)
+        else:
+            self.fix(at, *((-math.inf, best + step) if upward else (best - step, math.inf)))
+            self.menus["width"][at] = step
+
+    def _fit_margins(self, rows: Ints) -> None:
+        """The widest band whose confirmed interval stays within the margin."""
+        guess, margin = self.menus["guess"], self.margins
+        self.room_z[rows] = np.maximum(self.room_z[rows], _MARGIN_Z)
+        self.planned = self._forecast.cell(self.room_z)
+        claim = self._forecast.claim(self.room_z, self._levels, self.planned)
+        self._reach = np.nan_to_num(SIDES * (claim - self.planned), nan=np.inf, posinf=np.inf)
+
+        def reach(tolerance: Floats) -> Floats:
+            ends = guess + SIDES * np.nan_to_num(tolerance)
+            return np.asarray(self.reach_from(ends, np.ones(len(guess), bool)).max(axis=0))
+
+        least = reach(np.zeros(len(guess)))
+        tolerance = margin - least
+        for _ in range(3):
+            tolerance = np.maximum(margin - np.maximum(least, reach(tolerance)), (margin - least) / 8)
+        self.least_margins = {at: float(least[at]) for at in rows.tolist() if not tolerance[at] > 0}
+        rows = rows[tolerance[rows] > 0]
+        self.fix(rows, (guess - tolerance)[rows], (guess + tolerance)[rows])
+        self.menus["width"][rows] = 2 * tolerance[rows]
+
+    def make_anchor(self, at: int) -> None:
+        self.z[at] = policy.ANCHOR_Z
+        self.menus["width"][at] = 2 * policy.ANCHOR_Z * self.menus["spread"][at].max()
+
+    def follow_anchor(self, rows: Ints, shifts: Floats, unexplained: Floats, doubts: Floats) -> None:
+        offered = self.menus
+        left = np.sqrt(unexplained + (doubts / self._forecast.deviation(rows)) ** 2) + _ANCHORED_SLACK
+        rows, shifts, left = rows[left < 1], shifts[left < 1], left[left < 1]
+        offered["mean"][rows] = np.clip(offered["guess"][rows] + shifts, *offered["band"][rows].T)
+        offered["spread"][rows] *= left[:, None]
+        offered["width"][rows] *= left
+
+    def offer(self, rows: Ints, memory: policy.Memory) -> Records:
+        offered, refinable = self.menus[rows], self.refinable[rows]
+        half = (self.z[rows] + memory.extra_z)[:, None] * np.where(
+            self._is_open[rows], np.inf, offered["spread"]
+        )
+        band = offered["band"]
+        refined = np.clip(offered["mean"][:, None] + SIDES.T * half, band[:, :1], band[:, 1:])
+        offered["centre_cell"] = np.where(refinable[:, None], refined, offered["centre_cell"])
+        least = self.least_doubt[rows]
+        offered["cell_doubt"] = memory.cells.doubt(least) * (least > 0)
+        return offered
+
+    def reach_from(self, ends: Floats, is_centre: Records) -> Floats:
+        """What to add to cells with these ends, so that they should hold the private interval."""
+        forecast, reach = self._forecast, self._reach
+        ends = np.clip(ends, self._span[0], self._span[1])
+        moved = forecast.is_single & (abs(ends - self.planned) > _TINY * self._unit).any(axis=0)
+        if moved.any():
+            reach = np.where(moved, SIDES * (forecast.claim(self.room_z, self._levels, ends) - ends), reach)
+        if forecast.statistics.formulas:
+            # A formula's reach was foretold at its centre cell, where the range may have cut it short.
+            floor = np.maximum(_largest_finite(reach), self.menus["width"])
+            reach = np.where(forecast.is_single | is_centre, reach, np.maximum(reach, floor))
+        return np.asarray(_SPARE * np.maximum(reach, 0) + _TINY * self._unit)
+
+    def likely_share(self) -> Floats:
+        """Of the reach that is offered, which has room to spare."""
+        likely = self._forecast.claim(self.room_z, self._levels, self.planned, has_room=False)
+        return np.clip(np.nan_to_num(SIDES * (likely - self.planned) / self._reach, nan=1), 0.3, 1) / _SPARE
+
+
+def _largest_finite(*pairs: Floats) -> Floats:
+    rows = np.concatenate(pairs)
+    return np.asarray(np.where(np.isfinite(rows), rows, 0).max(axis=0))

@@ -1,0 +1,122 @@
+"""Which checks a batch makes. A statistic is checked once: later questions use its claim again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core.account import DECISIONS, ESTIMATES
+from daskholdout._mechanisms.plans import Past, Question, digest
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._query.query import DEFAULT
+
+# So that "above" is strictly so, and stays so through a link.
+_HAIR = 1e-12
+
+
+class Earlier(NamedTuple):
+    number: int
+    claim: Any
+
+
+Source = int | Earlier  # a check of this batch by its place, or one in the ledger
+
+
+class Checks:
+    """The new checks, as parallel lists, and for each question's parts the checks that answer them."""
+
+    def __init__(self, questions: Sequence[Question], past: Past) -> None:
+        self.statistics: list[Statistic] = []
+        self.questions: list[Question] = []
+        self.keys: list[bytes] = []
+        self.limits: dict[int, tuple[float, float]] = {}
+        # A claim that holds a new limit is followed by a check that releases only its side.
+        self.follows: dict[int, Source] = {}
+        self.sources: list[list[Source]] = []
+        self.sides: dict[tuple[int, int], Source] = {}  # by the places of the question and of the part
+        keys = [[_key(part, question) for part in question.parts] for question in questions]
+        # What a study paid for under format 1 is checked afresh, but does not spend again.
+        paid = past.spent_band_keys()
+        self.prepaid = {
+            (at, place)
+            for at, row in enumerate(keys if paid else [])
+            for place, key in enumerate(row)
+            if key in paid and not questions[at].board
+        }
+        self._past, self._counts = past, list[int]()
+        self._known: dict[bytes, Source] = {
+            key: Earlier(*found)
+            for key, found in past.claims_by_key([key for row in keys for key in row]).items()
+        }
+        for at, (question, row) in enumerate(zip(questions, keys, strict=True)):
+            before, known = len(self.keys), self._known
+            sources = [
+                known[key] if key in known else self._add(key, part, question)
+                for key, part in zip(row, question.parts, strict=True)
+            ]
+            if question.traits.kind in ("gate", "compare"):
+                self._add_limits(at, question, row, sources, before)
+            self.sources.append(sources)
+            self._counts.append(len(self.keys) - before)
+
+    def _add(self, key: bytes, statistic: Statistic, question: Question) -> int:
+        self._known[key] = place = len(self.keys)
+        self.keys.append(key)
+        self.statistics.append(statistic)
+        self.questions.append(question)
+        return place
+
+    def _add_limits(
+        self, at: int, question: Question, keys: Sequence[bytes], sources: Sequence[Source], first_new: int
+    ) -> None:
+        for place, (key, part, source) in enumerate(zip(keys, question.parts, sources, strict=True)):
+            limits = _limits(question, part)
+            if isinstance(source, Earlier):
+                if not holds_limit(source.claim["interval"], limits) or np.isnan(source.claim["cell"]):
+                    continue
+            elif source >= first_new or self.limits.get(source) == limits:
+                self.limits[source] = limits
+                continue
+            side_key = digest(f"{key.hex()} {limits}")
+            if side_key not in self._known:
+                if earlier := self._past.claims_by_key([side_key]):
+                    self._known[side_key] = Earlier(*earlier[side_key])
+                else:
+                    new = self._add(side_key, part, question)
+                    self.follows[new], self.limits[new] = source, limits
+            self.sides[at, place] = self._known[side_key]
+
+    def lanes_and_portions(self) -> tuple[Ints, Floats]:
+        """A lane's weight is split equally among its questions, and a question's among its checks."""
+        counts = np.array(self._counts)
+        counts = counts[counts > 0]
+        firsts = (np.cumsum(counts) - counts).tolist()
+        lanes = np.array([_lane(self.questions[at], self.statistics[at]) for at in firsts])
+        return np.repeat(lanes, counts), np.repeat(1 / (np.bincount(lanes)[lanes] * counts), counts)
+
+
+def holds_limit(interval: Any, limits: Any) -> Any:
+    return (interval[0] < limits[1]) & (interval[1] > limits[0])
+
+
+def _lane(question: Question, statistic: Statistic) -> int:
+    decides = question.traits.kind in ("gate", "compare", "ladder") or statistic.options.precise
+    return DECISIONS if decides else ESTIMATES
+
+
+def _key(statistic: Statistic, question: Question) -> bytes:
+    if question.board:
+        return digest(f"{statistic.text} ladder {question.board}")
+    options = statistic.options
+    return digest(statistic.text if options == DEFAULT else f"{statistic.text} {tuple(options)}")
+
+
+def _limits(question: Question, statistic: Statistic) -> tuple[float, float]:
+    """An interval is below the limit if it ends by the first, and above if it starts from the second."""
+    _, limit, direction = question.traits
+    at = statistic.before_link(limit or 0.0)
+    hair = _HAIR * (abs(at) or min(1.0, statistic.span[1] - statistic.span[0]))
+    if limit is None or isinstance(statistic.link, str):
+        return at - hair, at + hair
+    return (at - hair, at) if direction == "higher" else (at, at + hair)

@@ -1,0 +1,41 @@
+"""The second outcome of a gate or a comparison: on which side of its limit the private interval lies."""
+
+import numpy as np
+from scipy.special import entr, ndtr
+
+from daskholdout._arrays import Floats
+from daskholdout._core import menus
+from daskholdout._core.intervals import Records
+
+_MOST_FLOOR = 0.01
+
+
+def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, weight: Floats) -> Floats:
+    """Of below and of above, as two columns, given the cell that each value is known to lie in.
+
+    `reach` is the likeliest on each side, and `blur` its standard deviation.
+    """
+    low, high = np.clip(menus.edges(cells), cells["range"][:, :1], cells["range"][:, 1:]).T
+    prior = cells["spread"].mean(axis=1)
+    # The guess's normal law within the cell, taken as another normal law.
+    doubt = np.fmin(prior, 1 / np.hypot(1 / prior, np.sqrt(12) / (high - low)))
+    pull = (doubt / prior) ** 2
+    middle = np.where(np.isfinite(high - low), low / 2 + high / 2, cells["mean"])
+    value = np.where(cells["spent"], middle, np.clip(pull * cells["mean"] + (1 - pull) * middle, low, high))
+    slack = np.transpose([limits[:, 0] - value, value - limits[:, 1]]) - reach[:, ::-1]
+    foretold = np.nan_to_num(ndtr(slack / np.hypot(doubt[:, None], blur[:, ::-1])))
+    floor = np.minimum(_MOST_FLOOR, weight / 4)[:, None]
+    return np.asarray(floor + (1 - 3 * floor) * foretold / np.maximum(1, foretold.sum(axis=1, keepdims=True)))
+
+
+def expected_price(sides: Floats) -> Floats:
+    return np.asarray(entr(sides).sum(axis=1) + entr(1 - sides.sum(axis=1)))
+
+
+def affordable(sides: Floats, weight: Floats, is_paid_for: Records, allowance: float) -> Records:
+    """The likeliest to decide for their price, within the allowance. What is all but certain is free."""
+    price = np.where(is_paid_for, 0, expected_price(sides))
+    price[price <= 4 * weight] = 0
+    order, bought = np.argsort(price / sides.sum(axis=1), kind="stable"), np.zeros(len(price), bool)
+    bought[order] = np.cumsum(price[order]) <= max(0.0, allowance)
+    return bought

@@ -1,0 +1,74 @@
+"""The last batch. It takes all the weight that is left, and releases the holdout's values themselves."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskholdout._core.accountant import Accountant
+from daskholdout._mechanisms.plans import Allowance, Past, Question, Result, Round, digest
+from daskholdout._mechanisms.refusals import retired
+from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
+from daskholdout._mechanisms.statistics import Statistic, linked
+from daskholdout.errors import BatchStopped, QueryError
+
+
+class FinalPlan:
+    stop: BatchStopped | None = None
+
+    @np.errstate(all="ignore")
+    def __init__(self, questions: Sequence[Question], guesses: Guesses, past: Past, is_retired: bool) -> None:
+        self._questions, self._memory, self._first_number = questions, past.memory(), past.last_check() + 1
+        self._keys = [[digest(f"{part.text} final") for part in question.parts] for question in questions]
+        parts, portions = {}, dict[bytes, float]()
+        for question, keys in zip(questions, self._keys, strict=True):
+            if question.board:
+                raise QueryError(question.refusal("A last batch ranks nothing. Give the metric itself."))
+            for key, part in zip(keys, question.parts, strict=True):
+                parts[key], portions[key] = part, portions.get(key, 0) + 1 / (len(questions) * len(keys))
+        self._places = {key: at for at, key in enumerate(parts)}
+        # After an error or a kill, the values may be in the ledger without their answers.
+        self._claims = past.claims_by_key(list(parts))
+        if is_retired and len(self._claims) < len(parts):
+            raise retired()
+        self._portions = np.array(list(portions.values()))
+        forecast, self._measures = Forecast.of(list(parts.values()), guesses)
+        self._statistics = forecast.statistics
+        for question, keys in zip(questions, self._keys, strict=True):
+            if question.groups is None and np.isnan(forecast.guess[self._places[keys[0]]]):
+                raise question.undefined()
+
+    def most_spent(self) -> int:
+        return 0
+
+    def run(self, accountant: Accountant, allowance: Allowance) -> None:
+        if self._claims:
+            return
+        lanes = np.zeros(len(self._portions), np.int64)
+        accountant.open(self._statistics, self._measures, lanes, self._portions, is_last=True)
+        accountant.reveal()
+
+    def made(self, accountant: Accountant) -> Round:
+        claims, keys = accountant.claims, list(self._places)
+        self._claims = {key: (self._first_number + at, claims[at]) for at, key in enumerate(keys)}
+        planned, nothing = (
+            (accountant.lanes, self._portions, self._statistics, self._measures),
+            [None] * len(keys),
+        )
+        return Round(accountant.closing(), True, self._memory, *planned, claims, keys, nothing, nothing, [])
+
+    def results(self) -> Iterator[list[Result]]:
+        for question, keys in zip(self._questions, self._keys, strict=True):
+            yield [
+                self._result(part, *self._claims[key]) for part, key in zip(question.parts, keys, strict=True)
+            ]
+
+    def _result(self, part: Statistic, number: int, claim: Any) -> Result:
+        value, low, high = linked(part.link, float(claim["value"]), *claim["interval"].tolist())
+        if math.isnan(value):
+            return Result.too_small(part)
+        remark = (
+            None if isinstance(part.link, str | None) else "the value is the nearest of some fixed points"
+        )
+        return Result(value, low, high, "final", remark=remark, source=[part.link, number])

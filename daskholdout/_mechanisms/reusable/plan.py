@@ -1,0 +1,305 @@
+"""One batch under priced claims: cells first, then widenings, then sides."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskholdout._arrays import Floats, Ints
+from daskholdout._core import menus
+from daskholdout._core.account import Account
+from daskholdout._core.accountant import Accountant
+from daskholdout._core.intervals import Records
+from daskholdout._mechanisms.plans import Allowance, Anchor, Past, Question, Result, Round
+from daskholdout._mechanisms.refusals import out_of_reach
+from daskholdout._mechanisms.reusable import decisions, policy
+from daskholdout._mechanisms.reusable.anchors import Anchors
+from daskholdout._mechanisms.reusable.cells import Cells
+from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source, holds_limit
+from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
+from daskholdout._mechanisms.statistics import Statistic, linked
+from daskholdout._query.measures import Measure
+from daskholdout._query.query import DEFAULT
+from daskholdout.errors import BatchStopped, MarginTooSmall
+
+_LEAST_RUN = 32
+_OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.3
+_NOT_BOUGHT = (
+    "a sharper test of the limit was not made, since close calls have used up their allowance: "
+    "precise=True always makes it"
+)
+
+
+class ReusablePlan:
+    stop: BatchStopped | None = None
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        questions: Sequence[Question],
+        guesses: Guesses,
+        anchors: Anchors,
+        past: Past,
+        account: Account,
+        source: str,
+        noise: float,
+    ) -> None:
+        self._questions, self._anchors, self._past, self._source = questions, anchors, past, source
+        self._checks = checks = Checks(questions, past)
+        self._memory, self._first_number = policy.Memory.from_data(past.memory()), past.last_check() + 1
+        self._bought: list[Anchor] = []
+        self._not_bought: set[int] = set()
+        self._claims = np.zeros(0, menus.CLAIM)
+        self._places: Ints = np.zeros(0, np.int64)  # of the checks that are made, among those planned
+        self.expected_price = 0.0
+        if not checks.keys:
+            return
+        self._lanes, self._portions = checks.lanes_and_portions()
+        weights = account.weights(self._lanes, self._portions)
+        self._forecast, self._measures = Forecast.of(checks.statistics, guesses)
+        self._cells = cells = Cells(checks, self._forecast, weights, account.levels(weights), noise)
+        is_made = ~cells.is_too_small
+        for at in np.flatnonzero(cells.is_undefined).tolist():
+            if checks.questions[at].groups is None:
+                raise checks.questions[at].undefined()
+        for at, least in cells.least_margins.items():
+            if checks.questions[at].groups is None and at not in checks.follows:
+                raise MarginTooSmall(checks.questions[at].refusal(out_of_reach(cells.margins[at], least)))
+            is_made[at] &= at in checks.follows
+        for at, followed in checks.follows.items():
+            is_made[at] &= isinstance(followed, Earlier) or is_made[followed]
+        self._places = np.flatnonzero(is_made)
+
+    def most_spent(self) -> int:
+        return len(set(self._places.tolist()) - self._checks.follows.keys())
+
+    @np.errstate(all="ignore")
+    def run(self, accountant: Accountant, allowance: Allowance) -> None:
+        if len(places := self._places):
+            if allowance.spend <= 0:
+                self.stop = allowance.error
+                return
+            self._statistics, means = self._forecast.statistics.subset(places)
+            self._measures = [self._measures[at] for at in means.tolist()]
+            accountant.open(
+                self._statistics, self._measures, self._lanes[places], self._portions[places], False
+            )
+            self._locate(accountant, allowance)
+            self._cover(accountant)
+            self._decide(accountant)
+
+    def _locate(self, accountant: Accountant, allowance: Allowance) -> None:
+        """In runs. A run ends at any outcome that could change the next menu."""
+        cells, memory, places = self._cells, self._memory, self._places
+        ladders = {at for at, question in enumerate(self._checks.questions) if question.board}
+        anchors, bests = self._prepare_anchors(), dict[str, float | None]()
+        breaks = np.flatnonzero(np.isin(places, [*ladders, *anchors])) if ladders or anchors else places[:0]
+        done, spent, length = 0, 0, len(places)
+        while done < len(places):
+            if spent >= allowance.spend:
+                self.stop = allowance.error
+                return
+            first, later = int(places[done]), breaks[breaks >= done]
+            rows = places[done : min(done + length, max(done + 1, later[0]) if len(later) else len(places))]
+            if first in ladders:
+                self._offer_step(first, bests)
+            claims = accountant.locate(cells.offer(rows, memory))
+            rows, last = rows[: len(claims)], claims[-1:]
+            done, spent, length = done + len(rows), spent + int(last["spent"][0]), _LEAST_RUN + 2 * len(rows)
+            memory.cells.note(len(rows), bool(_is_surprise(last)[0]))
+            expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), claims["price"])
+            memory.note_overrun(float((claims["price"] - expected)[~claims["spent"]].sum()))
+            self.expected_price += float(expected.sum())
+            if first in ladders and last["spent"][0] and not np.isnan(last["cell"][0]):
+                bests[str(self._checks.questions[first].board)] = float(_values(last, False)[0])
+            if first in anchors and not last["spent"][0] and np.isfinite(ends := menus.edges(last)[0]).all():
+                measure = self._checks.statistics[first].tree
+                shift, doubt = ends.mean() - last["guess"][0], (ends[1] - ends[0]) / math.sqrt(12)
+                self._bought.append(Anchor(self._anchors.new[measure], measure, float(shift), float(doubt)))
+                memory.anchors += 1
+                self._follow(self._bought[-1])
+
+    def _offer_step(self, at: int, bests: dict[str, float | None]) -> None:
+        question, statistic = self._checks.questions[at], self._checks.statistics[at]
+        if (board := str(question.board)) not in bests:
+            best = self._past.best(board)
+            bests[board] = None if best is None else statistic.before_link(best)
+        self._cells.climb(
+            at, statistic.options.tolerance, bests[board], question.traits.direction == "higher"
+        )
+
+    def _prepare_anchors(self) -> set[int]:
+        """Apply those that are known, and return the places of those to buy."""
+        if not (self._anchors.new or self._anchors.regressions):
+            return set()
+        self._members: dict[Measure, int] = {
+            self._checks.statistics[at].tree: at
+            for at in self._places.tolist()
+            if self._checks.questions[at].family and self._cells.refinable[at]
+        }
+        for anchor in self._anchors.known.values():
+            self._follow(anchor)
+        new = {self._members[each] for each in self._anchors.new if each in self._members}
+        for at in new:
+            self._cells.make_anchor(at)
+        return new
+
+    def _follow(self, anchor: Anchor) -> None:
+        found = [
+            (self._members[member], slope, unexplained)
+            for member, (its_anchor, slope, unexplained) in self._anchors.regressions.items()
+            if its_anchor == anchor.measure and member in self._members
+        ]
+        if found:
+            rows, slopes, unexplained = map(np.array, zip(*found, strict=True))
+            self._cells.follow_anchor(rows, slopes * anchor.shift, unexplained, abs(slopes) * anchor.doubt)
+
+    def _cover(self, accountant: Accountant) -> None:
+        cells, surprises, claims = self._cells, self._memory.reaches, accountant.claims
+        rows, is_centre = self._places[: len(claims)], claims["cell"] == 0
+        ends, centred = np.zeros((2, len(cells.menus))), np.ones(len(cells.menus), bool)
+        ends[:], ends[:, rows], centred[rows] = cells.planned, menus.edges(claims).T, is_centre
+        reach = cells.reach_from(ends, centred)[:, rows].T
+        # An answer that was asked for within a margin takes all of it, which leaves the most room.
+        spare = (cells.margins[rows] - claims["width"] / 2)[:, None] * (1 - 1e-12)
+        reach = np.where(is_centre[:, None] & (spare > 0), spare, np.fmax(reach, spare))
+        least = cells.least_doubt[rows]
+        is_off = np.where(_is_surprise(claims), _WRONG_GUESS_DOUBT, _OFF_CENTRE_DOUBT)
+        least = np.where(is_centre, least, np.maximum(least, is_off))
+        done, length = 0, len(rows)
+        while done < len(rows):
+            run = slice(done, done + length)
+            covered = accountant.cover(reach[run], surprises.doubt(least[run]) * (least[run] > 0))
+            done, length = done + len(covered), _LEAST_RUN + 2 * len(covered)
+            surprises.note(len(covered), bool(covered["widenings"][-1].any() and is_centre[done - 1]))
+        self._reach = cells.reach_from(ends, centred) if self._checks.limits else ends
+
+    def _decide(self, accountant: Accountant) -> None:
+        checks, memory = self._checks, self._memory
+        if not checks.limits:
+            return
+        claims = accountant.claims
+        positions = {at: position for position, at in enumerate(self._places[: len(claims)].tolist())}
+        asked = np.array([at for at in checks.limits if at in positions], np.int64)
+        memory.decisions += len(asked)
+        followed = [checks.follows.get(at, at) for at in asked.tolist()]
+        known = np.array(
+            [each.claim if isinstance(each, Earlier) else claims[positions[each]] for each in followed],
+            menus.CLAIM,
+        )
+        limits = np.array([checks.limits[at] for at in asked.tolist()]).reshape(-1, 2)
+        is_open = holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"])
+        if not is_open.any():
+            return
+        asked, known, limits = asked[is_open], known[is_open], limits[is_open]
+        rows = np.array([positions[at] for at in asked.tolist()])
+        offered = self._reach[:, asked].T * menus.GROWTH ** claims["widenings"][rows]
+        reach = offered * self._cells.likely_share()[:, asked].T
+        weights = claims["weight"][rows]
+        sides = decisions.chances(known, limits, reach, (offered - reach) / 2 + reach / 50, weights)
+        is_precise = np.array([checks.statistics[at].options.precise for at in asked.tolist()])
+        bought = decisions.affordable(sides, weights, is_precise, memory.left_for_decisions)
+        self._not_bought = set(asked[~bought].tolist())
+        if bought.any():
+            accountant.decide(rows[bought], limits[bought], sides[bought])
+            prices = accountant.claims["price"][rows] - claims["price"][rows]
+            memory.paid_for_decisions += float(prices[~is_precise].sum())
+            self.expected_price += float(decisions.expected_price(sides[bought]).sum())
+
+    @np.errstate(all="ignore")
+    def made(self, accountant: Accountant) -> Round:
+        checks, claims = self._checks, accountant.claims
+        rows = self._places[: len(claims)]
+        claims["value"] = _values(claims, self._cells.refinable[rows])
+        causes: list[str | None] = [None] * len(rows)
+        for position in np.flatnonzero(claims["spent"]).tolist():
+            causes[position] = self._cause(
+                checks.questions[rows[position]], checks.statistics[rows[position]]
+            )
+        self._claims, places = claims, rows.tolist()
+        # A side that was not bought may be tried again.
+        unused = self._not_bought & checks.follows.keys()
+        return Round(
+            accountant.closing(),
+            False,
+            self._memory.to_data(),
+            accountant.lanes,
+            self._portions[self._places],
+            self._statistics,
+            self._measures,
+            claims,
+            [None if at in unused else checks.keys[at] for at in places],
+            [None if at in checks.follows else checks.questions[at].family for at in places],
+            causes,
+            self._bought,
+        )
+
+    def _cause(self, question: Question, statistic: Statistic) -> str:
+        if question.board or statistic.options.precise:
+            return "ladder" if question.board else "precise"
+        return self._source if statistic.options == DEFAULT else "analyst"
+
+    def results(self) -> Iterator[list[Result]]:
+        checks, made = self._checks, self._places[: len(self._claims)].tolist()
+        found: dict[Any, list[Any]] = dict(zip(made, _rows(self._claims, self._first_number), strict=True))
+        unmade = set(self._places[len(made) :].tolist())
+
+        def row(source: Source) -> list[Any] | None:
+            if isinstance(source, Earlier):
+                return [*_rows(np.array([source.claim]), source.number)[0][:-1], 0]
+            return found.get(source)
+
+        for at, (question, sources) in enumerate(zip(self._questions, checks.sources, strict=True)):
+            results = []
+            for place, (part, source) in enumerate(zip(question.parts, sources, strict=True)):
+                side = checks.sides.get((at, place)) if checks.sides else None
+                if unmade and any(isinstance(each, int) and each in unmade for each in (source, side)):
+                    return
+                if (claim := row(source)) is None:
+                    is_margin = source in self._cells.least_margins and not self._cells.is_too_small[source]
+                    results.append(Result.too_small(part, *["too few rows for this margin"] * is_margin))
+                    continue
+                number, value, low, high, verdict, guess, spent = claim
+                claim[-1], origin = 0, number
+                if checks.prepaid and (at, place) in checks.prepaid and verdict == "confirmed":
+                    verdict = "corrected"
+                if side is not None and (cut := row(side)):
+                    low, high, origin = max(low, cut[2]), min(high, cut[3]), [part.link, number, cut[0]]
+                    value = min(max(value, low), high)
+                if part.link is not None:
+                    origin = origin if isinstance(origin, list) else [part.link, number]
+                    guess = linked(part.link, guess, low, high)[0]
+                    value, low, high = linked(part.link, value, low, high)
+                last = source if side is None else side
+                is_skipped = self._not_bought and isinstance(last, int) and last in self._not_bought
+                remark = _NOT_BOUGHT if is_skipped and question.traits.kind in ("gate", "compare") else None
+                results.append(Result(value, low, high, verdict, guess, spent, remark, origin))
+            yield results
+
+
+def _is_surprise(claims: Records) -> Records:
+    """Whether the cell owes most of its chance to doubt."""
+    if not claims["cell"].any():
+        return np.asarray(claims["price"] > -np.log(claims["cell_doubt"] * 2 / 3))
+    foretold = (1 - claims["cell_doubt"]) * menus.foretold_chance(claims)
+    return np.asarray(np.isnan(claims["cell"]) | (foretold < menus.cell_chance(claims) / 2))
+
+
+def _values(claims: Records, is_refined: Any) -> Floats:
+    """The guess in the centre cell, moved by its anchor if it has one. In another cell, its middle."""
+    values = np.where(is_refined, claims["mean"], claims["guess"])
+    if claims["cell"].any():
+        low, high = np.clip(menus.edges(claims), claims["range"][:, :1], claims["range"][:, 1:]).T
+        values = np.where(claims["cell"] == 0, values, low / 2 + high / 2)
+    values = np.clip(values, *claims["interval"].T)
+    return np.where(np.isnan(claims["cell"]), np.nan, values)
+
+
+def _rows(claims: Records, first_number: int) -> list[list[Any]]:
+    """For each claim: its number, value, ends, verdict, guess, and what it spent."""
+    is_void, spent = np.isnan(claims["cell"]), claims["spent"].astype(int)
+    verdicts = np.array(["confirmed", "corrected", "too_small", "void"], object)[2 * is_void + spent]
+    columns = claims["value"], *claims["interval"].T, verdicts, claims["guess"], spent
+    numbers = range(first_number, first_number + len(claims))
+    return list(map(list, zip(numbers, *(column.tolist() for column in columns), strict=True)))

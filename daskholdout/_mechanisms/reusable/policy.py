@@ -1,0 +1,112 @@
+"""How narrow a cell is worth its price, and what chance each surprise is given.
+
+Nothing here bears on validity: the accountant prices whatever menus it is offered. The constants are tuned
+on the flights, with `benchmarks.validity`.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, ndtr
+
+from daskholdout._arrays import Floats
+
+# A centre cell reaches z standard deviations from the guess.
+LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.6, 5.0, 0.5, 0.4
+APPETITE = 10.0
+GATE_APPETITE = 0.3  # a gate's decision is sharp whatever its cell
+FIRST_ANCHOR_AT = 4  # members of a family. Each further anchor takes a family twice as large
+_MOST_DOUBT = 0.6
+_FREE_OVERRUN, _COUNTED_OVERRUN, _Z_FOR_A_NAT = 3.0, 4.0, 0.3
+
+
+def outer_width(z: Floats) -> Floats:
+    """Of the other cells, in standard deviations."""
+    return np.minimum(2, 2 * z)
+
+
+@cache
+def _costs() -> tuple[Floats, Floats, Floats]:
+    """For a grid of z: the expected price of the cell, and the nats saved by one more unit of z."""
+    z = np.linspace(0.25, MOST_Z + 0.5, 106)
+    beyond = ndtr(-(z[:, None] + outer_width(z)[:, None] * np.arange(20)))
+    entropy = entr(1 - 2 * beyond[:, 0]) + 2 * entr(-np.diff(beyond)).sum(axis=1)
+    return z, entropy, np.minimum.accumulate(-np.gradient(entropy, z))
+
+
+def expected_price(z: Floats) -> Floats:
+    grid, entropy, _ = _costs()
+    return np.interp(z, grid, entropy)
+
+
+def centre_z(weight: Floats, level: Floats, interest: Floats) -> Floats:
+    """Narrow a cell until the nats that it takes from later checks are worth no more to this one.
+
+    Weights add up to 1, so all cells together cost a few nats in a study's whole life, most of them early.
+    A cell much finer than the reach beyond it would gain nothing.
+    """
+    grid, _, saving = _costs()
+    z = np.interp(-np.log(APPETITE * weight * interest), -np.log(saving), grid)
+    return np.clip(np.maximum(z, 0.07 * np.sqrt(level)), LEAST_Z, MOST_Z)
+
+
+def least_doubt(weight: Floats, interest: Floats) -> Floats:
+    return np.minimum(0.02, 0.3 * weight * interest)
+
+
+@dataclass
+class Surprises:
+    """How often an outcome has been one that the guess gave next to no chance."""
+
+    outcomes: int = 0
+    count: int = 0
+    since: int = 0
+
+    def doubt(self, least: Floats) -> Floats:
+        """For the next outcomes, if none of them is a surprise. It fades once the next one is overdue."""
+        if not self.count:
+            return least
+        ahead = np.arange(len(least))
+        rate = self.count / (self.outcomes + ahead + 1)
+        learnt = 1.5 * rate * self.count / (self.count + 2) / (1 + (rate * (self.since + ahead) / 2) ** 2)
+        return np.minimum(_MOST_DOUBT, least + learnt)
+
+    def note(self, outcomes: int, was_last_a_surprise: bool) -> None:
+        self.outcomes += outcomes
+        self.count += was_last_a_surprise
+        self.since = 0 if was_last_a_surprise else self.since + outcomes
+
+
+@dataclass
+class Memory:
+    """What the policy carries from batch to batch. All of it follows from released outcomes."""
+
+    cells: Surprises = field(default_factory=Surprises)
+    reaches: Surprises = field(default_factory=Surprises)
+    overrun: float = 0.0  # the nats by which confirmed cells have cost more than was foretold
+    decisions: int = 0
+    paid_for_decisions: float = 0.0
+    anchors: int = 0
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Memory":
+        surprises: Any = {name: Surprises(**data.get(name, {})) for name in ("cells", "reaches")}
+        return cls(**data | surprises)
+
+    def to_data(self) -> dict[str, Any]:
+        return {**vars(self), "cells": vars(self.cells), "reaches": vars(self.reaches)}
+
+    @property
+    def extra_z(self) -> float:
+        """Guesses that are a little off spend no budget. Wider cells keep them from running up the price."""
+        return _Z_FOR_A_NAT * max(0.0, self.overrun - _FREE_OVERRUN)
+
+    def note_overrun(self, nats: float) -> None:
+        self.overrun = max(-1.0, self.overrun + min(_COUNTED_OVERRUN, nats))
+
+    @property
+    def left_for_decisions(self) -> float:
+        return 1.5 + 1.5 * math.log1p(self.decisions) - self.paid_for_decisions

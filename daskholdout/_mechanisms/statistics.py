@@ -1,0 +1,132 @@
+"""What one check estimates: a measure, or a formula of measures."""
+
+import json
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from daskholdout._core.formulas import Formula
+from daskholdout._query.measures import Measure
+from daskholdout._query.query import Options
+
+# A formula of `_core.formulas` with measures in place of numbered means. ("minor", tree) marks measures that
+# only enter small terms, and so can do with a small portion of the check's chance to miss.
+Tree = Any
+# A rising function that is applied to the answer, by name. For a quantile, the only points that it can take.
+Link = str | Sequence[float] | None
+
+_MINOR_PORTION = 0.15
+_LINKS: dict[str, tuple[Callable[[float], float], Callable[[float], float], Callable[[Tree], Tree]]] = {
+    "sqrt": (math.sqrt, lambda root: root * abs(root), lambda tree: ("sqrt", tree)),
+    "f1": (
+        lambda j: 2 * j / (1 + j),
+        lambda f1: f1 / (2 - f1),
+        lambda tree: ("add", 2.0, ("mul", -2.0, ("inverse", ("add", 1.0, tree)))),
+    ),
+}
+
+
+class Compiled(NamedTuple):
+    formula: Formula
+    measures: list[Measure]
+    portions: list[float]
+    is_needed: list[bool]  # whether the statistic has no value unless the measure has rows
+
+
+@dataclass(slots=True)
+class Statistic:
+    tree: Tree
+    span: tuple[float, float]  # the tree's range
+    options: Options
+    link: Link = None
+    note: str | None = None
+    origin: Any = None  # what a comparison needs in order to pair it
+    guess_note: str | None = None  # true of the guessing split
+    rivals: int = 1  # the number of means of which it takes the largest
+    _compiled: Compiled | None = None
+
+    @property
+    def is_single(self) -> bool:
+        return type(self.tree) is not tuple
+
+    @property
+    def is_plain(self) -> bool:
+        return self.link is None and type(self.tree) is not tuple
+
+    @property
+    def range(self) -> tuple[float, float]:
+        if not isinstance(self.link, str):
+            return self.span
+        forward = _LINKS[self.link][0]
+        return forward(self.span[0]), forward(self.span[1])
+
+    @property
+    def whole(self) -> Tree:
+        """The tree with its link, as part of a larger one."""
+        return _LINKS[self.link][2](self.tree) if isinstance(self.link, str) else self.tree
+
+    @property
+    def compiled(self) -> Compiled:
+        self._compiled = self._compiled or compile_tree(self.tree)
+        return self._compiled
+
+    @property
+    def measures(self) -> Sequence[Measure]:
+        return self.compiled.measures if type(self.tree) is tuple else (self.tree,)
+
+    @property
+    def text(self) -> str:
+        if type(self.tree) is not tuple:
+            return self.tree.text
+        return " ".join([json.dumps(self.compiled.formula), *(each.text for each in self.measures)])
+
+    def before_link(self, number: float) -> float:
+        if not isinstance(self.link, str):
+            return number
+        low, high = self.range
+        # Beyond the range any rising continuation will do.
+        within = min(max(number, low), high)
+        return _LINKS[self.link][1](within) + (number - within)
+
+
+def linked(link: Link, value: float, low: float, high: float) -> tuple[float, float, float]:
+    if link is None:
+        return value, low, high
+    if isinstance(link, str):
+        forward = _LINKS[link][0]
+        return forward(value), forward(low), forward(high)
+    # A private interval ends on these points or at infinity, so what holds it may shrink to them.
+    points = [-math.inf, *link, math.inf]
+    low, high = points[bisect_left(points, low)], points[bisect_right(points, high) - 1]
+    nearest = value if math.isnan(value) else min(link, key=lambda point: abs(point - value))
+    return nearest, min(low, high), max(low, high)
+
+
+def compile_tree(tree: Tree) -> Compiled:
+    found: dict[Measure, list[Any]] = {}  # each one's number, whether it is major, and whether it is needed
+
+    def formula(node: Tree, is_major: bool, is_needed: bool) -> Formula:
+        if isinstance(node, float):
+            return node
+        if type(node) is not tuple:
+            entry = found.setdefault(node, [len(found), False, False])
+            entry[1:] = entry[1] or is_major, entry[2] or is_needed
+            return "mean", entry[0]
+        operator, *operands = node
+        if operator == "minor":
+            return formula(operands[0], False, is_needed)
+        return operator, *[formula(each, is_major, is_needed and operator != "or_else") for each in operands]
+
+    whole = formula(tree, True, True)
+    _, is_major, is_needed = zip(*found.values(), strict=True)
+    majors, minors = sum(is_major), len(found) - sum(is_major)
+    minor = _MINOR_PORTION if majors and minors else float(not majors)
+    portions = [(1 - minor) / majors if each else minor / minors for each in is_major]
+    return Compiled(whole, list(found), portions, list(is_needed))
+
+
+def joined(*notes: str | None) -> str | None:
+    """One note, in which nothing is said twice."""
+    return "; ".join(dict.fromkeys(part for note in notes if note for part in note.split("; "))) or None

@@ -1,0 +1,47 @@
+"""Lets the accountant decide a batch, and records whatever comes of it. An error is an outcome too."""
+
+from daskholdout._core.accountant import Accountant
+from daskholdout._mechanisms.plans import Allowance, Plan, Round
+from daskholdout._mechanisms.refusals import budget_spent
+from daskholdout._study.batch import Batch, allowance
+from daskholdout._study.state import State
+from daskholdout.errors import BudgetExhausted, MaxSpendReached
+
+
+def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
+    """Within a transaction that the caller must commit. So an error is returned, and not raised."""
+    ledger, allowed = state.ledger, _allowance(batch, state)
+    try:
+        with ledger.attempt():
+            plan.run(accountant, allowed)
+            if accountant.has_looked:
+                made = plan.made(accountant)
+                ledger.add_round(made, batch.who) if isinstance(made, Round) else ledger.add_band_checks(
+                    made, batch.who
+                )
+    except BaseException as error:
+        if not accountant.has_looked:
+            raise
+        if len(accountant.lanes):
+            ledger.add_failed_round(accountant.closing(failed=True), accountant.lanes, batch.who)
+        else:
+            ledger.add_failed_band_check(state.settings.delta, batch.who)
+        return error
+    return None
+
+
+def _allowance(batch: Batch, state: State) -> Allowance:
+    """The tightest of the budget, the batch's own cap and its asker's share."""
+    spent = state.ledger.spent_checks()
+    limits = [Allowance(state.budget - len(spent), budget_spent(state.budget))]
+    if batch.max_spend:
+        message = (
+            "The batch has spent as much as max_spend allows, and any further check could spend more. "
+            "Ask again to go on: what is answered is free to repeat."
+        )
+        limits.append(Allowance(batch.max_spend, MaxSpendReached(message)))
+    if batch.share is not None:
+        share, used = allowance(batch.share, state.budget), sum(check.who == batch.who for check in spent)
+        message = f"{batch.who} has spent its share of the budget, {share}. Ask the custodian for more."
+        limits.append(Allowance(share - used, BudgetExhausted(message)))
+    return min(limits, key=lambda limit: max(0, limit.spend))

@@ -1,0 +1,54 @@
+"""A domain's queries as the matrix that the theory's functions take."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from daskholdout._arrays import Floats
+from daskholdout._core.scale import U
+from daskholdout._query.domain import Domain
+from daskholdout._query.query import Query
+from daskholdout._theory.geometry import MAX_COUNTS
+from daskholdout.errors import QueryError, UsageError
+
+MAX_QUERIES = 10_000
+
+
+def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query]) -> Floats:
+    """A row for each query and a column for each cell, the domain's last column varying fastest.
+
+    An entry is the query's value in that cell, as a share of its range: 0 or 1 for a condition.
+    """
+    from daskholdout._engine.domains.points import Points
+    from daskholdout._mechanisms.statistics import Statistic
+    from daskholdout._query.measures import Mean
+    from daskholdout._query.typecheck import Types
+    from daskholdout._study.facts import Facts, Pending
+    from daskholdout._study.recipes.build import build
+
+    given = queries.values() if isinstance(queries, Mapping) else queries
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    if not (isinstance(domain, Domain) and listed and all(isinstance(each, Query) for each in listed)):
+        raise UsageError(
+            "query_matrix takes a dh.Domain and some queries on it, such as domain.marginals(2)."
+        )
+    if len(listed) > MAX_QUERIES or len(listed) * domain.size > MAX_COUNTS:
+        raise UsageError(
+            f"The matrix would have {len(listed):,} queries by {domain.size:,} cells. The limit is "
+            f"{MAX_QUERIES:,} queries and {MAX_COUNTS:,} entries. Give fewer queries, or a smaller domain."
+        )
+    schema = {axis.name: axis.dtype for axis in domain.axes}
+    facts, means = Facts(Types(schema)), []
+    for query in listed:
+        try:
+            term = build(query, facts)
+        except Pending:
+            term = None
+        if not (isinstance(term, Statistic) and term.is_plain and isinstance(term.tree, Mean)):
+            raise QueryError(
+                f"{query} is not one row of a matrix. Give dh.mean of a condition, "
+                "or of a number with its range=, and no by=."
+            )
+        means.append(term.tree)
+    return np.array([values / U for values in Points(domain, schema).values(means)])

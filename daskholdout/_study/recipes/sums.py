@@ -1,0 +1,123 @@
+"""Sums of statistics on different rows: macro averages, and differences of precisions or of F1 scores.
+
+Each term is a ratio r = E[a] / E[b]. With guesses g of r and β of E[b],
+
+    r - g = E[a - g b] / β + (r - g) (1 - E[b] / β).
+
+The first parts of all terms add up row by row into one mean, which pairs them. Each second part is a
+product of two small factors, so interval arithmetic bounds it well enough.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add, and_
+from typing import NamedTuple
+
+from daskholdout._core.scale import UNIT
+from daskholdout._mechanisms.statistics import Statistic, Tree, joined
+from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.measures import Mean, Ranking
+from daskholdout._query.nodes import Node, call, conjuncts, literal
+from daskholdout._study.facts import each
+from daskholdout._study.recipes.rows import Rows, Weighted, ratio
+
+# With fewer rows on the guessing split, a term's range would swamp what pairing it gains.
+_FEWEST_PAIRED = 30
+Term = tuple[float, Statistic]  # with its coefficient
+
+
+class MacroAverage(NamedTuple):
+    """The origin of a mean over classes."""
+
+    parts: Sequence[Statistic]
+    overlap: int
+
+
+def as_mean(statistic: Statistic) -> tuple[Mean, Node | None] | None:
+    """The mean and its weight, if that is what the statistic is before its link."""
+    if isinstance(statistic.origin, Weighted):
+        return statistic.origin
+    return (statistic.tree, None) if isinstance(statistic.tree, Mean) else None
+
+
+def macro_average(rows: Rows, parts: Sequence[Statistic], overlap: int) -> Statistic:
+    if not parts:
+        return rows.within(lit(False)).mean(literal(False))
+    tree, _ = weighted_sum(rows, [(1 / len(parts), part) for part in parts], overlap, absent=0.0)
+    sizes = each(lambda part: _size(rows, part), parts)
+    few = sum(size < _FEWEST_PAIRED for size in sizes)
+    note = (
+        f"{few} of {len(parts)} classes have too few rows to check, which widens the interval"
+        if few
+        else None
+    )
+    note = joined(note, *(part.note for part in parts))
+    return Statistic(tree, UNIT, rows.options, None, note, MacroAverage(parts, overlap))
+
+
+def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float | None) -> tuple[Tree, bool]:
+    """The sum, and whether it is paired. A row counts in at most `overlap` terms.
+
+    In the estimate, a ratio that has no rows counts as `absent`.
+    """
+
+    def own(term: Term) -> Tree:
+        tree = term[1].whole
+        return (
+            "mul",
+            term[0],
+            tree if absent is None or isinstance(tree, Ranking) else ("or_else", tree, absent),
+        )
+
+    facts = rows.facts
+    # A unit's mean over one slice cannot be added row by row to its mean over another.
+    if (
+        facts.by_lectures_rule
+        or facts.has_units
+        or not all(as_mean(s) and s.link != "sqrt" for _, s in terms)
+    ):
+        return ("add", *map(own, terms)), False
+    is_large = [size >= _FEWEST_PAIRED for size in each(lambda term: _size(rows, term[1]), terms)]
+    large = [term for term, chosen in zip(terms, is_large, strict=True) if chosen]
+    if len(large) < 2:
+        return ("add", *map(own, terms)), False
+    small = [own(term) for term, chosen in zip(terms, is_large, strict=True) if not chosen]
+    return ("add", *_linearised(rows, large, overlap), *small), True
+
+
+def _size(rows: Rows, statistic: Statistic) -> int:
+    return min(sums.size for sums in rows.facts.sums(statistic.measures))
+
+
+def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
+    means = [found for _, statistic in terms if (found := as_mean(statistic))]
+    shared = [
+        each for each in conjuncts(means[0][0].where) if all(each in conjuncts(m.where) for m, _ in means)
+    ]
+    rows = replace(rows, where=call("and", *shared) if len(shared) > 1 else shared[0] if shared else None)
+
+    def parts(at: int) -> tuple[Expr, float, float, Tree]:
+        (coefficient, statistic), (mean, weight_node) = terms[at], means[at]
+        weight, heaviest = replace(rows, weight=weight_node).weights()
+        (low, high), share = mean.range, (Expr(mean.value).cast(float).clip(*mean.range) - mean.range.low)
+        if statistic.link == "f1":
+            # F1 is the same share as Jaccard's, with each true positive counted twice.
+            weight, heaviest = weight * (1 + share), 2 * heaviest
+        own = [Expr(each) for each in conjuncts(mean.where) if each not in shared]
+        counts = reduce(and_, [*own, (weight * share).is_not_null()]).fill_null(False)
+        is_plain = weight_node is None and statistic.link is None
+        total = rows.measure(counts if is_plain else when(counts).then(weight).otherwise(0.0), 0, heaviest)
+        reached = rows.measure(when(counts).then(weight * share).otherwise(0.0), 0, heaviest * (high - low))
+        found, beta = rows.facts.guesses([reached, total])
+        guess, scale = ratio([found, beta], high - low), ratio([coefficient, beta], math.inf)
+        linear = when(counts).then(scale * weight * (share - guess)).otherwise(0.0)
+        ends = sorted(scale * heaviest * end for end in (-guess, high - low - guess))
+        error = "add", ("minor", statistic.whole), -(low + guess)
+        shortfall = "add", coefficient, ("mul", -scale, ("minor", total))
+        return linear, ends[0], ends[1], ("add", coefficient * (low + guess), ("mul", error, shortfall))
+
+    linears, lows, highs, rests = zip(*each(parts, range(len(terms))), strict=True)
+    low, high = sum(sorted(lows)[:overlap]), sum(sorted(highs, reverse=True)[:overlap])
+    return [rows.measure(reduce(add, linears), low, high), *rests]

@@ -1,0 +1,146 @@
+"""The lectures' machines, for numbers that the caller computes on the holdout."""
+
+from dataclasses import dataclass
+
+from daskholdout import _arguments as arguments
+from daskholdout._core.bands import Account, Band, Verdict, cell_of
+from daskholdout._core.scale import ROUNDING, UNIT, Range, U
+from daskholdout._mechanisms import bounds
+from daskholdout._mechanisms.refusals import budget_spent, out_of_reach
+from daskholdout._theory.margins import cells_within, margin_check
+from daskholdout.errors import BudgetExhausted, UsageError
+
+
+class AboveThreshold:
+    """Says for free that each value is below the threshold, and halts at the first that is not."""
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = arguments.finite("threshold", threshold)
+        self.halted = False
+
+    def check(self, value: float) -> bool:
+        """Return True, and halt, if `value` is at or above the threshold."""
+        if self.halted:
+            raise BudgetExhausted("AboveThreshold has halted. Start a new one.")
+        self.halted = arguments.finite("value", value) >= self.threshold
+        return self.halted
+
+
+def truncate(value: float, tolerance: float) -> float:
+    """The centre of the cell that holds `value`, when [0, 1] is cut into cells no wider than `tolerance`."""
+    cells = Band.around(1, 0, UNIT.length(arguments.positive("tolerance", tolerance))).cells
+    return (cell_of(UNIT.point(_within("value", value, UNIT, "Rescale it.")), 1, cells) + 0.5) / cells
+
+
+@dataclass(frozen=True)
+class Estimate:
+    verdict: Verdict
+    value: float
+    low: float
+    high: float
+
+
+class GuessAndCheck:
+    """Confirms guesses for free, corrects wrong ones, and halts after `budget` corrections.
+
+    With probability 1 - `delta`, every interval it ever gives holds its number's expectation.
+    """
+
+    def __init__(self, budget: int, *, n: int, delta: float = 0.05) -> None:
+        self._n = arguments.whole("n", n)
+        self._budget = arguments.whole("budget", budget)
+        self._account = Account(arguments.probability("delta", delta))
+
+    @property
+    def checks(self) -> int:
+        return self._account.checks
+
+    @property
+    def spent(self) -> int:
+        return self._account.spent
+
+    @property
+    def halted(self) -> bool:
+        return self._account.spent >= self._budget
+
+    def check(
+        self,
+        value: float,
+        *,
+        guess: float,
+        tolerance: float | None = None,
+        margin: float | None = None,
+        sensitivity: float | None = None,
+        range: tuple[float, float] = (0.0, 1.0),
+    ) -> Estimate:
+        """Check `guess` against `value`, a mean of n independent numbers within `range`.
+
+        Give either `tolerance`, how far off a guess may be, or `margin`, how far the interval may reach.
+        For any other statistic give its `sensitivity`: the most that replacing one unit can move it.
+        """
+        scale = Range(*arguments.span("range", range))
+        point = scale.point(_within("guess", guess, scale))
+        share = (_within("value", value, scale) - scale.low) / (scale.high - scale.low)
+        if (tolerance is None) == (margin is None):
+            raise UsageError("Give either tolerance or margin. A margin chooses the tolerance itself.")
+        reach = None if sensitivity is None else self._reach(sensitivity, scale)
+        if margin is None:
+            check = Band.around(self._n, point, scale.length(arguments.positive("tolerance", tolerance)))
+        else:
+            check = self._margin_check(point, arguments.positive("margin", margin), scale, reach)
+        if self.halted:
+            raise budget_spent(self._budget)
+        # As a total over n units, a count is the very integer that a study would have summed.
+        outcome = self._account.decide(check, min(round(share * U * self._n), U * self._n), self._n)
+        if reach is None:
+            low, high = outcome.interval
+        else:
+            least, most = outcome.revealed
+            low, high = max(0.0, least - reach), min(1.0, most + reach)
+        assert outcome.estimate is not None
+        answer = float(guess) if outcome.verdict == "confirmed" else scale.at(outcome.estimate)
+        return Estimate(outcome.verdict, answer, scale.at(low), scale.at(high))
+
+    def _reach(self, sensitivity: float, scale: Range) -> float:
+        """How far the next interval reaches beyond what its verdict reveals, as a share of the range."""
+        share = arguments.positive("sensitivity", sensitivity) / (scale.high - scale.low)
+        return bounds.mcdiarmid(share, self._n, self._account.next_charge) + ROUNDING
+
+    def _margin_check(self, guess: int, margin: float, scale: Range, reach: float | None) -> Band:
+        if reach is None:
+            return margin_check(self._n, guess, margin, scale, self._account.next_charge)
+        width = scale.high - scale.low
+        tolerance = int(min(1.0, max(0.0, margin / width - reach - ROUNDING)) * U)
+        if not tolerance:
+            raise out_of_reach(margin, (reach + 2 * ROUNDING) * width)
+        return Band.around(self._n, guess, tolerance)._replace(cells=cells_within(tolerance / U))
+
+
+class OneWrongGuess(GuessAndCheck):
+    """GuessAndCheck that halts at its first correction."""
+
+    def __init__(self, *, n: int, delta: float = 0.05) -> None:
+        super().__init__(1, n=n, delta=delta)
+
+
+def theorem4_bound(*, n: int, queries: int, budget: int, delta: float = 0.05) -> float:
+    """The lectures' half-width for `queries` answers, fixed beforehand, at tolerance sqrt(budget / n)."""
+    n, budget = arguments.whole("n", n), arguments.whole("budget", budget)
+    queries, delta = arguments.whole("queries", queries), arguments.probability("delta", delta)
+    return bounds.theorem4(n, queries, budget, delta, bounds.lecture_tolerance(n, budget))
+
+
+def transcript_count(*, checks: int, budget: int, outcomes: int) -> int:
+    """How many transcripts GuessAndCheck can produce, if a spent check has `outcomes` outcomes."""
+    return bounds.transcripts(
+        arguments.whole("checks", checks, 0),
+        arguments.whole("budget", budget, 0),
+        arguments.whole("outcomes", outcomes),
+    )
+
+
+def _within(name: str, value: float, scale: Range, fix: str = "Rescale it or give range=.") -> float:
+    number = arguments.finite(name, value)
+    if not scale.low <= number <= scale.high:
+        raise UsageError(f"{name} must lie within [{scale.low:g}, {scale.high:g}]. {fix}")
+    return number
