@@ -2,50 +2,79 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.options import png
-from benchmarks.validity import experiments, figure, tables
+from benchmarks.validity import commits, experiments, figure, tables, terms
 
 FIGURE = Path(__file__).parents[2] / "docs" / "images" / "validity.png"
 # The fewest runs that give a median a 95% confidence interval.
 QUICK_RUNS = 6
-PLAN = [
-    (
-        "Feature selection",
-        experiments.feature_selection,
-        50,
-        ["shifted", "holdout"],
-        tables.feature_selection,
-    ),
-    ("Boosting a leaderboard", experiments.boosting, 200, ["k", "holdout"], tables.boosting),
-    ("Queries answered within 0.1", experiments.fixed_margin, 41, ["rows", "holdout"], tables.fixed_margin),
-    ("Noise in the guess", experiments.guess_noise, 41, ["analyst", "noise"], tables.guess_noise),
-    ("Non-adaptive queries", experiments.non_adaptive, 20, ["budget"], tables.non_adaptive),
-    ("The linear attack", experiments.linear_attack, 20, ["features", "holdout"], tables.linear_attack),
-    ("A milder analyst", experiments.milder_analyst, 10, ["votes"], tables.milder_analyst),
-]
+
+
+class Part(NamedTuple):
+    """An experiment. The function of the same name in `tables` sums up its runs."""
+
+    title: str
+    experiment: Callable
+    keys: list[str]
+    runs: int
+    quick_runs: int = QUICK_RUNS
+
+
+ATTACKS = {
+    part.experiment.__name__: part
+    for part in [
+        Part("Feature selection", experiments.feature_selection, ["shifted", "holdout"], 12, 2),
+        Part("Boosting a leaderboard", experiments.boosting, ["k", "holdout"], 30),
+        Part("Queries answered within 0.1", experiments.fixed_margin, ["rows", "holdout"], 7),
+        Part("Noise in the guess", experiments.guess_noise, ["analyst", "noise"], 11),
+        Part("Non-adaptive queries", experiments.non_adaptive, ["budget"], 20),
+        Part("The linear attack", experiments.linear_attack, ["features", "holdout"], 20),
+        Part("A milder analyst", experiments.milder_analyst, ["votes"], 5, 2),
+        Part("The rule with one term removed", terms.removed_terms, ["attack"], 80),
+        Part("Gates on 32 commits", commits.gated_commits, ["rows", "differences"], 1, 1),
+    ]
+}
+PARTS = ["attacks", *ATTACKS, "sharpness"]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.validity", description=__doc__)
     parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(PARTS)}. By default all; attacks is all but sharpness"
+    )
+    parser.add_argument(
         "--quick", action="store_true", help="few runs, and no figure unless --chart is given"
     )
     parser.add_argument("--chart", type=png, help="where to draw; by default docs/images/validity.png")
     options, records = parser.parse_args(), {}
+    chosen = set(options.parts or PARTS)
+    if unknown := chosen - set(PARTS):
+        parser.error(f"no part is called {', '.join(sorted(unknown))}. Choose from {', '.join(PARTS)}")
+    chosen |= set(ATTACKS) if "attacks" in chosen else set()
+    can_draw = chosen >= set(figure.PANELS)
+    if options.chart and not can_draw:
+        parser.error(f"the figure needs attacks, or all of {', '.join(figure.PANELS)}")
     with threadpool_limits(1):
-        for title, experiment, runs, keys, columns in PLAN:
-            records[experiment.__name__] = frame = pd.DataFrame(
-                experiment(QUICK_RUNS if options.quick else runs)
-            )
-            print(f"## {title}\n\n{tables.markdown(frame, keys, columns)}\n", flush=True)
-    if options.chart or not options.quick:
+        for name, part in ATTACKS.items():
+            if name in chosen:
+                records[name] = pd.DataFrame(part.experiment(part.quick_runs if options.quick else part.runs))
+                table = tables.markdown(records[name], part.keys, getattr(tables, name))
+                print(f"## {part.title}\n\n{table}\n", flush=True)
+    if options.chart or (can_draw and not options.quick):
         figure.draw(records, options.chart or FIGURE)
         print(f"Drew {options.chart or FIGURE}.")
+    if "sharpness" in chosen:
+        # It loads scikit-learn and the public tables, which no other part needs.
+        from benchmarks.validity import sharpness
+
+        sharpness.main(options.quick)
     print(f"Took {time.process_time():.0f} s of processor time.")
 
 

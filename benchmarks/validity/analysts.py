@@ -26,18 +26,18 @@ def boost(holdout, coins, submissions):
     return Answers.joined([scores, holdout.ask(coins.batch(majority))])
 
 
-def vote(holdout, coins, queries, votes, reads_train=False):
+def vote(holdout, coins, queries, votes, reads_train=False, pauses=()):
     """Rogers et al.: ask how often each new feature agrees with the label, and at the numbers in `votes`
     ask the accuracy of all features so far, weighted by the log odds of their answers.
 
     A vote and the features that follow it make one batch, since none needs the answer to another.
+    A batch also starts at each number in `pauses`.
     Ends at a refusal or after a miss. With `reads_train` the weights come from train, not from the answers.
     """
     parts, lead, used = [], np.zeros(2 * coins.n, np.float32), 0
-    for start, stop in itertools.pairwise(
-        [1, *(number for number in votes if number <= queries), queries + 1]
-    ):
-        opening = [coins.correct(lead)] if start > 1 else []
+    starts = sorted(number for number in {1, *votes, *pauses} if number <= queries)
+    for start, stop in itertools.pairwise([*starts, queries + 1]):
+        opening = [coins.correct(lead)] if start in votes else []
         agreements = coins.agreements(used, used := used + stop - start - len(opening))
         batch = coins.batch(*opening, agreements)
         parts.append(answers := holdout.ask(batch))

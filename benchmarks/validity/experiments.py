@@ -7,14 +7,15 @@ import numpy as np
 from benchmarks.validity import analysts
 from benchmarks.validity.holdouts import (
     Ladder,
-    Ours,
     Plain,
     Splitting,
     SplittingByQuery,
     Thresholdout,
+    single_use,
     splitting_capacity,
 )
-from benchmarks.validity.populations import Coins, Normals
+from benchmarks.validity.ours import Ours
+from benchmarks.validity.populations import Coins, Normals, generators
 from daskholdout import theory
 from daskholdout._mechanisms import bounds
 
@@ -35,7 +36,7 @@ THEIR_GUESS_AND_CHECK = {
 def feature_selection(runs, n=10_000, features=10_000):
     queries = features + len(SELECTED)
     for shifted in (0, 20):
-        for rng in _generators(runs, 1, shifted):
+        for rng in generators(runs, 1, shifted):
             sample = Normals(rng, n, 0.06 * (np.arange(features) < shifted))
             holdouts = {
                 "plain": Plain(n, queries),
@@ -46,13 +47,14 @@ def feature_selection(runs, n=10_000, features=10_000):
             for name, holdout in holdouts.items():
                 answers = analysts.select_features(holdout, sample, SELECTED)
                 for at, k in enumerate(SELECTED, features):
-                    record = _record(holdout, answers, at) | {"first_width": _half_width(answers, 0)}
+                    record = _record(holdout, answers, at)
+                    record |= {"first_width": _half_width(answers, 0), "first_single_use": single_use(1, n)}
                     yield {"shifted": shifted, "holdout": name, "k": k} | record
 
 
-def boosting(runs, n=4_000):
-    for k in (100, 200, 400):
-        for rng in _generators(runs, 2, k):
+def boosting(runs, n=4_000, submissions=(100, 200, 400)):
+    for k in submissions:
+        for rng in generators(runs, 2, k):
             coins = Coins(rng, n, k)
             holdouts = {
                 "plain": Plain(n, k + 1),
@@ -73,7 +75,7 @@ def fixed_margin(runs, sizes=(5_000, 10_000, 30_000)):
         n, every_row, horizon = rows // 2, slice(0, rows), rows // 4
         by_query = splitting_capacity(rows, MARGIN, lambda queries: queries)
         by_batch = splitting_capacity(rows, MARGIN, lambda queries: np.sqrt(queries).astype(int))
-        for rng in _generators(runs * max(sizes) // rows, 3, rows):
+        for rng in generators(runs * max(sizes) // rows, 3, rows):
             coins = Coins(rng, n, horizon)
             holdouts = {
                 "plain": (Plain(n, horizon, MARGIN, every_row), horizon),
@@ -99,20 +101,21 @@ def guess_noise(runs, n=5_000, horizon=2_500):
         # At a margin of 0.1 this analyst outlasts the horizon.
         "never votes, margin 0.065": (0.065, [], False),
     }
-    for rng in _generators(runs, 4):
+    for rng in generators(runs, 4):
         coins = Coins(rng, n, horizon)
         for analyst, (margin, votes, reads_train) in kinds.items():
             for noise in (0, 0.005, 0.01, 0.02):
                 holdout = Ours(n, rng, margin=margin, noise=noise)
-                answers = analysts.vote(holdout, coins, horizon, votes, reads_train)
+                # One batch of all the queries would be answered whole or refused whole.
+                answers = analysts.vote(holdout, coins, horizon, votes, reads_train, pauses=squares)
                 yield {"analyst": analyst, "noise": noise} | _within(margin, holdout, answers)
 
 
 def non_adaptive(runs, n=10_000, budgets=range(1, 7)):
-    """Unrelated fair coins are asked about, at the lectures' tolerance, until the budget is spent."""
+    """The lectures' machine is asked about unrelated fair coins, at their tolerance, until it halts."""
     for budget in budgets:
         tolerance = bounds.lecture_tolerance(n, budget)
-        for rng in _generators(runs, 5, budget):
+        for rng in generators(runs, 5, budget):
             machine, missed = theory.GuessAndCheck(budget, n=n), False
             while not machine.halted:
                 value, guess = (rng.binomial(n, 0.5, 2) / n).tolist()
@@ -124,12 +127,13 @@ def non_adaptive(runs, n=10_000, budgets=range(1, 7)):
                 "expected": budget / math.erfc(budget**0.5),
                 "missed": missed,
                 "width": (estimate.high - estimate.low) / 2,
+                "single_use": single_use(0.25, n),
             }
 
 
 def linear_attack(runs, n=10_000):
     for features in (100, 400, 1_600):
-        for rng in _generators(runs, 6, features):
+        for rng in generators(runs, 6, features):
             coins = Coins(rng, n, features)
             for name, holdout in {"plain": Plain(n, features + 1), "ours": Ours(n)}.items():
                 answers = analysts.vote(holdout, coins, features + 1, [features + 1])
@@ -139,16 +143,12 @@ def linear_attack(runs, n=10_000):
 def milder_analyst(runs, n=10_000, queries=2_000):
     """The votes are spread over the second half, where each overfits train. The last query is never one."""
     worst_case = theory.theorem4_bound(n=n, queries=queries, budget=100)
-    for rng in _generators(runs, 7):
+    for rng in generators(runs, 7):
         coins = Coins(rng, n, queries)
         for votes in (0, 1, 3, 10, 30, 99):
             holdout, numbers = Ours(n), np.linspace(queries // 2, queries - 1, votes).astype(int)
             answers = analysts.vote(holdout, coins, queries, numbers.tolist())
             yield {"votes": votes, "theorem4": worst_case} | _record(holdout, answers)
-
-
-def _generators(runs, *key):
-    return (np.random.default_rng([*key, run]) for run in range(runs))
 
 
 def _record(holdout, answers, at=-1):
@@ -157,6 +157,8 @@ def _record(holdout, answers, at=-1):
         "answered": len(answers.value),
         "missed": math.nan if np.isnan(answers.low).all() else float(answers.missed.any()),
         "spent": holdout.spent,
+        "paid": holdout.paid,
+        "single_use": single_use(answers.truth[at] * (1 - answers.truth[at]), holdout.n),
         "value": answers.value[at],
         "truth": answers.truth[at],
         "low": answers.low[at],
@@ -168,7 +170,7 @@ def _record(holdout, answers, at=-1):
 def _within(margin, holdout, answers):
     """Counts the answers before the first whose interval misses or is too wide."""
     answered = int(np.append(answers.missed | answers.exceed(margin), True).argmax())
-    error = np.median(abs(answers.value - answers.truth)[:answered])
+    error = np.median(abs(answers.value - answers.truth)[:answered]) if answered else math.nan
     return _record(holdout, answers) | {"answered": answered, "error": error}
 
 

@@ -18,17 +18,9 @@ STYLES = {
 
 
 def draw(records, path):
-    panels = {
-        "feature_selection": _feature_selection,
-        "boosting": _boosting,
-        "fixed_margin": _fixed_margin,
-        "guess_noise": _guess_noise,
-        "non_adaptive": _non_adaptive,
-        "milder_analyst": _milder_analyst,
-    }
     figure = Figure(figsize=(14, 8.4), layout="constrained")
     figure.get_layout_engine().set(hspace=0.06, wspace=0.04)
-    for axes, (name, panel) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
+    for axes, (name, panel) in zip(figure.subplots(2, 3).flat, PANELS.items(), strict=True):
         panel(axes, records[name])
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=9, loc="upper left")
@@ -98,7 +90,7 @@ def _guess_noise(axes, records):
 def _non_adaptive(axes, records):
     means = records.groupby("budget").mean()
     axes.plot(means.expected, "--", color=GREY, label="predicted")
-    axes.plot(means.answered, "o", color=BLUE, label="ours")
+    axes.plot(means.answered, "o", color=BLUE, label="the lectures' machine")
     axes.set(title="Non-adaptive queries grow exponentially")
     axes.set(xlabel="budget of wrong guesses", ylabel="queries answered, mean")
     _count_axis(axes, 1, 20_000)
@@ -108,5 +100,16 @@ def _milder_analyst(axes, records):
     means = records.groupby("votes").mean()
     axes.plot(means.theorem4, "--", color=GREY, label="the lectures' Theorem 4, budget 100")
     axes.plot(means.width, label="ours", **STYLES["ours"])
+    axes.plot(means.single_use, ":", color=STYLES["plain"]["color"], label="a plain holdout, used once")
     axes.set(title="A milder analyst gets narrower intervals", ylim=(0, 0.4))
     axes.set(xlabel="overfitting queries among 2,000", ylabel="half-width of the last interval")
+
+
+PANELS = {
+    "feature_selection": _feature_selection,
+    "boosting": _boosting,
+    "fixed_margin": _fixed_margin,
+    "guess_noise": _guess_noise,
+    "non_adaptive": _non_adaptive,
+    "milder_analyst": _milder_analyst,
+}

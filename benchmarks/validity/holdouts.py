@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binom
 
-from daskholdout import errors, theory
-from daskholdout._mechanisms import bounds
-from daskholdout._core.scale import U
-
 DELTA = 0.05
 # Rounding must not push a distance of exactly the margin over it.
 _SLACK = 1e-12
+
+
+def single_use(variance, n):
+    """Half of a plain holdout's 95% interval for one query: what a user would assume."""
+    return -ndtri(DELTA / 2) * math.sqrt(variance / n)
 
 
 class Answers(NamedTuple):
@@ -42,7 +43,7 @@ class Answers(NamedTuple):
 class Holdout:
     """`margin`, where a holdout takes one, is the half-width that it claims for every answer."""
 
-    spent = math.nan
+    spent = paid = math.nan
 
     def __init__(self, n):
         self.n, self.train, self.held_out = n, slice(0, n), slice(n, 2 * n)
@@ -122,47 +123,3 @@ class Ladder(Holdout):
                 self._best, self._leader = score, values
             scores.append(self._best)
         return Answers.around(np.array(scores), math.nan, batch)
-
-
-class Ours(Holdout):
-    """A study's checks without its table or ledger: the guess is train's mean, and the budget is lifted."""
-
-    def __init__(self, n, rng=None, *, noise=0.0, guess=None, tolerance=None, margin=None):
-        super().__init__(n)
-        self._machine = theory.GuessAndCheck(10**9, n=n, delta=DELTA)
-        self._rng, self._noise, self._guess = rng, noise, guess
-        self._tolerance, self._margin = tolerance, margin
-
-    @property
-    def spent(self):
-        return self._machine.spent
-
-    def ask(self, batch):
-        estimates = np.array([(each.value, each.low, each.high) for each in self._estimates(batch)])
-        return Answers(*estimates.reshape(-1, 3).T, batch.truth[: len(estimates)])
-
-    def _estimates(self, batch):
-        questions = zip(batch.means(self.held_out).tolist(), self._guesses(batch).tolist(), strict=True)
-        for (value, guess), tolerance in zip(questions, self._tolerances(batch), strict=True):
-            try:
-                yield self._machine.check(
-                    value, guess=guess, tolerance=tolerance, margin=self._margin, range=batch.range
-                )
-            except errors.MarginTooSmall:
-                return
-
-    def _guesses(self, batch):
-        low, high = batch.range
-        guesses = batch.means(self.train) if self._guess is None else np.full(len(batch.truth), self._guess)
-        if self._noise:
-            guesses = guesses + self._rng.normal(0, self._noise * (high - low), len(guesses))
-        return guesses.clip(low, high)
-
-    def _tolerances(self, batch):
-        if self._margin or self._tolerance:
-            return [self._tolerance] * len(batch.truth)
-        width = batch.range[1] - batch.range[0]
-        return [
-            width * math.ceil(U * bounds.default_tolerance(variance, self.n, self.n)) / U
-            for variance in (batch.variances(self.train) / width**2).tolist()
-        ]

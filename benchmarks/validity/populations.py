@@ -9,6 +9,10 @@ from scipy.special import ndtr
 WEIGHT_STEP = 2.0**-14
 
 
+def generators(runs, *key):
+    return (np.random.default_rng([*key, run]) for run in range(runs))
+
+
 @dataclass
 class Indicators:
     """A batch of queries, each 0 or 1 on every row."""

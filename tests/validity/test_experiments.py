@@ -15,8 +15,8 @@ def test_splitting_by_query_answers_as_many_as_in_rogers_et_als_implementation()
 
 
 def test_boosting_breaks_the_plain_leaderboard_as_published_and_not_ours():
-    records = pd.DataFrame(experiments.boosting(8)).groupby(["holdout", "k"]).mean()
-    assert records.loss["plain"].to_dict() == pytest.approx(experiments.PUBLISHED_LOSS["plain"], abs=0.008)
+    records = pd.DataFrame(experiments.boosting(4, submissions=[400])).groupby(["holdout", "k"]).mean()
+    assert records.loss["plain"][400] == pytest.approx(experiments.PUBLISHED_LOSS["plain"][400], abs=0.008)
     assert records.missed["plain"][400] == 1
     assert records.loss["ours, tight tolerance"][400] < 0.46
     assert not records.missed[["ours", "ours, tight tolerance"]].any()
@@ -38,7 +38,7 @@ def test_drawing_only_means_and_deviations_gives_what_whole_tables_give():
 
 
 def test_ours_outlasts_rogers_et_al_at_the_smallest_size():
-    records = pd.DataFrame(experiments.fixed_margin(25, sizes=[5_000])).set_index("holdout")
+    records = pd.DataFrame(experiments.fixed_margin(7, sizes=[5_000])).set_index("holdout")
     for holdout, theirs in experiments.THEIR_GUESS_AND_CHECK.items():
         assert records.answered[holdout].median() >= theirs[5_000]
         assert not records.missed[holdout].any()

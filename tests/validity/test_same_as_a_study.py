@@ -1,69 +1,98 @@
-"""The benchmark runs the mechanism without a table or a ledger. A real study must answer just as it does."""
+"""The benchmark runs the rule without a table or a ledger. A real study must answer just as it does."""
 
-import math
+import contextlib
 
 import numpy as np
 import pytest
-from scipy.stats import kstest
 
 import daskholdout as dh
-from benchmarks.validity import analysts
-from benchmarks.validity.holdouts import Ours
-from benchmarks.validity.populations import WEIGHT_STEP, Coins
+from benchmarks.validity import analysts, terms
+from benchmarks.validity.ours import Ours
+from benchmarks.validity.populations import Coins
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
-N, QUERIES = 2500, 150
+N = terms.ROWS
 
 
-def splits(coins):
-    features = (2 * coins.agreements(0, QUERIES).astype(np.int8) - 1) * coins.label
-    table = {"label": coins.label} | {f"x{at}": feature for at, feature in enumerate(features)}
-    return [{name: column[rows] for name, column in table.items()} for rows in (slice(N), slice(N, None))]
+class Recorded(Ours):
+    def __init__(self, **options):
+        super().__init__(N, np.random.default_rng(1), **options)
+        self.calls = []
+
+    def ask(self, batch, at_least=None):
+        self.calls.append((batch, at_least, False, answers := super().ask(batch, at_least)))
+        return answers
+
+    def finish(self, batch):
+        self.calls.append((batch, None, True, answers := super().finish(batch)))
+        return answers
 
 
-def agrees(prediction):
-    # A value that cannot be null is no slice, so its interval counts every row.
-    return dh.mean(((prediction >= 0) == (dh.col("label") > 0)).fill_null(False))
+def assert_same(make_study, ours, noise=0.0, singly=False, **options):
+    """The analysts build on answers alone, so a study that gives the same ones is asked the same queries."""
+    table = {
+        f"{ours.prefix}{at}": values.astype(bool if batch.range == (0, 1) else float)
+        for at, (batch, values) in enumerate((call[0], row) for call in ours.calls for row in call[0].values)
+    }
+    splits = [{name: column[rows] for name, column in table.items()} for rows in (ours.train, ours.held_out)]
+    study = make_study(*splits, budget=1_000, mechanism=dh.ReusableHoldout(guess_noise=noise))
+    names = iter(table)
+    for batch, at_least, is_last, simulated in ours.calls:
+        queries = [dh.mean(next(names), range=batch.range) for _ in batch.values]
+        if not is_last:
+            queries = [each if at_least is None else dh.gate(each, at_least=at_least) for each in queries]
+            queries = [each.using(**options) for each in queries]
+        real = []
+        with contextlib.suppress(dh.errors.MarginTooSmall):
+            for some in [[each] for each in queries] if singly else [queries]:
+                real += study.finish(some) if is_last else study.ask_many(some)
+        ends = np.reshape([(answer.value, answer.low, answer.high) for answer in real], (-1, 3))
+        np.testing.assert_allclose(ends, np.transpose(simulated[:3]), rtol=0, atol=1e-7)
+    status = study.status()
+    assert (status.spent, status.nats) == (ours.spent, pytest.approx(ours.paid))
 
 
-def vote(answers):
-    weights = (round(math.log(answer.value / (1 - answer.value)) / WEIGHT_STEP) for answer in answers)
-    return sum(dh.col(f"x{at}") * weight for at, weight in enumerate(weights))
+def coins():
+    return Coins(np.random.default_rng(0), N, 200)
 
 
-def assert_same(real, simulated):
-    ends = [(answer.value, answer.low, answer.high) for answer in real]
-    np.testing.assert_allclose(ends, np.transpose(simulated[:3]), rtol=0, atol=1e-8)
+@pytest.mark.parametrize("options", [{}, {"noise": 0.01}, {"guess": 0.5, "tolerance": 0.004}], ids=str)
+def test_votes_between_batches(make_study, options):
+    analysts.vote(ours := Recorded(**options), coins(), 160, [30, 150])
+    assert ours.spent or options.get("noise")
+    assert_same(make_study, ours, **options)
 
 
-def test_a_study_gives_the_same_transcript_at_a_margin_and_refuses_the_same_query(make_study):
-    coins, ours = Coins(np.random.default_rng(0), N, QUERIES), Ours(N, margin=0.1)
-    study, answers, of_features = make_study(*splits(coins)), [], []
-    with pytest.raises(dh.errors.MarginTooSmall):
-        for number in range(1, QUERIES):
-            votes = number in analysts.squares(QUERIES)
-            prediction = vote(of_features) if votes else dh.col(f"x{len(of_features)}")
-            answers.append(study.ask(agrees(prediction), margin=0.1))
-            of_features += [] if votes else answers[-1:]
-    assert_same(answers, analysts.vote(ours, coins, QUERIES, analysts.squares(QUERIES)))
-    assert study.status().spent == ours.spent > 1
+@pytest.mark.parametrize("singly", [False, True])
+def test_a_margin_refuses_the_same_batch(make_study, singly):
+    options = {"margin": 0.065 if singly else 0.1, "singly": singly}
+    answers = analysts.vote(ours := Recorded(**options), coins(), 200, analysts.squares(200))
+    assert ours.spent and len(answers.value) < 200
+    assert_same(make_study, ours, **options)
 
 
-def test_a_study_gives_the_same_transcript_at_the_default_tolerance(make_study):
-    coins, ours = Coins(np.random.default_rng(0), N, QUERIES), Ours(N)
-    study = make_study(*splits(coins))
-    answers = study.ask_many([agrees(dh.col(f"x{at}")) for at in range(QUERIES)])
-    final = study.ask(agrees(vote(answers)))
-    assert_same([*answers, final], analysts.vote(ours, coins, QUERIES + 1, [QUERIES + 1]))
-    assert study.status().spent == ours.spent == 1
+@pytest.mark.parametrize("attack", terms.ATTACKS)
+def test_precise_answers_gates_and_the_last_batch(make_study, attack):
+    analyst, options, _ = terms.ATTACKS[attack]
+    answers = analyst(ours := Recorded(**options), coins())
+    assert_same(make_study, ours, **options)
+    np.testing.assert_allclose(analyst(terms.Exposed("the rule", **options), coins()), answers)
 
 
-def test_a_studys_noise_is_the_benchmarks_noise(make_study):
-    rows = {"x": np.arange(N) * 50 / N}
-    study = make_study(rows, mechanism=dh.ReusableHoldout(guess_noise=0.01))
-    shifts = range(400)
-    answers = study.ask_many([dh.mean(dh.col("x") + at, range=(at, at + 50)) for at in shifts])
-    noise = [(answer.value - at - rows["x"].mean()) / 50 for answer, at in zip(answers, shifts, strict=True)]
-    assert kstest(noise, "norm", (0, 0.01)).pvalue > 0.001
-    assert study.status().spent == 0
+class Correlations:
+    range = (-5.0, 5.0)
+
+    def __init__(self, values):
+        self.values, self.truth = values, np.zeros(len(values))
+
+    def means(self, rows):
+        return self.values[:, rows].mean(axis=1)
+
+    def variances(self, rows):
+        return self.values[:, rows].var(axis=1)
+
+
+def test_values_in_a_wider_range(make_study):
+    (ours := Recorded()).ask(Correlations(np.random.default_rng(0).normal(size=(20, 2 * N)).clip(-5, 5)))
+    assert_same(make_study, ours)
