@@ -1,0 +1,255 @@
+"""Each end of a private interval misses with a chance of at most exp(-level).
+
+At levels this low a miss is common enough to count. A shrunken interval must fail the same count.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+from daskholdout._core import intervals
+from daskholdout._core.account import ESTIMATES, Account
+from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RARE_NEGATIVES, RARE_POSITIVES, Statistics
+from daskholdout._core.scale import U
+from daskholdout._core.sums import Moments, Sums
+
+LEVELS = (1.0, 2.0, 3.0)
+RUNS = 1000
+
+
+def private(sample, level, **constants):
+    """Each sample's value and ends, as checks of one batch."""
+    count = len(sample.mean)
+    means = np.zeros(count, MEAN)
+    for name, value in {"check": np.arange(count), "portion": 1, "high": 1, **constants}.items():
+        means[name] = value
+    statistics = Statistics(means, np.arange(count), [], np.zeros(count), np.ones(count))
+    with np.errstate(all="ignore"):
+        return statistics.private(sample, np.full(count, level))
+
+
+def moments(counts, shares):
+    """Of samples that have these counts of each share, through the fixed-point scale."""
+    points = np.rint(np.asarray(shares) * U).astype(np.int64)
+    columns = counts.sum(axis=1), counts @ points, counts @ (points * points // U)
+    return Moments.of(list(map(Sums, *(column.tolist() for column in columns))))
+
+
+def misses(found, truth, shrink=1.0):
+    value, low, high = found
+    return value - shrink * (value - low) > truth, value + shrink * (high - value) < truth
+
+
+def counted(size, level):
+    events = np.arange(size + 1)
+    return private(moments(np.transpose([size - events, events]), [0, 1]), level, method=COUNT)
+
+
+def worst_count_miss(size, level, shrink=1.0):
+    """The chance is greatest just beyond some end, so these are all the truths that matter."""
+    value, low, high = counted(size, level)
+    low, high, events = value - shrink * (value - low), value + shrink * (high - value), np.arange(size + 1)
+    below, above = low[low > 1e-12] - 1e-12, high[high < 1 - 1e-12] + 1e-12
+    too_high = stats.binom.pmf(events, size, below[:, None]) * (low > below[:, None])
+    too_low = stats.binom.pmf(events, size, above[:, None]) * (high < above[:, None])
+    return too_high.sum(axis=1).max(), too_low.sum(axis=1).max()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("size", [1, 2, 7, 60, 2 * intervals._MOST_EXACT_COUNT + 150])
+def test_a_count_misses_no_more_than_it_may_and_hardly_less(size, level):
+    assert max(worst_count_miss(size, level)) <= math.exp(-level)
+    assert min(worst_count_miss(size, level, shrink=0.98)) > math.exp(-level)
+
+
+@pytest.mark.parametrize("level", [*LEVELS, 10.0, 60.0])
+@pytest.mark.parametrize("size", [30, 5000])
+def test_a_count_holds_clopper_and_pearsons_interval(size, level):
+    _, low, high = counted(size, level)
+    events = np.arange(1, size + 1)
+    exact = stats.beta.ppf(math.exp(-level), events, size - events + 1)
+    assert low[0] == 0 and high[-1] == 1
+    assert (low[1:] <= exact).all() and (high[:-1] >= 1 - exact[::-1]).all()
+    assert (exact - low[1:]).max() < 5 / size
+
+
+@pytest.mark.parametrize("level", [100.0, 400.0, 599.0, 601.0, 800.0, 5000.0])
+@pytest.mark.parametrize("size", [150, 20_000])
+def test_a_count_holds_at_levels_where_chances_underflow(size, level):
+    _, low, _ = counted(size, level)
+    events = np.arange(size + 1)
+    for seen in {1, 2, 30, 140, size // 2, size - 100, size - 1, size}:
+        tail = special.logsumexp(stats.binom.logpmf(events[seen:], size, low[seen]))
+        assert tail <= -level * (1 - 1e-9)
+
+
+def test_chernoff_is_outside_the_exact_inverse_and_near_it():
+    for mean, size, level in itertools.product([0.001, 0.05, 0.5, 0.9, 0.999, 1], [3, 100, 10**6], [1, 30]):
+
+        def excess(p, mean=mean, size=size, level=level):
+            return size * (special.rel_entr(mean, p) + special.rel_entr(1 - mean, 1 - p)) - level
+
+        exact = optimize.brentq(excess, 1e-300, mean, xtol=1e-15) if excess(1e-300) > 0 else 0
+        end = intervals.chernoff(np.array(mean), np.array(size), np.array(level))
+        assert end <= exact + 1e-12
+        assert size * mean < 10 * level or mean - end <= 1.4 * (mean - exact)
+
+
+def worst_bounded_miss(shares, size, level, shrink=1.0):
+    """Exactly, over every sample of three values, many populations, and right and wrong forecasts."""
+    counts = np.array([(a, b, size - a - b) for a in range(size + 1) for b in range(size + 1 - a)])
+    odds = [0.001, 0.03, 0.3, 1]
+    laws = np.array(list(itertools.product(odds, repeat=3)))
+    laws /= laws.sum(axis=1, keepdims=True)
+    ways = special.gammaln(size + 1) - special.gammaln(counts + 1).sum(axis=1)
+    chances, sample, worst = np.exp(ways + np.log(laws) @ counts.T), moments(counts, shares), np.zeros(2)
+    for centre, variance, expected in itertools.product([0, 0.1, 0.5, 1], [1e-6, 0.01, 0.25], [1, size, 1e6]):
+        found = private(sample, level, method=BOUNDED, centre=centre, variance=variance, size=expected)
+        missed = misses(found, (laws @ shares)[:, None], shrink)
+        worst = np.maximum(worst, [(chances * each).sum(axis=1).max() for each in missed])
+    return worst
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("size", [1, 4, 40])
+@pytest.mark.parametrize("shares", [(0, 0.02, 1), (0, 0.5, 1), (0.45, 0.5, 0.55), (0, 0.99, 1)])
+def test_a_bounded_mean_misses_no_more_than_it_may(shares, size, level):
+    assert worst_bounded_miss(shares, size, level).max() <= math.exp(-level)
+
+
+def test_a_bounded_mean_with_half_the_reach_would_miss():
+    assert worst_bounded_miss((0, 0.5, 1), 40, 3.0, shrink=0.5).min() > math.exp(-3)
+
+
+@pytest.mark.parametrize("method", [COUNT, BOUNDED, RARE_POSITIVES, RARE_NEGATIVES])
+def test_no_rows_give_the_whole_range(method):
+    found = private(Moments.of([Sums(0, 0, 0)]), 2.0, method=method, centre=0.3, variance=0.1, size=50)
+    np.testing.assert_equal(np.ravel(found), [np.nan, 0, 1])
+
+
+def ordered(scores):
+    return (np.sign(np.subtract.outer(scores, scores)) + 1) / 2
+
+
+# The kernel on each pair of kinds of unit, then each kind's share of the positives and of the negatives.
+TWO_SCORES = (ordered([0, 1, 2, 3, 4]) - ordered([0, 2, 1, 4, 0]) + 1) / 2
+RANKINGS = {
+    "a coin": (ordered(np.arange(5)), [0.2] * 5, [0.2] * 5),
+    "nearly perfect": (ordered(np.arange(5)), [0.02, 0, 0, 0.08, 0.9], [0.5, 0.4, 0.08, 0, 0.02]),
+    "only the negatives vary": (ordered(np.arange(3)), [0, 1, 0], [0.7, 0, 0.3]),
+    "only the positives vary": (ordered(np.arange(3)), [0.3, 0, 0.7], [0, 1, 0]),
+    "a difference": (TWO_SCORES, [0.1, 0.1, 0.2, 0.3, 0.3], [0.4, 0.3, 0.1, 0.1, 0.1]),
+    "a rare difference": (TWO_SCORES, [0.1, 0, 0, 0.88, 0.02], [0.96, 0.02, 0.02, 0, 0]),
+}
+
+
+def worst_ranking_miss(name, sizes, level, shrink=1.0):
+    kernel, *laws = map(np.array, RANKINGS[name])
+    rng, truth = np.random.default_rng(0), laws[0] @ kernel @ laws[1]
+    ups, downs = (rng.multinomial(size, law, RUNS) / size for size, law in zip(sizes, laws, strict=True))
+    placed = downs @ kernel.T, ups @ kernel
+    squares = np.array([(ups * placed[0] ** 2).sum(axis=1), (downs * placed[1] ** 2).sum(axis=1)])
+    sample = Moments((ups * placed[0]).sum(axis=1), np.outer(sizes, np.ones(RUNS)), squares)
+    honest = laws[0] @ (kernel @ laws[1] - truth) ** 2, laws[1] @ (laws[0] @ kernel - truth) ** 2
+    forecasts = [(truth, np.add(honest, 1e-6)), (truth, 1e-6), (0, 0.25), (1, 1e-3)]
+    rates = [
+        np.mean(misses(private(sample, level, method=method, centre=centre, variance=v), truth, shrink), 1)
+        for method in (RARE_POSITIVES, RARE_NEGATIVES)
+        for centre, v in forecasts
+    ]
+    return np.max(rates, axis=0)
+
+
+@pytest.mark.parametrize("name", RANKINGS)
+def test_an_auc_misses_no_more_than_it_may(name):
+    for sizes, level in itertools.product([(1, 1), (3, 500), (500, 3), (30, 40), (2000, 5000)], LEVELS):
+        assert worst_ranking_miss(name, sizes, level).max() <= math.exp(-level)
+
+
+@pytest.mark.parametrize("name", ["a coin", "a difference", "only the negatives vary"])
+def test_an_auc_with_a_third_of_the_reach_would_miss(name):
+    assert worst_ranking_miss(name, (2000, 5000), 3.0, shrink=1 / 3).min() > math.exp(-3)
+
+
+def formulas():
+    """Each with its means, as columns of a population that are NaN outside their slices, and its truth."""
+    rng, first, second, third = np.random.default_rng(1), ("mean", 0), ("mean", 1), ("mean", 2)
+    x, weight, group = rng.beta(0.4, 3, 60), rng.beta(0.5, 2, 60), np.arange(60) % 3
+    ratio, other = np.average(x, weights=weight), np.average(x, weights=1 - weight)
+    square, points = (
+        (x - x.mean() / 2 - x * weight) ** 2,
+        np.sort(x)[[10, 20, 26, 28, 29, 30, 31, 33, 40, 50]],
+    )
+    variance = "add", second, ("neg", ("square", third))
+    shares = [each for at, point in enumerate(points.tolist()) for each in (point, ("mean", at))]
+    groups = [np.where(group == at, (x + at) / 3, np.nan) for at in range(3)]
+    gap = "add", ("max", first, second, third), ("max", ("neg", first), ("neg", second), ("neg", third))
+    return {
+        "a ratio": (("add", 0.5, ("mul", first, ("inverse", second))), [weight * (x - 0.5), weight], ratio),
+        "a sum of ratios": (
+            ("add", ("share", first, second), ("mul", third, ("inverse", ("mean", 3)))),
+            [weight * x, weight * (1 - x), (1 - weight) * x, 1 - weight],
+            ratio + other,
+        ),
+        "r2": (
+            ("add", 1.0, ("neg", ("mul", first, ("inverse", variance)))),
+            [square, x * x, x],
+            1 - square.mean() / x.var(),
+        ),
+        "a quantile": (("quantile", 0.49, *shares), [x <= point for point in points], np.sort(x)[29]),
+        "a gap": (gap, groups, np.ptp(np.nanmean(groups, axis=1))),
+    }
+
+
+def formula_misses(name, size, level, off=0.0, shrink=1.0, runs=300):
+    formula, columns, truth = formulas()[name]
+    counts = np.random.default_rng(2).multinomial(size, np.full(60, 1 / 60), runs)
+    means, samples = np.zeros((runs, len(columns)), MEAN), []
+    means["check"], means["portion"] = np.arange(runs)[:, None], 1 / len(columns)
+    for own, column in zip(means.T, columns, strict=True):
+        known = ~np.isnan(column)
+        own["low"], own["high"] = low, high = min(0, column[known].min()), float(column[known].max())
+        shares = (column[known] - low) / (high - low)
+        own["method"], own["size"] = COUNT if column.dtype == bool else BOUNDED, size * known.mean()
+        own["centre"], own["variance"] = min(1, shares.mean() + off), shares.var() / (1 + 100 * off)
+        samples.append(moments(counts[:, known], shares))
+    fields = (np.stack(each, axis=-1) for each in zip(*samples, strict=True))
+    sample = Moments(*(each.reshape(*each.shape[:-2], -1) for each in fields))
+    checks, far = np.arange(runs), np.full(runs, np.inf)
+    statistics = Statistics(
+        means.ravel(), checks * len(columns), [(formula, len(columns), checks)], -far, far
+    )
+    with np.errstate(all="ignore"):
+        found = statistics.private(sample, np.full(runs, level))
+        missed = (found[1] > truth, found[2] < truth) if shrink == 1 else misses(found, truth, shrink)
+    return np.mean(missed, axis=1)
+
+
+@pytest.mark.parametrize("name", formulas())
+def test_a_formula_misses_no_more_than_it_may(name):
+    for size, level, off in itertools.product([2, 30, 20_000], (1.0, 3.0), [0, 0.3]):
+        assert formula_misses(name, size, level, off).max() <= math.exp(-level)
+
+
+@pytest.mark.parametrize("name", formulas())
+def test_a_formula_with_a_tenth_of_the_reach_would_miss(name):
+    assert formula_misses(name, 600, 3.0, shrink=0.1).max() > math.exp(-3)
+
+
+def test_a_checks_means_share_its_chance_to_miss():
+    sample = moments(np.array([[30, 10]]), [0, 1])
+    np.testing.assert_allclose(
+        private(sample, 2.0, method=COUNT, portion=0.25), private(sample, 2 + math.log(4), method=COUNT)
+    )
+
+
+def test_reference_values():
+    account = Account(0.05)
+    weights = account.weights(np.full(10, ESTIMATES), np.full(10, 0.1))
+    assert account.levels(weights) == pytest.approx(7.68138001, abs=1e-8)
+    _, low, high = counted(1000, 10.0)
+    assert (low[900], high[900]) == pytest.approx((0.858125660, 0.933328552), abs=1e-8)
+    assert intervals.bernstein(1, 49_000, 0.021, 10, 0.02, 50_000) == pytest.approx(0.0031320809, abs=1e-10)
