@@ -28,7 +28,8 @@ class Account(NamedTuple):
             raise ValueError("The portions of a lane must be positive and add up to at most 1.")
         if is_last:
             left = sum(math.log(2) / math.log(done + 2) for done in self.batches) / 2
-            return np.asarray(left * portions / max(1, portions.sum()))
+            # Should it fail, the study goes on with that weight, though only with an error's chance.
+            return np.asarray((1 - _ERROR_CHANCE) * left * portions / max(1, portions.sum()))
         return np.array([schedule(done + 1) / 2 for done in self.batches])[lanes] * portions
 
     def levels(self, weights: Floats) -> Floats:

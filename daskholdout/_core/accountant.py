@@ -27,7 +27,7 @@ class Accountant:
     def __init__(self, holdout: "HoldoutSums", account: Account, band_account: bands.Account) -> None:
         self._holdout, self.account, self.band_account = holdout, account, band_account
         self.has_looked = self.is_last = False
-        self.band_checks: list[bands.Outcome] = []
+        self.first_band: bands.Band | None = None
         self.lanes: Ints = np.zeros(0, np.int64)
         self._claims = np.zeros(0, menus.CLAIM)
         self._located = self._covered = 0
@@ -113,10 +113,9 @@ class Accountant:
 
     def check_band(self, measure: Hashable, band: bands.Band) -> bands.Outcome:
         """One check under the lectures' rule. A study uses either this or priced claims."""
-        self.has_looked = True
+        self.has_looked, self.first_band = True, self.first_band or band
         size, total, _ = self._holdout.of(measure).pooled()
-        self.band_checks.append(outcome := self.band_account.decide(band, total, size))
-        return outcome
+        return self.band_account.decide(band, total, size)
 
     def _release(self, rows: slice | Ints, claims: Records) -> None:
         if not np.isfinite(claims["price"]).all():

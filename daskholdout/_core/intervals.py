@@ -28,6 +28,7 @@ Records = NDArray[Any]
 
 _MOST_EXACT_COUNT, _MOST_EXACT_LEVEL = 200, 600
 _CHERNOFF_PORTION = 0.03
+_MOST_ODDS = 1000  # keeps λb clear of 1, whatever floats make of it
 
 
 def chernoff(mean: Floats, size: Floats, level: Floats) -> Floats:
@@ -48,25 +49,35 @@ def binomial(mean: Floats, size: Floats, level: Floats, exact: bool = True) -> F
     return end
 
 
+def _bet(level: Floats, variance: Floats, room: Floats) -> Floats:
+    """λ, for a mean with this variance. Any λ below 1 / room is valid, and this one is near the best."""
+    s = np.sqrt(2 * level / variance)
+    odds = np.minimum(s * (1 + s * room / 3), _MOST_ODDS / room)
+    return odds / (1 + odds * room)
+
+
+def _penalty(stake: Floats) -> Floats:
+    """exp(λy - λ²y² penalty(λb)) <= 1 + λy for y >= -b, by Fan, Grama and Liu (2015)."""
+    return np.where(stake < 1e-3, 0.5 / (1 - stake), (-np.log1p(-stake) - stake) / stake**2)
+
+
 def bernstein(
     room: Floats, size: Floats, spread: Floats, level: Floats, variance: Floats, n: Floats
 ) -> Floats:
     """The reach below the mean. `spread` is the mean square about a centre that is `room` above the range's
-    end; `variance` and `n` are public forecasts. By Fan, Grama and Liu's inequality.
+    end; `variance` and `n` are public forecasts.
     """
-    s = np.sqrt(2 * level / (n * variance))
-    return np.asarray(level * (1 + s * room) / (s * size) + s * spread / 2)
+    bet = _bet(level, n * variance, room)
+    return level / (bet * size) + bet * spread * _penalty(bet * room)
 
 
 def two_sample(room: Floats, sizes: Floats, spreads: Floats, level: Floats, variances: Floats) -> Floats:
     """As `bernstein`, for placements. The first row of each pair is the class foretold to be rarer."""
     level, (m, others) = level + np.log(2), sizes
     spread, variance = ((np.sqrt(each[1]) + np.sqrt(level / (2 * m))) ** 2 for each in (spreads, variances))
-    s = np.sqrt(2 * level / (variances[0] / m + variance / others))
-    bet = s / (1 + s * room / np.minimum(m, others))
-    return np.asarray(
-        level / bet + bet / 2 * (spreads[0] / (m - bet * room) + spread / (others - bet * room))
-    )
+    bet = _bet(level, variances[0] / m + variance / others, room / np.minimum(m, others))
+    penalties = spreads[0] * _penalty(bet * room / m) / m + spread * _penalty(bet * room / others) / others
+    return level / bet + bet * penalties
 
 
 def mean_bounds(

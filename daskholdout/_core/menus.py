@@ -129,4 +129,5 @@ def are_sound(claims: Records) -> bool:
     chances += [*claims["side_chances"].T, claims["side_chances"].sum(axis=1)]
     positive = [claims["width"], *claims["spread"].T, *claims["reach"].T]
     ordered = (least <= low) & (low <= high) & (high <= most) & np.isfinite(claims["mean"] + claims["width"])
+    ordered &= (low < np.inf) & (high > -np.inf)
     return bool(ordered.all() and np.min(positive) > 0 and np.min(chances) >= 0 and np.max(chances) <= 1)

@@ -36,6 +36,8 @@ class Failure(Exception):
     def of(cls, error: BaseException) -> "Failure":
         code = getattr(error, "errno", None)
         cause = type(error).__qualname__ + (f": {os.strerror(code)}" if isinstance(code, int) else "")
+        if name := getattr(error, "sqlite_errorname", None):
+            cause += f": {name}"
         if isinstance(error, DataError):  # ours, which quote no cell
             cause += f": {error}"
         return cls("".join([*traceback.format_tb(error.__traceback__), cause]))

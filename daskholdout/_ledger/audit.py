@@ -22,14 +22,15 @@ from daskholdout._core.intervals import MEAN, Records, Statistics
 from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding, migration
 from daskholdout._ledger.store import Ledger
-from daskholdout._mechanisms.band_plan import combined
-from daskholdout._mechanisms.plans import FINAL, decision, digest
+from daskholdout._mechanisms.band_plan import WORST_FIRST, combined
+from daskholdout._mechanisms.plans import FINAL, decision, digest, gate_decision
 from daskholdout._mechanisms.statistics import linked
 from daskholdout._query.decisions import Traits
 from daskholdout._query.measures import Measure
 from daskholdout.errors import QueryError, StudyError
 
 MODELS_AT_ONCE, _MEASURES_AT_ONCE = 4, 5000
+_FIRST_ROUND = "SELECT kind FROM rounds ORDER BY id LIMIT 1"
 _MODEL = re.compile(r'\{"predict":\["(\w+)"')
 
 
@@ -106,6 +107,12 @@ class Audit:
 
     def _rounds(self, before: bands.Account) -> None:
         account, checks, is_over = Account(self._delta), before.checks, False
+        [[old_checks]] = self._ledger.rows("SELECT count(key) FROM band_checks WHERE measure ISNULL")
+        [[old_batches, last_used]] = self._ledger.rows(
+            "SELECT count(*), max(last_check) FROM batches JOIN answers ON batches.id = batch WHERE entries ISNULL"
+        )
+        if old_batches and (last_used != old_checks or [*self._ledger.rows(_FIRST_ROUND)] != [("migrated",)]):
+            raise mismatch("The account that format 1 left does not add up")
         for number, rule, kind, paid, *batches, first, lanes in self._ledger.rows(
             "SELECT id, rule, kind, paid, estimate_batches, decision_batches, first_check, lanes FROM rounds"
         ):
@@ -114,7 +121,7 @@ class Audit:
                 [[spent, cost]] = self._ledger.rows(
                     "SELECT count(cost), total(cost) FROM band_checks WHERE number < ?", first
                 )
-                assert number == 1
+                assert number == 1 and first - 1 == old_checks
                 account = account._replace(paid=migration.opening_price(first - 1, spent, cost))
             elif rule != RULE:
                 raise StudyError(f"Round {number} was made under rule {rule}. Upgrade daskholdout.")
@@ -188,18 +195,23 @@ class Audit:
             if entries != found:
                 raise mismatch(f"Batch {batch} had {entries} new answers, and has {found}")
         count = spent = 0
-        for key, query, sources, *row in self._ledger.rows(
-            f"SELECT key, query, sources, {encoding.ANSWER}, NULL, NULL FROM answers WHERE +key IS NOT NULL"
+        for key, query, sources, batch, entries, *row in self._ledger.rows(
+            f"SELECT key, query, sources, batches.id, entries, {encoding.ANSWER}, NULL, NULL "
+            "FROM answers LEFT JOIN batches ON batches.id = batch WHERE +key IS NOT NULL"
         ):
             answer, given = encoding.answer_from_row(row), json.loads(query)
             traits, parts = Traits.of(given["query"], given), list((answer.groups or {0: answer}).values())
-            is_sound = key in (digest(query), digest(FINAL + query)) and traits == tuple(row[13:16])
-            is_sound &= all(each.decision == decision(traits, each.low, each.high) for each in parts) or (
-                traits.kind == "ladder"
-            )
+            decisions = [decision(traits, each.low, each.high) for each in parts]
+            is_sound = [
+                batch is not None and (sources is None) == (entries is None),
+                key in (digest(query), digest(FINAL + query)) and traits == tuple(row[13:16]),
+                traits.kind == "ladder" or all(map(_is_decided_so, parts, decisions)),
+                traits.kind != "gate" or answer.decision == gate_decision(each.decision for each in parts),
+                answer.verdict == min((each.verdict for each in parts), key=WORST_FIRST.index),
+            ]
             if sources is not None:
-                is_sound &= all(map(self._follows, parts, json.loads(sources)))
-            if not is_sound:
+                is_sound += [self._follows(*pair) for pair in zip(parts, json.loads(sources), strict=True)]
+            if not all(is_sound):
                 raise mismatch(f"The answer to {answer.query} is not what the data gives")
             count, spent = count + 1, spent + answer.spent
         if spent > len(self._ledger.spent_checks()):
@@ -212,6 +224,7 @@ class Audit:
         value = math.nan
         if isinstance(source, dict):
             outcomes = [number and self._ledger.band_outcome(number) for number in source["checks"]]
+            has_spent = any(outcome and outcome.verdict != "confirmed" for outcome in outcomes)
             shares = [outcome and self._band_interval(outcome) for outcome in outcomes]
             link, (low, high) = (
                 source["link"],
@@ -225,12 +238,18 @@ class Audit:
                 max(each["interval"][0] for each in claims),
                 min(each["interval"][1] for each in claims),
             )
-            value = min(max(claims[0]["value"], low), high)
+            value, has_spent = min(max(claims[0]["value"], low), high), claims[0]["spent"]
+        if has_spent and part.verdict not in ("corrected", "void"):
+            return False
         value, low, high = linked(link, value, low, high)
         is_own_value = not (math.isnan(value) or part.decision == "not_improved")
         return _agree([part.low, part.high], [low, high]) and (
             not is_own_value or _agree([part.value], [value])
         )
+
+
+def _is_decided_so(part: Answer, decided: str | None) -> bool:
+    return part.decision == ("undecided" if decided and part.verdict == "too_small" else decided)
 
 
 def _offer_again(accountant: Accountant, stored: Any) -> None:

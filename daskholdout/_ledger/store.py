@@ -132,11 +132,10 @@ class Ledger:
         try:
             yield
         except sqlite3.Error as error:
-            raise self.explanation(error) from None
-
-    def explanation(self, error: sqlite3.Error) -> StudyError:
-        advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "It may be damaged: run `verify`.")
-        return StudyError(f"The ledger {self._path} cannot be used: {error}. {advice}")
+            advice = _ADVICE.get(
+                getattr(error, "sqlite_errorcode", 0) & 0xFF, "It may be damaged: run `verify`."
+            )
+            raise StudyError(f"The ledger {self._path} cannot be used: {error}. {advice}") from None
 
     @contextmanager
     def transaction(self, write: bool = False, sync: bool = True) -> Iterator[None]:
@@ -304,9 +303,12 @@ class Ledger:
             self._add_band_check(outcome, who, key, cause, lesson, encoding.measure_to_json(measure))
         self.add_models(encoding.models_of([check.measure for check in checks]))
 
-    def add_failed_band_check(self, delta: float, who: str) -> None:
-        """Under the lectures' rule an error is a void check, which spends."""
-        outcome = self.band_account(delta).decide(bands.Band(1, 0, 0, 0, 1), 0, 0)
+    def add_failed_band_check(self, first: bands.Band, delta: float, who: str) -> None:
+        """Under the lectures' rule an error takes the place of the batch's first check, and spends.
+
+        Its chance is that of a cell which lies wholly within the band, and so is never an outcome.
+        """
+        outcome = self.band_account(delta).decide(first, 0, 0)
         self._add_band_check(outcome, who, None, "error", None, None)
 
     def _add_band_check(

@@ -1,7 +1,7 @@
 """What every mechanism is given for a batch, and what it gives back."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -80,6 +80,12 @@ def decision(traits: Traits, low: float, high: float) -> str | None:
     if low >= limit if direction == "higher" else high <= limit:
         return "passed"
     return "failed" if (high < limit if direction == "higher" else low > limit) else "undecided"
+
+
+def gate_decision(of_groups: Iterable[str | None]) -> str:
+    """A gate fails if any group does, and passes only if all do."""
+    found = set(of_groups)
+    return next(each for each in ("failed", "undecided", "passed") if each in found)
 
 
 class Anchor(NamedTuple):

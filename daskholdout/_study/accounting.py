@@ -22,10 +22,10 @@ def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> Ba
     except BaseException as error:
         if not accountant.has_looked:
             raise
-        if len(accountant.lanes):
+        if accountant.first_band is None:
             ledger.add_failed_round(accountant.closing(failed=True), accountant.lanes, batch.who)
         else:
-            ledger.add_failed_band_check(state.settings.delta, batch.who)
+            ledger.add_failed_band_check(accountant.first_band, state.settings.delta, batch.who)
         return error
     return None
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from daskholdout._answers.types import Answer
 from daskholdout._answers.wire import group_named
 from daskholdout._mechanisms.band_plan import WORST_FIRST
-from daskholdout._mechanisms.plans import Past, Question, Result, decision
+from daskholdout._mechanisms.plans import Past, Question, Result, decision, gate_decision
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._query.decisions import Traits
 from daskholdout._query.measures import Measure
@@ -91,8 +91,7 @@ class Answers:
         span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
         verdict, decided = min({part.verdict for part in parts}, key=WORST_FIRST.index), None
         if question.traits.kind == "gate":
-            decisions = {part.decision for part in parts}
-            decided = next(each for each in ("failed", "undecided", "passed") if each in decisions)
+            decided = gate_decision(part.decision for part in parts)
         groups = dict(zip(map(group_named, question.groups), parts, strict=True))
         spent = sum(part.spent for part in parts)
         answer = Answer(question.query._label, None, *span, verdict, span, decided, None, groups, None, spent)
@@ -115,6 +114,8 @@ class Answers:
             if verdict != "too_small":
                 note = joined(_on_decision(traits, decided), note)
             remark = remark if decided == "undecided" else None
+        if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):
+            remark = joined(remark, "the holdout is too unlike the guess for the margin to be kept")
         shown, note = None if value != value else value, joined(note, remark) if remark else note
         label, span = question.query._label, statistic.range
         answer = Answer(label, shown, low, high, verdict, span, decided, note, None, guess, spent)

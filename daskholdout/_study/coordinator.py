@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 import json
-import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -140,8 +139,6 @@ class Coordinator:
             self._ledger.add_answers(Request(batch.who, 0), now(), [])
         if not isinstance(error, Exception):
             return type(error)()
-        if isinstance(error, sqlite3.Error):
-            return self._ledger.explanation(error)
         return self._scanner.opaque(
             f"The batch failed after the holdout was read. {consequence}", Failure.of(error)
         )

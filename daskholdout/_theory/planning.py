@@ -76,7 +76,7 @@ def reusable_rows(goal: Goal) -> int:
 
 
 def gate_rows(goal: Goal) -> int:
-    """The holdout on which a gate is decided once the holdout's value is the margin away from its limit."""
+    """The holdout on which a gate's own interval reaches only the margin, if no gate is a close call."""
     return _least(lambda n: _reach(replace(goal, budget=1), n, is_gate=True) <= goal.margin)
 
 
@@ -118,7 +118,7 @@ def _reach(goal: Goal, n: int, is_gate: bool) -> float:
     level = Account(goal.delta, paid).levels(weight)
     cell = forecast.cell(z := policy.centre_z(weight, level, interest))
     claim = forecast.claim(z, level, cell)
-    return 1.01 * float(np.max(SIDES * (claim - (cell if is_gate else forecast.guess)))) if n > 50 else 1.0
+    return 1.003 * float(np.max(SIDES * (claim - (cell if is_gate else forecast.guess)))) if n > 50 else 1.0
 
 
 def plain_rows(goal: Goal) -> int:

@@ -16,7 +16,7 @@ from daskholdout._query.query import DEFAULT
 
 _LADDER_FINENESS = 5  # steps to a tolerance
 _NOISE_REACH = 5  # standard deviations
-_SPARE = 1.01
+_SPARE = 1.003
 _TINY = 1e-9
 _MARGIN_Z = 4.0
 _UNINFORMATIVE = 0.9  # the share of its range that an interval may cover
@@ -29,12 +29,12 @@ class Cells:
     def __init__(
         self, checks: Checks, forecast: Forecast, weights: Floats, levels: Floats, noise: float
     ) -> None:
-        self._forecast, self._levels = forecast, levels
+        self._forecast, self._weights, self._levels = forecast, weights, levels
         statistics, guess = forecast.statistics, forecast.guess
         self.menus = offered = np.zeros(len(guess), menus.CLAIM)
         self._span = span = np.array([statistics.low, statistics.high])
         # A small slice gets wide cells, or many of them would run up the price for everyone.
-        interest = np.sqrt(np.minimum(1, 4 * forecast.slice_share())) + _TINY
+        self._interest = interest = np.sqrt(np.minimum(1, 4 * forecast.slice_share())) + _TINY
         interest[[at for at in checks.limits if checks.questions[at].traits.kind == "gate"]] *= (
             policy.GATE_APPETITE
         )
@@ -160,7 +160,10 @@ class Cells:
         self.least_margins = {at: float(least[at]) for at in rows.tolist() if not tolerance[at] > 0}
         rows = rows[tolerance[rows] > 0]
         self.fix(rows, (guess - tolerance)[rows], (guess + tolerance)[rows])
-        self.menus["width"][rows] = 2 * tolerance[rows]
+        # A corrected answer should fit too, and a share's interval is widest near the middle of its range.
+        middle = np.nan_to_num(self._span.mean(axis=0) - SIDES * (margin - tolerance) * 2 / 3)
+        room = 0.999 * margin - self.reach_from(middle, np.ones(len(guess), bool)).max(axis=0)
+        self.menus["width"][rows] = 2 * np.clip(room, tolerance / 4, tolerance)[rows]
 
     def make_anchor(self, at: int) -> None:
         self.z[at] = policy.ANCHOR_Z
@@ -173,6 +176,10 @@ class Cells:
         offered["mean"][rows] = np.clip(offered["guess"][rows] + shifts, *offered["band"][rows].T)
         offered["spread"][rows] *= left[:, None]
         offered["width"][rows] *= left
+        # Its cells are narrower already, so it has less to gain from paying.
+        self.z[rows] = policy.centre_z(
+            self._weights[rows], self._levels[rows], self._interest[rows] * left**2
+        )
 
     def offer(self, rows: Ints, memory: policy.Memory) -> Records:
         offered, refinable = self.menus[rows], self.refinable[rows]

@@ -73,7 +73,9 @@ class Checks:
         for place, (key, part, source) in enumerate(zip(keys, question.parts, sources, strict=True)):
             limits = _limits(question, part)
             if isinstance(source, Earlier):
-                if not holds_limit(source.claim["interval"], limits) or np.isnan(source.claim["cell"]):
+                claim = source.claim
+                is_settled = tuple(claim["limits"]) == limits or not holds_limit(claim["interval"], limits)
+                if is_settled or np.isnan(claim["cell"]):
                     continue
             elif source >= first_new or self.limits.get(source) == limits:
                 self.limits[source] = limits

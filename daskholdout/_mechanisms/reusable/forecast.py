@@ -18,8 +18,8 @@ from daskholdout._query.measures import Measure, Ranking
 from daskholdout._query.typecheck import Types
 
 # The rows that a guessing split lacks are taken to lie this far toward the range's end.
-_TAIL = 0.4
-_LEAST_ROOM_Z = 2.0
+_TAIL = 0.15
+_LEAST_ROOM_Z = 1.5
 SIDES = np.array([[-1.0], [1.0]])
 
 

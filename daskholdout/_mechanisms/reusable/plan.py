@@ -24,7 +24,7 @@ from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall
 
 _LEAST_RUN = 32
-_OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.3
+_OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.1
 _NOT_BOUGHT = (
     "a sharper test of the limit was not made, since close calls have used up their allowance: "
     "precise=True always makes it"
@@ -162,7 +162,7 @@ class ReusablePlan:
         ends[:], ends[:, rows], centred[rows] = cells.planned, menus.edges(claims).T, is_centre
         reach = cells.reach_from(ends, centred)[:, rows].T
         # An answer that was asked for within a margin takes all of it, which leaves the most room.
-        spare = (cells.margins[rows] - claims["width"] / 2)[:, None] * (1 - 1e-12)
+        spare = (cells.margins[rows] - (ends[1] - ends[0])[rows] / 2)[:, None] * (1 - 1e-12)
         reach = np.where(is_centre[:, None] & (spare > 0), spare, np.fmax(reach, spare))
         least = cells.least_doubt[rows]
         is_off = np.where(_is_surprise(claims), _WRONG_GUESS_DOUBT, _OFF_CENTRE_DOUBT)

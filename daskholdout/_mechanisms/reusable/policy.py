@@ -15,11 +15,13 @@ from scipy.special import entr, ndtr
 from daskholdout._arrays import Floats
 
 # A centre cell reaches z standard deviations from the guess.
-LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.6, 5.0, 0.5, 0.4
-APPETITE = 10.0
+LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.7, 5.0, 0.5, 0.8
+APPETITE = 10.5
 GATE_APPETITE = 0.3  # a gate's decision is sharp whatever its cell
 FIRST_ANCHOR_AT = 4  # members of a family. Each further anchor takes a family twice as large
-_MOST_DOUBT = 0.6
+_KEPT = 0.92
+_THRIFTY_Z = 6.0
+_DOUBT_FOR_WEIGHT, _MOST_LEAST_DOUBT, _MOST_DOUBT = 0.2, 0.01, 0.6
 _FREE_OVERRUN, _COUNTED_OVERRUN, _Z_FOR_A_NAT = 3.0, 4.0, 0.3
 
 
@@ -29,40 +31,39 @@ def outer_width(z: Floats) -> Floats:
 
 
 @cache
-def _costs() -> tuple[Floats, Floats, Floats]:
-    """For a grid of z: the expected price of the cell, and the nats saved by one more unit of z."""
+def _prices() -> tuple[Floats, Floats]:
+    """A grid of z, and the expected price of the cell at each."""
     z = np.linspace(0.25, MOST_Z + 0.5, 106)
     beyond = ndtr(-(z[:, None] + outer_width(z)[:, None] * np.arange(20)))
-    entropy = entr(1 - 2 * beyond[:, 0]) + 2 * entr(-np.diff(beyond)).sum(axis=1)
-    return z, entropy, np.minimum.accumulate(-np.gradient(entropy, z))
+    return z, entr(1 - 2 * beyond[:, 0]) + 2 * entr(-np.diff(beyond)).sum(axis=1)
 
 
 def expected_price(z: Floats) -> Floats:
-    grid, entropy, _ = _costs()
-    return np.interp(z, grid, entropy)
+    return np.interp(z, *_prices())
 
 
 def centre_z(weight: Floats, level: Floats, interest: Floats) -> Floats:
-    """Narrow a cell until the nats that it takes from later checks are worth no more to this one.
+    """A cell's price follows its weight, so all cells together cost a few nats, most of them early.
 
-    Weights add up to 1, so all cells together cost a few nats in a study's whole life, most of them early.
+    Far in the tail a little more width saves most of the price, so large batches pay less than their weight.
     A cell much finer than the reach beyond it would gain nothing.
     """
-    grid, _, saving = _costs()
-    z = np.interp(-np.log(APPETITE * weight * interest), -np.log(saving), grid)
+    grid, prices = _prices()
+    thrift = 1 + (grid / _THRIFTY_Z) ** 4
+    z = np.interp(-np.log(APPETITE * weight * interest), -np.log(prices * thrift), grid)
     return np.clip(np.maximum(z, 0.07 * np.sqrt(level)), LEAST_Z, MOST_Z)
 
 
 def least_doubt(weight: Floats, interest: Floats) -> Floats:
-    return np.minimum(0.02, 0.3 * weight * interest)
+    return np.minimum(_MOST_LEAST_DOUBT, _DOUBT_FOR_WEIGHT * weight * interest)
 
 
 @dataclass
 class Surprises:
     """How often an outcome has been one that the guess gave next to no chance."""
 
-    outcomes: int = 0
-    count: int = 0
+    outcomes: float = 0
+    count: float = 0
     since: int = 0
 
     def doubt(self, least: Floats) -> Floats:
@@ -75,8 +76,9 @@ class Surprises:
         return np.minimum(_MOST_DOUBT, least + learnt)
 
     def note(self, outcomes: int, was_last_a_surprise: bool) -> None:
-        self.outcomes += outcomes
-        self.count += was_last_a_surprise
+        # Each surprise fades those before it, so that the rate is a recent one.
+        kept = _KEPT if was_last_a_surprise and self.count > 2 else 1
+        self.outcomes, self.count = kept * self.outcomes + outcomes, kept * self.count + was_last_a_surprise
         self.since = 0 if was_last_a_surprise else self.since + outcomes
 
 

@@ -159,7 +159,7 @@ def _for_group(query: Query, facts: Facts, options: Options, group: Group, least
     metric = inner(given["metric"])
     if not metric.is_single or metric.options._replace(tolerance=None) != DEFAULT:
         raise QueryError(
-            "A leaderboard needs a metric that is one unweighted mean or AUC, such as accuracy, F1 or "
+            "A leaderboard needs a metric that is one unweighted check, such as accuracy, F1, AUC or "
             "log loss. Its only option is tolerance, the step by which a submission must win."
         )
     return metric

@@ -29,7 +29,7 @@ def gap(rows: Rows, groups: Grouped) -> Statistic:
     kept = [part.whole for part, value in zip(parts, guesses, strict=True) if not np.isnan(value)]
     if len(kept) < 2:
         raise QueryError(
-            "A gap needs two groups that are not too small on the analyst's own rows. "
+            "The gap is undefined: it needs two groups that are not too small on the analyst's own rows. "
             "Merge some, or use more rows."
         )
     listed = f"{len(small)} left out as too small: {', '.join(small[:_NAMED])}{', …' * (len(small) > _NAMED)}"
