@@ -38,5 +38,5 @@ def test_a_last_batch_uses_most_of_delta_and_no_more():
     ],
 )
 def test_the_rule_breaks_without_a_term(attack, rule):
-    runs = 30 if attack in (GATES, MANY_BATCHES) else 12
+    runs = {GATES: 30, MANY_BATCHES: 50}.get(attack, 12)
     assert misses(runs, attack, rule) > binom.isf(0.001, runs, DELTA)
