@@ -17,6 +17,7 @@ from daskholdout._query.query import Query
 from daskholdout.errors import BatchStopped, QueryError
 
 KEY_BYTES = 16
+TOO_FEW_ROWS = "too few rows, or a class is missing"
 FINAL = "final "  # before a query of the last batch, which may have been answered already
 
 
@@ -63,7 +64,7 @@ class Result(NamedTuple):
     source: Any = None  # the checks that it rests on, as JSON data for the audit
 
     @classmethod
-    def too_small(cls, statistic: Statistic, reason: str = "too few rows, or a class is missing") -> "Result":
+    def too_small(cls, statistic: Statistic, reason: str | None = TOO_FEW_ROWS) -> "Result":
         return cls(float("nan"), *statistic.range, "too_small", remark=reason)
 
 

@@ -21,6 +21,7 @@ from daskholdout.errors import UsageError
 LEAST_MARGIN = 1e-5
 _LEAST_DELTA = 1e-15
 _MOST_QUERIES = 10**9
+_BAD_LUCK = 4  # nats beyond the expected price of right guesses, which is about one cell off centre
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ def _reach(goal: Goal, n: int, is_gate: bool) -> float:
         np.array([policy.GATE_APPETITE if is_gate else 1.0]),
         np.array([schedule(goal.queries) / 2]),
     )
-    paid = _price_of_right_guesses(goal.queries - 1, float(interest[0])) if goal.queries > 1 else 0.0
+    paid = 0.0
+    if goal.queries > 1:
+        paid = _BAD_LUCK + _price_of_right_guesses(goal.queries - 1, float(interest[0]))
     if wrong := min(goal.budget, goal.queries) - 1:
         # Each is as far off as it can be. The first is the greatest surprise, and the rest come evenly.
         cells = 1 + goal.parts / (2 * math.sqrt(2 * goal.variance / n))

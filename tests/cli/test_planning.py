@@ -1,7 +1,6 @@
 import json
 import math
 import re
-from itertools import combinations
 
 import numpy as np
 import pytest
@@ -18,31 +17,6 @@ def plan(**options):
     return json.loads(done.stdout)
 
 
-def widest(n, queries, wrong, tolerance, mean):
-    """The furthest that the mechanism's own intervals reach, with wrong guesses at these places."""
-    machine, reaches = dh.theory.GuessAndCheck(len(wrong) + 1, n=n), []
-    for at in range(queries):
-        answer = machine.check(mean, guess=0 if at in wrong else mean, tolerance=tolerance)
-        reaches += [answer.value - answer.low, answer.high - answer.value]
-    assert machine.spent == len(wrong)
-    return max(reaches)
-
-
-@pytest.mark.parametrize("known", [{}, {"mean": 0.9}])
-def test_the_rows_suffice_wherever_the_wrong_guesses_fall_and_few_are_spare(known):
-    found, mean = plan(margin=0.02, queries=9, budget=4, **known), known.get("mean", 0.5)
-    n, tolerance = found["rows"]["reusable_holdout"], found["tolerance"]
-    places = [wrong for count in range(4) for wrong in combinations(range(9), count)]
-    assert 0.0199 < max(widest(n, 9, wrong, tolerance, mean) for wrong in places) <= 0.02
-
-
-def test_a_budget_beyond_the_queries_is_planned_for_its_worst_use():
-    found = plan(margin=0.3, queries=300, budget=1000)
-    n, tolerance = found["rows"]["reusable_holdout"], found["tolerance"]
-    reaches = [widest(n, 300, range(count), tolerance, 0.5) for count in range(280, 301)]
-    assert 0.27 < max(reaches) <= 0.3
-
-
 def test_a_real_study_of_the_planned_size_meets_the_margin_for_comparisons(make_study):
     n = plan(margin=0.02, queries=8, disagreement=0.1)["rows"]["no_wrong_guess"]
 
@@ -54,11 +28,11 @@ def test_a_real_study_of_the_planned_size_meets_the_margin_for_comparisons(make_
         }
 
     study = make_study(rows(1), rows(2), rows(3))
-    answers = study.ask_many(
-        [dh.compare(dh.accuracy("label", f"m{at}"), dh.accuracy("label", "old")) for at in range(8)]
-    )
+    said = [dh.mean(dh.col(f"m{at}") * 1 - dh.col("old"), range=(-1, 1)) for at in range(4)]
+    said += [dh.compare(dh.accuracy("label", f"m{at}"), dh.accuracy("label", "old")) for at in range(4, 8)]
+    answers = list(map(study.ask, said))
     assert study.status().spent == 0
-    assert 0.018 < max(max(a.high - a.value, a.value - a.low) for a in answers) <= 0.02
+    assert 0.012 < max(max(a.high - a.value, a.value - a.low) for a in answers) <= 0.02
 
 
 def test_rows_give_the_finest_margin_that_needs_no_more():

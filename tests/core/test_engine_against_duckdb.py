@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from random_queries import expressions, in_duckdb, tables
 
 import daskholdout as dh
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.manifest import freeze
 from daskholdout._engine.engine import Engine
-from daskholdout._engine.measures import Mean
-from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._query.measures import Mean
 from daskholdout._query.typecheck import Types
 
 

@@ -13,13 +13,14 @@ from random_queries import FLOATS, INTS, MOMENTS, WORDS, expressions, tables
 from sklearn.metrics import roc_auc_score
 
 import daskholdout as dh
+from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine import assembler, plan, sweeps
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.kernel import opcodes as oc
-from daskholdout._engine.measures import Mean, Ranking
+from daskholdout._engine.rankings import Tally
 from daskholdout._engine.summation import Summation
-from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._query.measures import Binned, Mean, Ranking
 from daskholdout._query.typecheck import Types
 
 x = dh.col("x")
@@ -44,7 +45,7 @@ def summed(table, means):
     job = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
     columns = columns_of(table, job)
     first, second = (job.finish(job.run(plan.BoundPlan(job.plan, columns, len(table)))) for _ in range(2))
-    assert first == second
+    np.testing.assert_equal(first, second)
     assert all(columns[source].codes() for source in job.plan.codings)
     return first, set(job.plan.program[:, 0])
 
@@ -158,9 +159,9 @@ def test_the_auc_of_a_slice_is_scikit_learns_on_its_binned_rows(share, power):
     scores, chosen = rng.random(rows) ** power, rng.random(rows) < share
     labels, edges = rng.random(rows) < scores ** (1 / power), np.sort(scores[:500])
     table = pa.table({"x": pa.array(scores, mask=np.arange(rows) % 7 == 0), "y": labels, "in": chosen})
-    [(size, total, _)], _ = summed(
-        table, [Ranking(dh.col("y")._node, x._node, dh.col("in")._node, edges.tobytes())]
-    )
+    ranking = Ranking(dh.col("y")._node, (Binned(x._node, edges.tobytes()),), dh.col("in")._node)
+    [histograms], _ = summed(table, [Tally(ranking, 0)])
+    size, total, *_ = histograms.sums()
     kept = chosen & (np.arange(rows) % 7 != 0)
     expected = roc_auc_score(labels[kept], np.searchsorted(edges, scores[kept], "right"))
     assert total / size / U == pytest.approx(expected, abs=1 / U)

@@ -123,7 +123,8 @@ def reference(name, rows, weighted=False):
 
 def assert_confirms(answer, on_train, on_holdout):
     assert answer.verdict == "confirmed"
-    assert answer.value == pytest.approx(on_train, rel=1e-6, abs=1e-7)
+    assert answer.guess == pytest.approx(on_train, rel=1e-6, abs=1e-7)
+    assert answer.low <= answer.value <= answer.high
     assert answer.low <= on_holdout <= answer.high
 
 
@@ -140,12 +141,17 @@ LAST_OF_EACH_METRIC = list({name.partition("(")[0]: name for name in CASES}.valu
 
 
 @pytest.mark.parametrize("name", LAST_OF_EACH_METRIC)
-def test_a_precise_answer_is_the_holdouts_own(spendthrift, name):
+def test_a_precise_answer_is_near_the_holdouts_own(spendthrift, name):
     answer = spendthrift.ask(CASES[name][0](), precise=True)
-    on_train, on_holdout = reference(name, TRAIN), reference(name, HOLDOUT)
-    assert answer.verdict == "corrected"
-    assert answer.value == pytest.approx(on_holdout, rel=2e-3)
-    assert answer.value != pytest.approx(on_train, rel=1e-6)
+    assert (answer.verdict, answer.spent) == ("corrected", 1)
+    assert abs(answer.value - reference(name, HOLDOUT)) < (answer.high - answer.low) / 8
+
+
+def test_a_last_batch_gives_every_metric_on_the_holdout(make_study):
+    answers = make_study(TRAIN, HOLDOUT).finish({name: ours() for name, (ours, *_) in CASES.items()})
+    for name, answer in answers.items():
+        # An AUC is of the binned score, and a loss is capped at train's worst.
+        assert answer.value == pytest.approx(reference(name, HOLDOUT), rel=1e-4), name
 
 
 @pytest.mark.parametrize("name", LAST_OF_EACH_METRIC)
@@ -259,7 +265,7 @@ def test_histogram_of_bins_and_of_categories(study):
     assert_confirms(answer["(other)"], 0, 0)
 
 
-def test_the_ledger_replays_every_metric(spendthrift):
+def test_the_ledger_audits_every_metric(spendthrift):
     study = spendthrift
     study.ask_many([ours(by="region") for ours, *_ in map(CASES.get, LAST_OF_EACH_METRIC)])
     assert study.verify().checks == study.status().checks

@@ -51,7 +51,7 @@ def test_predictions_meet_their_rows_across_row_groups_and_survive_reopening(mak
     assert_scores_as_sklearn(study, validation)
     study.close()
     with dh.open(study.folder, client=client) as reopened:
-        answer = reopened.ask(dh.roc_auc("y", "score", pos_label="late"), precise=True)
+        answer = reopened.finish([dh.roc_auc("y", "score", pos_label="late")])[0]
         assert answer.value == pytest.approx(roc_auc_score(holdout.y == "late", holdout.score), abs=3e-3)
         assert reopened.status().columns["said"] == "text"
         assert reopened.verify().answers == 3

@@ -50,34 +50,34 @@ def test_a_paired_comparison_is_at_least_four_times_narrower(make_study):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "label", "better", "worse", "is_paired"),
+    ("ours", "theirs", "label", "better", "worse"),
     [
-        (dh.accuracy, sk.accuracy_score, "y", "m82", "m80", True),
-        (dh.recall, sk.recall_score, "y", "m82", "m80", True),
-        (dh.balanced_accuracy, sk.balanced_accuracy_score, "y", "m82", "m80", True),
-        (dh.log_loss, sk.log_loss, "y", "sharp", "blunt", True),
-        (dh.brier_score, sk.brier_score_loss, "y", "sharp", "blunt", True),
-        (dh.mean_absolute_error, sk.mean_absolute_error, "amount", "near", "far", True),
-        (dh.mean_squared_error, sk.mean_squared_error, "amount", "near", "far", True),
-        (dh.root_mean_squared_error, sk.root_mean_squared_error, "amount", "near", "far", True),
-        (dh.r2, sk.r2_score, "amount", "near", "far", True),
-        (dh.precision, sk.precision_score, "y", "m90", "m60", False),
-        (dh.f1, sk.f1_score, "y", "m90", "m60", False),
-        (dh.roc_auc, sk.roc_auc_score, "y", "sharp", "blunt", False),
+        (dh.accuracy, sk.accuracy_score, "y", "m82", "m80"),
+        (dh.recall, sk.recall_score, "y", "m82", "m80"),
+        (dh.balanced_accuracy, sk.balanced_accuracy_score, "y", "m82", "m80"),
+        (dh.log_loss, sk.log_loss, "y", "sharp", "blunt"),
+        (dh.brier_score, sk.brier_score_loss, "y", "sharp", "blunt"),
+        (dh.mean_absolute_error, sk.mean_absolute_error, "amount", "near", "far"),
+        (dh.mean_squared_error, sk.mean_squared_error, "amount", "near", "far"),
+        (dh.root_mean_squared_error, sk.root_mean_squared_error, "amount", "near", "far"),
+        (dh.r2, sk.r2_score, "amount", "near", "far"),
+        (dh.precision, sk.precision_score, "y", "m90", "m60"),
+        (dh.f1, sk.f1_score, "y", "m90", "m60"),
+        (dh.roc_auc, sk.roc_auc_score, "y", "sharp", "blunt"),
     ],
 )
 def test_a_comparison_is_the_difference_and_names_the_better(
-    study, ours, theirs, label, better, worse, is_paired
+    study, ours, theirs, label, better, worse
 ):
     a, b = ours(label, better), ours(label, worse)
     forth, back = study.ask_many([dh.compare(a, b), dh.compare(b, a)])
     on_train, on_holdout = (
         theirs(rows[label], rows[better]) - theirs(rows[label], rows[worse]) for rows in (TRAIN, HOLDOUT)
     )
-    assert forth.value == pytest.approx(on_train, abs=1e-7) == -back.value
+    assert forth.guess == pytest.approx(on_train, abs=1e-7) == -back.guess
     assert forth.low <= on_holdout <= forth.high
     assert (forth.decision, back.decision, bool(forth), bool(back)) == ("better", "worse", True, False)
-    assert ("not paired" not in (forth.note or "")) == is_paired
+    assert "not paired" not in (forth.note or "")
 
 
 def test_a_weighted_comparison_by_group(study):
@@ -136,20 +136,39 @@ def test_a_gate_decides_by_its_bound(study, limit, decision):
 
 @pytest.mark.parametrize("metric", [dh.accuracy, dh.f1])
 @pytest.mark.parametrize("side", ["at_least", "at_most"])
-def test_a_one_sided_check_decides_what_the_interval_cannot(make_study, metric, side):
+def test_a_gate_decides_what_the_earlier_interval_cannot(make_study, metric, side):
     study = make_study(TRAIN, HOLDOUT)
-    plain = study.ask(metric("y", "m80"))
-    limit = plain.low + 0.004 if side == "at_least" else plain.high - 0.004
+    plain = study.ask_many([metric("y", "m80"), *[dh.mean(dh.col("near") > cut / 50) for cut in range(500)]])[0]
+    limit = plain.low + 0.003 if side == "at_least" else plain.high - 0.003
     answer = study.ask(dh.gate(metric("y", "m80"), **{side: limit}))
-    assert (answer.decision, answer.spent, study.status().checks) == ("passed", 0, 2)
-    assert study.verify().checks == 2
+    assert (answer.decision, answer.spent, study.status().checks) == ("passed", 0, 502)
+    assert (answer.kind, answer.limit, answer.direction) == ("gate", limit, "higher" if side == "at_least" else "lower")
+    assert (answer.low, answer.high) == pytest.approx((limit, plain.high) if side == "at_least" else (plain.low, limit))
+    assert study.verify().checks == 502
 
 
-def test_a_gate_spends_when_the_holdout_is_on_the_other_side(make_study):
-    train, holdout = ({"ok": np.arange(40_000) < share * 40_000} for share in (0.8, 0.788))
-    answer = make_study(train, holdout).ask(dh.gate(dh.rate("ok"), at_least=0.782))
-    assert (answer.decision, answer.verdict, answer.spent) == ("undecided", "corrected", 1)
-    assert answer.low <= 0.788 <= answer.high
+def test_a_gate_spends_only_on_a_wrong_guess_and_only_once(make_study):
+    train, holdout = ({"ok": np.arange(40_000) < share * 40_000} for share in (0.8, 0.7))
+    study = make_study(train, holdout)
+    answers = study.ask_many([dh.gate(dh.rate("ok"), at_least=limit) for limit in (0.782, 0.69, 0.701)])
+    assert [(answer.decision, answer.verdict, answer.spent) for answer in answers] == [
+        ("failed", "corrected", 1),
+        ("passed", "corrected", 0),
+        ("undecided", "corrected", 0),
+    ]
+    assert study.verify().spent == 1
+
+
+def test_close_calls_have_an_allowance_and_say_when_it_is_gone(make_study):
+    rng = np.random.default_rng(0)
+    study = make_study(*({f"c{at}": rng.random(4000) < 0.5 for at in range(200)} for _ in range(2)))
+    # About as far below the truth as a private interval reaches.
+    gates = [dh.gate(dh.rate(f"c{at}"), at_least=0.47) for at in range(200)]
+    answers = study.ask_many(gates)
+    skipped = [gate for gate, answer in zip(gates, answers, strict=True) if "allowance" in answer.note]
+    assert 50 < len(skipped) < 195
+    assert study.status().nats < 25
+    assert "allowance" not in study.ask(skipped[0], precise=True).note
 
 
 def test_no_worse_than_the_champion(study):

@@ -99,7 +99,7 @@ def test_a_preview_is_the_same_whatever_the_holdout(make_study):
     other = HOLDOUT.assign(y=~HOLDOUT.y, kind="secret", amount=1e9)
     first, second = (make_study(TRAIN, holdout, VALIDATION).preview(queries) for holdout in (HOLDOUT, other))
     assert first == second
-    assert first.most_spent == 6
+    assert first.most_spent == 5
 
 
 def test_a_preview_warns_when_train_and_validation_disagree(make_study):

@@ -40,7 +40,7 @@ def test_the_walkthrough_picks_a_champion_within_five_of_the_budget(walked):
     assert decisions["never late"] == decisions["tree"] == "better"
     for name in (walked.champion, "logistic", "forest"):
         model = walked.models[name]
-        assert walked.overall[name].value == pytest.approx(model.score(validation, validation.late))
+        assert walked.overall[name].guess == pytest.approx(model.score(validation, validation.late))
         is_right = model.predict(holdout) == holdout.late
         for column, answers in (("carrier", walked.by_carrier), ("origin", walked.by_origin)):
             for group, share in is_right.groupby(holdout[column]).mean().items():

@@ -25,12 +25,12 @@ def test_a_units_value_is_the_mean_of_its_rows_wherever_they_lie(make_study):
     query = dh.mean("x", range=(0, 2), by="g")
     for rows, answer, error in (
         (train, study.ask(query), 1e-8),
-        (holdout, study.ask(query, precise=True), 1e-3),
+        (holdout, study.finish([query])[0], 1e-8),
     ):
         expected = rows.groupby(["g", "till"]).x.mean().groupby("g").mean()
         assert {g: part.value for g, part in answer.items()} == pytest.approx(dict(expected), abs=error)
     assert abs(train.x.mean() - expected.mean()) > 0.2
-    assert study.verify().spent == 2
+    assert study.verify().checks == 4
 
 
 def test_a_metric_within_a_class_warns_that_it_is_not_that_of_rows(make_study):

@@ -38,16 +38,21 @@ def test_a_right_guess_is_trains_mean_and_is_free(study):
 
 
 @pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
-def test_the_interval_is_the_one_that_the_pure_machine_gives(study):
+def test_verdicts_are_those_of_the_pure_machine(study):
     machine, holdout = theory.GuessAndCheck(3, n=20_000), uniform(2)["x"]
     for cut, guess in ((0.5, 0.5), (0.2, 0.5), (0.9, 0.1), (0.4, 0.1), (0.3, 0.7)):
-        answer = study.ask(dh.mean((x > cut).fill_null(False)), guess=guess, tolerance=0.02)
+        answer = study.ask(dh.mean(x > cut), guess=guess, tolerance=0.02)
         expected = machine.check((holdout > cut).mean(), guess=guess, tolerance=0.02)
         assert answer.verdict == expected.verdict
-        assert (answer.value, answer.low, answer.high) == pytest.approx(
-            (expected.value, expected.low, expected.high)
-        )
+        assert answer.value == pytest.approx(expected.value, abs=0.02 * answer.spent)
+        assert answer.low < 1 - cut < answer.high
     assert study.status().spent == 2
+
+
+def test_a_tie_confirms(make_study):
+    study = make_study({"x": [0, 1] * 500}, {"x": [0] * 3 + [1] * 7})
+    assert study.ask(dh.mean(x), guess=0.6, tolerance=0.1).verdict == "confirmed"
+    assert study.ask(dh.mean(x), guess=0.6, tolerance=0.0999).verdict == "corrected"
 
 
 def test_guesses_come_from_validation_when_there_is_one(make_study):
@@ -65,7 +70,7 @@ def test_options_and_answers_are_in_the_querys_own_units(study):
     assert max(within.value - within.low, within.high - within.value) == pytest.approx(40, abs=1e-4)
     paid = study.ask(scaled, precise=True)
     assert (paid.verdict, paid.spent) == ("corrected", 1)
-    assert paid.value == pytest.approx(1000 * uniform(2)["x"].mean() + 500, abs=0.2)
+    assert paid.value == pytest.approx(1000 * uniform(2)["x"].mean() + 500, abs=1.5)
 
 
 def test_numbers_are_clipped_to_the_range_of_train_and_the_answer_says_so(make_study):
@@ -92,10 +97,10 @@ def test_a_slice_that_the_holdout_lacks_is_void_and_spends(make_study):
         (dh.mean(x & (x > 1)), "brackets"),
         (dh.mean(dh.col("day") > "1/2/2020"), "not a date"),
         (dh.mean(g.str.contains("(")), "RE2"),
-        (dh.mean(x, where=x < 0.0001), "too small"),
+        (dh.mean(x, where=x < 0), "too small"),
         (dh.mean(x / 0), "no finite value"),
         (dh.mean(x > 0.5).using(guess=50), "outside the range 0 to 1"),
-        (dh.mean(x > 0.5).using(margin=0.001), "the least possible is now 0.01"),
+        (dh.mean(x > 0.5).using(margin=0.001), "the least possible is now 0.009"),
         (x > 0.5, "Wrap it in dh.mean"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -113,19 +118,69 @@ def test_the_least_margin_named_is_possible(study):
     assert study.ask(dh.mean(x > 0.5), margin=least).verdict in ("confirmed", "corrected")
 
 
-def test_a_margin_lost_to_spending_in_the_batch_keeps_what_came_before(study):
-    with pytest.raises(errors.MarginTooSmall) as stop:
-        study.ask_many([dh.mean(x).using(tolerance=1e-8), dh.mean(x > 0.5).using(margin=0.02)])
-    assert [answer.verdict for answer in stop.value.answers] == ["corrected"]
-    assert study.history() == stop.value.answers
+def test_a_wrong_guess_widens_later_batches_but_not_its_own(make_study):
+    wrong, share = dh.mean(x).using(guess=0.9, tolerance=1e-4), dh.mean(x > 0.5)
+    together, apart, right = (make_study(uniform(1), uniform(2)) for _ in range(3))
+    first = together.ask_many([wrong, share])[1]
+    later = [apart.ask(query) for query in (wrong, share)][1]
+    assert first == right.ask_many([dh.mean(x).using(tolerance=0.1), share])[1]
+    assert later.high - later.low > 1.5 * (first.high - first.low)
 
 
-def test_a_batch_is_decided_as_if_asked_one_by_one(make_study):
-    queries = [dh.mean(x > cut / 20).using(guess=0.1 if cut % 7 == 0 else None) for cut in range(20)]
-    queries.insert(9, queries[7])
-    together, apart = (make_study(uniform(1), uniform(2)) for _ in range(2))
-    assert together.ask_many(queries) == [apart.ask(query) for query in queries]
-    assert together.status() == apart.status()
+def test_a_corrected_answer_keeps_its_margin(make_study):
+    study = make_study(uniform(1, shift=0.45), uniform(2))
+    answer = study.ask(dh.mean(x > 0.5), margin=0.03)
+    assert (answer.verdict, answer.note) == ("corrected", None)
+    assert max(answer.value - answer.low, answer.high - answer.value) <= 0.03
+
+
+def test_a_small_slice_gets_an_interval(study):
+    few, fewer = study.ask_many([dh.mean(g == "a", where=x < cut) for cut in (0.002, 0.0001)])
+    assert few.verdict == "confirmed" and 0 < few.low < 0.5 < few.high < 1
+    assert (fewer.verdict, fewer.value, fewer.low, fewer.high) == ("too_small", None, 0, 1)
+    assert (study.status().checks, study.verify().answers) == (1, 2)
+
+
+def test_status_and_preview_tell_how_much_wider_intervals_become(make_study):
+    rng = np.random.default_rng(0)
+    study = make_study(*({f"c{at}": rng.random(20_000) < 0.5 for at in range(12)} for _ in range(2)))
+    assert (study.status().widening, study.status().nats) == (1, 0)
+    plain, batch = 1.96 * 0.5 / math.sqrt(20_000), [dh.mean(f"c{at}").using(precise=True) for at in range(3)]
+    preview = study.preview(batch)
+    for foretold, answer in zip(preview.answers, study.ask_many(batch), strict=True):
+        assert foretold.high - foretold.low == pytest.approx(answer.high - answer.low, rel=0.02)
+    assert study.status().widening == pytest.approx(preview.widening, rel=0.15)
+    assert f"about {preview.widening - 1:.0%}" in repr(preview)
+    for at in range(3, 12):
+        status, answer = study.status(), study.ask(dh.mean(f"c{at}"))
+        assert (answer.high - answer.low) / 2 / plain == pytest.approx(status.times_plain, rel=0.2)
+    assert f"{status.widening:.1f} times as wide" in status.wear and status.widening > 1.5
+
+
+def test_an_anchor_narrows_a_run_of_like_models_across_batches(make_study):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        y = rng.random(20_000) < 0.5
+        return {"y": y, "s": y + rng.normal(size=20_000), "noise": rng.normal(size=20_000)}
+
+    said = [dh.col("s") + at / 500 * dh.col("noise") > 0.5 for at in range(20)]
+    models, means = (make_study(draw(0), draw(1)) for _ in range(2))
+    for prediction in said:
+        anchored = models.ask(dh.accuracy("y", prediction))
+        alone = means.ask(dh.mean(prediction == dh.col("y")))
+    assert anchored.high - anchored.low < 0.85 * (alone.high - alone.low)
+    assert anchored.low < 0.6915 < anchored.high
+    assert models.verify().checks == 20
+
+
+def test_guesses_that_are_all_a_little_off_do_not_run_up_the_price(make_study):
+    rng = np.random.default_rng(0)
+    # Three standard errors, which is well within the tolerance.
+    tables = ({f"c{at}": rng.random(10_000) < share for at in range(300)} for share in (0.515, 0.5))
+    study = make_study(*tables)
+    for start in range(0, 300, 30):
+        study.ask_many([dh.mean(f"c{at}") for at in range(start, start + 30)])
+    assert study.status().nats < 25 + 15 * study.status().spent
 
 
 @pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")

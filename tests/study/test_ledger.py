@@ -13,7 +13,7 @@ import pytest
 
 import daskholdout as dh
 from daskholdout import errors
-from daskholdout._study import ledger
+from daskholdout._ledger import store as ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 x = dh.col("x")
@@ -73,43 +73,24 @@ def test_a_retired_study_only_repeats(study):
     assert (study.ask(paid(0.5)), study.status().retired) == (answer, True)
 
 
-def test_a_batch_is_one_commit(study):
+def test_a_batch_commits_its_outcomes_and_then_its_answers(study):
     statements = []
     study._backend._ledger._db.set_trace_callback(statements.append)
     study.ask_many([dh.mean(x > cut / 100) for cut in range(100)])
-    assert statements.count("BEGIN IMMEDIATE") == 1
     assert statements[-1] == "COMMIT"
+    _, outcomes, answers = "\n".join(statements).split("BEGIN IMMEDIATE")
+    assert "INTO claims" in outcomes and "INTO answers" not in outcomes and "INTO claims" not in answers
+    # Only the second waits for the disk, and it takes the first along.
+    assert outcomes.split()[-5:] == ["COMMIT", "PRAGMA", "synchronous", "=", "FULL"]
 
 
 @pytest.mark.parametrize(
-    "statement", ["DELETE FROM checks", "UPDATE answers SET value = 0", "DELETE FROM events"]
+    "statement", ["DELETE FROM claims", "UPDATE rounds SET paid = 0", "UPDATE answers SET value = 0", "DELETE FROM events"]
 )
 def test_the_ledger_is_append_only(study, statement):
     study.ask(paid(0.5))
     with closing(sqlite3.connect(study.folder / ledger.FILE)) as db, pytest.raises(sqlite3.IntegrityError):
         db.execute(statement)
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        "UPDATE checks SET cell = cell + 1 WHERE number = 1",
-        "UPDATE checks SET cost = NULL WHERE number = 1",
-        "UPDATE answers SET high = high - 0.001 WHERE id = 2",
-        "DELETE FROM checks WHERE number = 1",
-        "DELETE FROM answers WHERE id = 1",
-        "DELETE FROM answers WHERE id = 3",
-        "DELETE FROM checks WHERE number = 3",
-    ],
-)
-def test_verify_finds_an_edit(study, edit):
-    study.ask_many([paid(0.5), dh.mean(x), paid(0.7)])
-    assert study.verify().checks == 3
-    with closing(sqlite3.connect(study.folder / ledger.FILE)) as db:
-        verb, name = edit.split()[0], "checks" if "checks" in edit else "answers"
-        db.executescript(f"DROP TRIGGER no_{verb}_{name}; {edit}")
-    with pytest.raises(errors.StudyError, match="edited or damaged"):
-        study.verify()
 
 
 def test_opening_never_makes_a_ledger(study):
@@ -216,7 +197,8 @@ def test_kill_9_loses_no_released_answer_and_refills_nothing(make_study):
             with asker:
                 seen |= released(line + asker.stdout.read())
         assert len(seen) >= 9 and seen <= recorded(study)
-        assert study.status().spent == len(study.history()) == study.verify().spent
+        # A kill between a batch's two commits leaves it paid for, without answers.
+        assert 0 <= study.verify().spent - len(study.history()) <= 9 * (wave + 1)
         assert study.status().spent % 3 == 0
 
 

@@ -6,11 +6,11 @@ import mpmath
 import numpy as np
 import pytest
 
+from daskholdout._core.bands import Account, Band
+from daskholdout._core.scale import U
 from daskholdout._mechanisms import multisets
-from daskholdout._core.bands import Account, Check
 from daskholdout._mechanisms.guessers import is_above
 from daskholdout._mechanisms.median import VersionSpace
-from daskholdout._core.scale import U
 from daskholdout._mechanisms.weights import Weights
 from daskholdout.errors import UsageError
 
@@ -18,17 +18,17 @@ from daskholdout.errors import UsageError
 def play(guesser, histogram, queries, after_correction=lambda: None):
     """Runs the queries through real checks, and returns the account and the corrections."""
     n, (tolerance, budget) = int(histogram.sum()), guesser.terms
-    account, corrections = Account(budget, 0.05), []
+    account, corrections = Account(0.05), []
     for values in queries:
         guess, total = guesser.guess(values), int(values @ histogram)
-        outcome = account.decide(Check.around(n, guess, tolerance), total, n)
+        outcome = account.decide(Band.around(n, guess, tolerance), total, n)
         assert abs(outcome.estimate - total / (n * U)) <= tolerance / U
         if outcome.verdict == "corrected":
             assert is_above(outcome) == (total > n * guess)
             corrections.append((values, guess, is_above(outcome)))
             guesser.correct(*corrections[-1])
             after_correction()
-    assert not account.halted
+    assert account.spent < budget
     return account, corrections
 
 

@@ -16,10 +16,11 @@ import pytest
 from typer.testing import CliRunner
 
 import daskholdout as dh
+from daskholdout._answers import releases
 from daskholdout._cli.app import app
 from daskholdout._engine import cluster
+from daskholdout._ledger import store as ledger
 from daskholdout._mechanisms import median, net
-from daskholdout._study import ledger, releases
 from daskholdout.errors import BudgetExhausted, EngineError, HoldoutWarning, StudyError, UsageError
 
 CENSUS = Path(__file__).parents[3] / "shared" / "data" / "adult.parquet"
@@ -109,10 +110,10 @@ def test_a_batch_and_two_analysts_in_turn_get_the_same_answers(mechanism, tolera
 
 def test_a_correction_that_was_never_committed_is_forgotten(on_domain, monkeypatch):
     study, fresh = (on_domain(SKEWED, GUESSERS[1][0]) for _ in range(2))
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ledger.Ledger, "append", lambda *_: 1 / 0)
+    with monkeypatch.context() as patch, pytest.raises(dh.errors.EngineError):
+        patch.setattr(ledger.Ledger, "add_band_checks", lambda *_: 1 / 0)
         study.ask(dh.mean(x == 0))
-    assert study.ask(dh.mean(x == 1)) == fresh.ask(dh.mean(x == 1))
+    assert study.ask(dh.mean(x == 1)).guess == fresh.ask(dh.mean(x == 1)).guess
 
 
 def test_the_counterexample_to_the_lectures_update_is_answered_in_full(on_domain):

@@ -27,8 +27,6 @@ class Drawn:
         return self._shares[rows.start // self._n] @ [[1], [0], [1]] - self.means(rows) ** 2
 
 
-# The plan takes right guesses at their expected price, so a run may be a little over.
-_OVER = 1.05
 GOALS = [
     Goal(0.02, 30, 1, 0.05),
     Goal(0.02, 30, 6, 0.05),
@@ -53,7 +51,7 @@ def last_reach(rng, n, goal):
 def test_the_last_interval_meets_the_margin(goal):
     rng, n = np.random.default_rng(0), reusable_rows(goal)
     reaches = [last_reach(rng, n, goal) for _ in range(3)]
-    assert 0.7 * goal.margin < np.median(reaches) <= _OVER * goal.margin
+    assert 0.7 * goal.margin < np.median(reaches) <= goal.margin
 
 
 @pytest.mark.parametrize("goal", GOALS[::2], ids=str)

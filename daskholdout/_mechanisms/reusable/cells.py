@@ -19,7 +19,8 @@ _NOISE_REACH = 5  # standard deviations
 _SPARE = 1.003
 _TINY = 1e-9
 _MARGIN_Z = 4.0
-_UNINFORMATIVE = 0.9  # the share of its range that an interval may cover
+_FEW_CHECKS = 6
+_UNINFORMATIVE = 0.98  # the share of its range that an interval may cover
 _ANCHORED_SLACK = 0.03
 
 
@@ -33,8 +34,9 @@ class Cells:
         statistics, guess = forecast.statistics, forecast.guess
         self.menus = offered = np.zeros(len(guess), menus.CLAIM)
         self._span = span = np.array([statistics.low, statistics.high])
-        # A small slice gets wide cells, or many of them would run up the price for everyone.
-        self._interest = interest = np.sqrt(np.minimum(1, 4 * forecast.slice_share())) + _TINY
+        # Many small slices get wide cells, or they would run up the price for everyone.
+        share = forecast.slice_share()
+        self._interest = interest = np.minimum(1, np.maximum(np.sqrt(4 * share), _FEW_CHECKS / len(guess)))
         interest[[at for at in checks.limits if checks.questions[at].traits.kind == "gate"]] *= (
             policy.GATE_APPETITE
         )
@@ -52,7 +54,9 @@ class Cells:
         self._reach = np.nan_to_num(SIDES * (claim - self.planned), nan=np.inf, posinf=np.inf)
         covered = np.nan_to_num((claim[1] - claim[0]) / (span[1] - span[0]))
         self.is_undefined = np.isnan(guess)
-        self.is_too_small = self.is_undefined | (claim == span).all(axis=0) | (covered > _UNINFORMATIVE)
+        void, offered["void_spends"] = forecast.emptiness(checks.statistics)
+        says_nothing = (claim == span).all(axis=0) | (covered > _UNINFORMATIVE)
+        self.is_too_small = self.is_undefined | (says_nothing & ~offered["void_spends"] & (share < 1))
         # Ties can leave a quantile no spread at all, and its cells still need a size.
         lengths = _largest_finite(abs(band - guess), self._reach)
         self._unit = np.where(lengths > 0, lengths, 0.01 * np.maximum(1, abs(guess)))
@@ -69,7 +73,6 @@ class Cells:
         offered["width"] = np.minimum(
             self._unit, np.maximum(policy.outer_width(self.z), 0.15 * levels**0.5) * widest
         )
-        void, offered["void_spends"] = forecast.emptiness(checks.statistics)
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
         self.refinable = np.ones(len(guess), bool)
         self.margins, self.least_margins = np.full(len(guess), np.nan), dict[int, float]()

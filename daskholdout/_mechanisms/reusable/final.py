@@ -34,9 +34,9 @@ class FinalPlan:
             raise retired()
         self._portions = np.array(list(portions.values()))
         forecast, self._measures = Forecast.of(list(parts.values()), guesses)
-        self._statistics = forecast.statistics
+        self._statistics, shares = forecast.statistics, forecast.slice_share()
         for question, keys in zip(questions, self._keys, strict=True):
-            if question.groups is None and np.isnan(forecast.guess[self._places[keys[0]]]):
+            if question.groups is None and not shares[self._places[keys[0]]]:
                 raise question.undefined()
 
     def most_spent(self) -> int:

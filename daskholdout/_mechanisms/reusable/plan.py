@@ -11,14 +11,14 @@ from daskholdout._core import menus
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import Records
-from daskholdout._mechanisms.plans import Allowance, Anchor, Past, Question, Result, Round
+from daskholdout._mechanisms.plans import TOO_FEW_ROWS, Allowance, Anchor, Past, Question, Result, Round
 from daskholdout._mechanisms.refusals import out_of_reach
 from daskholdout._mechanisms.reusable import decisions, policy
 from daskholdout._mechanisms.reusable.anchors import Anchors
 from daskholdout._mechanisms.reusable.cells import Cells
 from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source, holds_limit
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
-from daskholdout._mechanisms.statistics import Statistic, linked
+from daskholdout._mechanisms.statistics import Statistic, joined, linked
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall
@@ -60,7 +60,7 @@ class ReusablePlan:
         self._forecast, self._measures = Forecast.of(checks.statistics, guesses)
         self._cells = cells = Cells(checks, self._forecast, weights, account.levels(weights), noise)
         is_made = ~cells.is_too_small
-        for at in np.flatnonzero(cells.is_undefined).tolist():
+        for at in np.flatnonzero(self._forecast.slice_share() == 0).tolist():
             if checks.questions[at].groups is None:
                 raise checks.questions[at].undefined()
         for at, least in cells.least_margins.items():
@@ -240,6 +240,11 @@ class ReusablePlan:
             return "ladder" if question.board else "precise"
         return self._source if statistic.options == DEFAULT else "analyst"
 
+    def _why_unchecked(self, at: Any, part: Statistic) -> str | None:
+        if self._cells.is_undefined[at] and self._checks.questions[at].groups is None:
+            return joined("it has no value on the analyst's own rows", part.note)
+        return TOO_FEW_ROWS if self._cells.is_too_small[at] else "too few rows for this margin"
+
     def results(self) -> Iterator[list[Result]]:
         checks, made = self._checks, self._places[: len(self._claims)].tolist()
         found: dict[Any, list[Any]] = dict(zip(made, _rows(self._claims, self._first_number), strict=True))
@@ -257,8 +262,7 @@ class ReusablePlan:
                 if unmade and any(isinstance(each, int) and each in unmade for each in (source, side)):
                     return
                 if (claim := row(source)) is None:
-                    is_margin = source in self._cells.least_margins and not self._cells.is_too_small[source]
-                    results.append(Result.too_small(part, *["too few rows for this margin"] * is_margin))
+                    results.append(Result.too_small(part, self._why_unchecked(source, part)))
                     continue
                 number, value, low, high, verdict, guess, spent = claim
                 claim[-1], origin = 0, number

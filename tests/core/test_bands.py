@@ -7,31 +7,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskholdout import theory
-from daskholdout._mechanisms import bounds
-from daskholdout._core.bands import Account, Check, Outcome, confirmed_margin, widest_tolerance
+from daskholdout._core import bands
+from daskholdout._core.bands import Account, Band, Outcome
 from daskholdout._core.scale import U
+from daskholdout._mechanisms import bounds
+from daskholdout._theory.margins import confirmed_margin, widest_tolerance
 
 
 @pytest.mark.parametrize(
     ("computed", "reference"),
     [
         (lambda: theory.transcript_count(checks=10, budget=3, outcomes=5), 16176),
-        (lambda: bounds.charge(1, 0, 0, 0.05), 5.37879492),
-        (lambda: bounds.charge(1000, 0, 0, 0.05), 15.5235170),
-        (lambda: bounds.charge(1000, 3, math.log(101 * 17 * 2), 0.05), 44.8930825),
-        (lambda: bounds.charge(10**6, 99, 99 * math.log(1001), 0.05), 1724.90589),
-        (lambda: bounds.upper(0, 10**4, 20), 0.00199800133),
-        (lambda: bounds.upper(0.01, 10**4, 20), 0.0176540721),
-        (lambda: bounds.lower(0.5, 10**8, 2000), 0.496837754),
+        (lambda: bands.charge(1, 0, 0, 0.05), 5.37879492),
+        (lambda: bands.charge(1000, 0, 0, 0.05), 15.5235170),
+        (lambda: bands.charge(1000, 3, math.log(101 * 17 * 2), 0.05), 44.8930825),
+        (lambda: bands.charge(10**6, 99, 99 * math.log(1001), 0.05), 1724.90589),
+        (lambda: bands.upper(0, 10**4, 20), 0.00199800133),
+        (lambda: bands.upper(0.01, 10**4, 20), 0.0176540721),
+        (lambda: bands.lower(0.5, 10**8, 2000), 0.496837754),
         (lambda: bounds.default_tolerance(0.09, 800_000, 200_000), 0.003828125),
         (lambda: theory.theorem4_bound(n=10**6, queries=1000, budget=10), 0.0114462625),
         (
             lambda: (
-                Outcome(Check.around(10**6, round(0.9 * U), round(0.01 * U)), 1, 20, "confirmed").interval
+                Outcome(Band.around(10**6, round(0.9 * U), round(0.01 * U)), 1, 20, "confirmed").interval
             ),
             (0.888010718, 0.911799038),
         ),
-        (lambda: Outcome(Check(10**4, 0, 0, 0, 100), 1, 20, "corrected", 99).interval, (0.982345928, 1)),
+        (lambda: Outcome(Band(10**4, 0, 0, 0, 100), 1, 20, "corrected", 99).interval, (0.982345928, 1)),
     ],
 )
 def test_reference_values(computed, reference):
@@ -51,8 +53,8 @@ def test_ends_are_outward_and_tight_by_exact_arithmetic(point, n, charge):
     with mpmath.workdps(60):
         x = mpmath.mpf(point) / U
         for end, inward in (
-            (bounds.upper(point / U, n, charge), -1),
-            (bounds.lower(point / U, n, charge), 1),
+            (bands.upper(point / U, n, charge), -1),
+            (bands.lower(point / U, n, charge), 1),
         ):
             assert end in (0, 1) or n * exact_kl(x, mpmath.mpf(end)) >= charge
             nearer = end + inward * (1e-9 * abs(end - x) + 1e-12)
@@ -64,12 +66,12 @@ def histories(checks, budget, cells_after):
     holdouts = [(total, 2) for total in range(0, 2 * U + 1, U // 8)] + [(0, 1)]
     seen = {}
     for sequence in itertools.product(holdouts, repeat=checks):
-        account, transcript = Account(budget, 0.05), ()
+        account, transcript = Account(0.05), ()
         for total, size in sequence:
-            if account.halted:
+            if account.spent == budget:
                 break
             cells = cells_after(transcript)
-            outcome = account.decide(Check(2, 0, 0, 0, cells), total, size)
+            outcome = account.decide(Band(2, 0, 0, 0, cells), total, size)
             seen[transcript] = outcome.charge
             transcript += ((outcome.verdict, outcome.cell),)
         seen.setdefault(transcript, None)
