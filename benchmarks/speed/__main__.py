@@ -43,11 +43,11 @@ def timed(form: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def check(answers: Sequence[dh.Answer], means: Any) -> None:
-    """A confirmed value is train's mean, and its interval holds the holdout's."""
+    """A guess is train's mean, and its interval holds the holdout's."""
     parts = [part for answer in answers for part in (answer.groups or {None: answer}).values()]
     assert not any(answer.repeat for answer in answers)
     for part, train, holdout in zip(parts, *means, strict=True):
-        assert part.verdict != "confirmed" or abs(part.value - train) < 1e-7, (part, train)
+        assert part.verdict == "too_small" or abs(part.guess - train) < 1e-7, (part, train)
         assert part.verdict == "too_small" or part.low <= holdout <= part.high, (part, holdout)
 
 

@@ -58,7 +58,7 @@ class Accountant:
         claims["range"] = claims["interval"] = np.transpose([statistics.low, statistics.high])
         claims["reach"], claims["limits"] = np.inf, (-np.inf, np.inf)
         self.lanes, self.is_last, self.has_looked = lanes, is_last, True
-        sample = Moments.of([self._holdout.of(measure) for measure in measures])
+        sample = Moments.of(list(map(self._holdout.of, measures)))
         self._values, self._low, self._high = statistics.private(sample, claims["level"])
 
     @_silent

@@ -130,4 +130,5 @@ def are_sound(claims: Records) -> bool:
     positive = [claims["width"], *claims["spread"].T, *claims["reach"].T]
     ordered = (least <= low) & (low <= high) & (high <= most) & np.isfinite(claims["mean"] + claims["width"])
     ordered &= (low < np.inf) & (high > -np.inf)
-    return bool(ordered.all() and np.min(positive) > 0 and np.min(chances) >= 0 and np.max(chances) <= 1)
+    table = np.array(chances)
+    return bool(ordered.all() and np.array(positive).min() > 0 and table.min() >= 0 and table.max() <= 1)

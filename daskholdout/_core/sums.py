@@ -52,7 +52,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, sums: Sequence[Sums | RankSums]) -> "Moments":
         table = np.zeros((2, len(sums), 3))
-        table[0].flat = np.fromiter(chain.from_iterable(map(itemgetter(0, 1, 2), sums)), np.float64)
+        flat = np.fromiter(chain.from_iterable(map(itemgetter(0, 1, 2), sums)), np.float64, 3 * len(sums))
+        table[0] = flat.reshape(-1, 3)
         for at in [at for at, each in enumerate(sums) if len(each) > 3]:
             table[1, at] = sums[at][-1]
         size, total, squares = table.transpose(2, 0, 1)

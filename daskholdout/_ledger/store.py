@@ -99,7 +99,7 @@ class Ledger:
             self._db = sqlite3.connect(
                 uri, WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
-            self._db.executescript("PRAGMA cache_size = -65536")
+            self._db.executescript("PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 4000")
             if self._version() == 1:
                 with self.transaction(write=True):
                     # Another process may have migrated it while this one waited for the lock.

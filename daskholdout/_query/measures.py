@@ -1,10 +1,16 @@
 """What a scan sums over a split. Every statistic is one of these, or a formula of several."""
 
 import hashlib
+from functools import lru_cache
 from typing import NamedTuple
 
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._query.nodes import Node
+
+
+@lru_cache(maxsize=256)
+def _spelled(span: Range) -> str:
+    return f"{span.low + 0.0!r} {span.high + 0.0!r}"
 
 
 class Mean(NamedTuple):
@@ -16,7 +22,7 @@ class Mean(NamedTuple):
 
     @property
     def text(self) -> str:
-        return f"{self.value.text} {self.where and self.where.text} {self.range.low!r} {self.range.high!r}"
+        return f"{self.value.text} {self.where and self.where.text} {_spelled(self.range)}"
 
     @property
     def covers_every_row(self) -> bool:

@@ -8,9 +8,9 @@ from daskholdout._answers.wire import group_named
 from daskholdout._mechanisms.band_plan import WORST_FIRST
 from daskholdout._mechanisms.plans import Past, Question, Result, decision, gate_decision
 from daskholdout._mechanisms.statistics import Statistic, joined
-from daskholdout._query.decisions import Traits
+from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.measures import Measure
-from daskholdout._query.query import Query
+from daskholdout._query.query import DEFAULT, Query
 from daskholdout._study.batch import Batch
 from daskholdout._study.facts import Facts, Pending
 from daskholdout._study.recipes.build import board_id, build, check_options, family
@@ -101,6 +101,10 @@ class Answers:
     def _part(self, question: Question, statistic: Statistic, result: Result) -> Answer:
         value, low, high, verdict, guess, spent, remark, _ = result
         traits, note, decided = question.traits, statistic.note, None
+        if verdict == "confirmed" and traits.kind not in DECISIONS and statistic.options is DEFAULT:
+            # Nearly every answer of a large batch.
+            outcome = value, low, high, verdict, statistic.range, None, note, None, guess
+            return Answer(question.query._label, *outcome, kind=traits[0], direction=traits[2])
         if verdict == "too_small":
             note, remark = remark or "the holdout has no such rows", None
         elif statistic.guess_note:

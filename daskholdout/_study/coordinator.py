@@ -77,7 +77,7 @@ class Coordinator:
             works = [self._prepare(batch) for batch in batches]
             questions = [question for work in works for question in work.fresh.values()]
             sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
-            with self._current():
+            with self._ledger.explained():
                 planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
         except errors.HoldoutError as error:
             if len(batches) == 1:

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from daskholdout._core import bands
@@ -86,7 +87,7 @@ class Scanner:
                 self.histogram("holdout")
             return {}, partial(Accountant, HoldoutSums(self._on_domain))
         found = self.compute(measures, [self._state.settings.guesses_from, "holdout"]) if measures else {}
-        guessed = {measure: sums for measure, (sums, _) in found.items()}
+        guessed = dict(zip(found, map(itemgetter(0), found.values()), strict=True))
         return guessed, partial(Accountant, HoldoutSums(lambda measure: found[measure][1]))
 
     def rehearse(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:

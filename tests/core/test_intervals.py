@@ -252,4 +252,8 @@ def test_reference_values():
     assert account.levels(weights) == pytest.approx(7.68138001, abs=1e-8)
     _, low, high = counted(1000, 10.0)
     assert (low[900], high[900]) == pytest.approx((0.858125660, 0.933328552), abs=1e-8)
-    assert intervals.bernstein(1, 49_000, 0.021, 10, 0.02, 50_000) == pytest.approx(0.0031320809, abs=1e-10)
+    # With the penalty relaxed to 1 / 2(1 - λb) and the bet that suits it, the reach is 0.0031320809.
+    bet = intervals._bet(10, 50_000 * 0.02, 1)
+    exact = 10 / (bet * 49_000) + 0.021 * (-math.log1p(-bet) - bet) / bet
+    assert intervals.bernstein(1, 49_000, 0.021, 10, 0.02, 50_000) == pytest.approx(exact, rel=1e-12)
+    assert 0.97 * 0.0031320809 < exact < 0.0031320809

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core.account import DECISIONS, ESTIMATES
-from daskholdout._mechanisms.plans import Past, Question, digest
+from daskholdout._mechanisms.plans import KEY_BYTES, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.query import DEFAULT
 
@@ -34,15 +35,15 @@ class Checks:
         # A claim that holds a new limit is followed by a check that releases only its side.
         self.follows: dict[int, Source] = {}
         self.sources: list[list[Source]] = []
-        self.sides: dict[tuple[int, int], Source] = {}  # by the places of the question and of the part
-        keys = [[_key(part, question) for part in question.parts] for question in questions]
+        self.sides: dict[int, dict[int, Source]] = {}  # by the places of the question and of the part
+        keys = list(map(_keys, questions))
         # What a study paid for under format 1 is checked afresh, but does not spend again.
         paid = past.spent_band_keys()
         self.prepaid = {
             (at, place)
             for at, row in enumerate(keys if paid else [])
             for place, key in enumerate(row)
-            if key in paid and not questions[at].board
+            if key[-KEY_BYTES:] in paid and not questions[at].board
         }
         self._past, self._counts = past, list[int]()
         self._known: dict[bytes, Source] = {
@@ -87,7 +88,7 @@ class Checks:
                 else:
                     new = self._add(side_key, part, question)
                     self.follows[new], self.limits[new] = source, limits
-            self.sides[at, place] = self._known[side_key]
+            self.sides.setdefault(at, {})[place] = self._known[side_key]
 
     def lanes_and_portions(self) -> tuple[Ints, Floats]:
         """A lane's weight is split equally among its questions, and a question's among its checks."""
@@ -107,11 +108,23 @@ def _lane(question: Question, statistic: Statistic) -> int:
     return DECISIONS if decides else ESTIMATES
 
 
-def _key(statistic: Statistic, question: Question) -> bytes:
+def _text(statistic: Statistic, question: Question) -> str:
     if question.board:
-        return digest(f"{statistic.text} ladder {question.board}")
+        return f"{statistic.text} ladder {question.board}"
     options = statistic.options
-    return digest(statistic.text if options == DEFAULT else f"{statistic.text} {tuple(options)}")
+    return (
+        statistic.text if options is DEFAULT or options == DEFAULT else f"{statistic.text} {tuple(options)}"
+    )
+
+
+def _keys(question: Question) -> list[bytes]:
+    """The slices of one value share a prefix, so that they fall on few pages of the ledger's index."""
+    keys = []
+    for part in question.parts:
+        value = getattr(part.tree, "value", None)
+        prefix = crc32(value.text.encode()).to_bytes(4) if value else b""
+        keys.append(prefix + digest(_text(part, question)))
+    return keys
 
 
 def _limits(question: Question, statistic: Statistic) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from daskholdout._core.sums import Moments, RankSums, Sums
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.dtypes import BOOLEAN
-from daskholdout._query.measures import Measure, Ranking
+from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
 
 # The rows that a guessing split lacks are taken to lie this far toward the range's end.
@@ -34,14 +34,16 @@ class Guesses:
 
     def methods(self, measures: Sequence[Measure]) -> list[int]:
         of = self._types.of if self._types else lambda _: None
-        return [
-            RARE_POSITIVES
-            if isinstance(each, Ranking)
-            else COUNT
-            if each.range == UNIT and of(each.value) == BOOLEAN
-            else BOUNDED
-            for each in measures
-        ]
+        methods, value, method = [], None, BOUNDED
+        for each in measures:
+            if type(each) is not Mean:
+                value, method = None, RARE_POSITIVES
+            elif each.range != UNIT:
+                value, method = None, BOUNDED
+            elif each.value is not value:  # the groups of a query share theirs
+                value, method = each.value, COUNT if of(each.value) == BOOLEAN else BOUNDED
+            methods.append(method)
+        return methods
 
 
 class Forecast:
@@ -71,10 +73,13 @@ class Forecast:
 
     @classmethod
     def of(cls, checks: Sequence[Statistic], guesses: Guesses) -> tuple["Forecast", list[Measure]]:
-        measures = [measure for check in checks for measure in check.measures]
+        composite = [at for at, check in enumerate(checks) if not check.is_single]
+        measures = (
+            [each for check in checks for each in check.measures] if composite else [c.tree for c in checks]
+        )
         means, counts = np.zeros(len(measures), MEAN), np.ones(len(checks), np.int64)
         alike: dict[Formula, list[int]] = {}
-        for at in [at for at, check in enumerate(checks) if not check.is_single]:
+        for at in composite:
             alike.setdefault(checks[at].compiled.formula, []).append(at)
             counts[at] = len(checks[at].measures)
         first = np.cumsum(counts) - counts
@@ -85,7 +90,7 @@ class Forecast:
         means["low"], means["high"] = _columns([each.range for each in measures])
         formulas = [(formula, int(counts[places[0]]), np.array(places)) for formula, places in alike.items()]
         statistics = Statistics(means, first, formulas, *_columns([check.span for check in checks]))
-        guessed = Moments.of([guesses.sums[each] for each in measures])
+        guessed = Moments.of(list(map(guesses.sums.__getitem__, measures)))
         return cls(statistics, guessed, guesses.n_guess, guesses.n), measures
 
     def _ends(self, offsets: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,12 @@ from daskholdout._mechanisms.reusable.anchors import Anchors
 from daskholdout._mechanisms.reusable.cells import Cells
 from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source, holds_limit
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
-from daskholdout._mechanisms.statistics import Statistic, joined, linked
+from daskholdout._mechanisms.statistics import Link, Statistic, joined, linked
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall
 
+_VERDICTS = np.array(["confirmed", "corrected", "too_small", "void"], object)
 _LEAST_RUN = 32
 _OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.1
 _NOT_BOUGHT = (
@@ -81,7 +83,8 @@ class ReusablePlan:
                 self.stop = allowance.error
                 return
             self._statistics, means = self._forecast.statistics.subset(places)
-            self._measures = [self._measures[at] for at in means.tolist()]
+            if len(means) < len(self._measures):
+                self._measures = [self._measures[at] for at in means.tolist()]
             accountant.open(
                 self._statistics, self._measures, self._lanes[places], self._portions[places], False
             )
@@ -247,39 +250,55 @@ class ReusablePlan:
 
     def results(self) -> Iterator[list[Result]]:
         checks, made = self._checks, self._places[: len(self._claims)].tolist()
-        found: dict[Any, list[Any]] = dict(zip(made, _rows(self._claims, self._first_number), strict=True))
+        self._found = found = dict(zip(made, _results(self._claims, self._first_number), strict=True))
         unmade = set(self._places[len(made) :].tolist())
-
-        def row(source: Source) -> list[Any] | None:
-            if isinstance(source, Earlier):
-                return [*_rows(np.array([source.claim]), source.number)[0][:-1], 0]
-            return found.get(source)
-
         for at, (question, sources) in enumerate(zip(self._questions, checks.sources, strict=True)):
+            sides = checks.sides.get(at, {})
+            if unmade and any(
+                isinstance(each, int) and each in unmade for each in (*sources, *sides.values())
+            ):
+                return
+            is_simple = not (checks.prepaid or question.traits.kind in ("gate", "compare"))
             results = []
             for place, (part, source) in enumerate(zip(question.parts, sources, strict=True)):
-                side = checks.sides.get((at, place)) if checks.sides else None
-                if unmade and any(isinstance(each, int) and each in unmade for each in (source, side)):
-                    return
-                if (claim := row(source)) is None:
-                    results.append(Result.too_small(part, self._why_unchecked(source, part)))
-                    continue
-                number, value, low, high, verdict, guess, spent = claim
-                claim[-1], origin = 0, number
-                if checks.prepaid and (at, place) in checks.prepaid and verdict == "confirmed":
-                    verdict = "corrected"
-                if side is not None and (cut := row(side)):
-                    low, high, origin = max(low, cut[2]), min(high, cut[3]), [part.link, number, cut[0]]
-                    value = min(max(value, low), high)
-                if part.link is not None:
-                    origin = origin if isinstance(origin, list) else [part.link, number]
-                    guess = linked(part.link, guess, low, high)[0]
-                    value, low, high = linked(part.link, value, low, high)
-                last = source if side is None else side
-                is_skipped = self._not_bought and isinstance(last, int) and last in self._not_bought
-                remark = _NOT_BOUGHT if is_skipped and question.traits.kind in ("gate", "compare") else None
-                results.append(Result(value, low, high, verdict, guess, spent, remark, origin))
+                if (result := found.get(source) if type(source) is int else self._earlier(source)) is None:
+                    result = Result.too_small(part, self._why_unchecked(source, part))
+                else:
+                    if result.spent:
+                        found[source] = result._replace(spent=0)  # type: ignore[index]
+                    if not is_simple:
+                        result = self._amended(
+                            result, source, sides.get(place), (at, place) in checks.prepaid
+                        )
+                    if part.link is not None:
+                        result = _through_link(result, part.link)
+                results.append(result)
             yield results
+
+    def _earlier(self, source: Any) -> Result:
+        return _results(np.array([source.claim]), source.number)[0]._replace(spent=0)
+
+    def _amended(self, result: Result, source: Source, side: Source | None, is_prepaid: bool) -> Result:
+        """With what a check of its side alone has added."""
+        if is_prepaid and result.verdict == "confirmed":
+            result = result._replace(verdict="corrected")
+        last = source if side is None else side
+        if isinstance(last, int) and last in self._not_bought:
+            result = result._replace(remark=_NOT_BOUGHT)
+        if side is None or not (
+            cut := self._found.get(side) if isinstance(side, int) else self._earlier(side)
+        ):
+            return result
+        low, high = max(result.low, cut.low), min(result.high, cut.high)
+        numbers = [None, result.source, cut.source]
+        return result._replace(value=min(max(result.value, low), high), low=low, high=high, source=numbers)
+
+
+def _through_link(result: Result, link: Link) -> Result:
+    value, low, high, verdict, guess, spent, remark, source = result
+    numbers = source[1:] if isinstance(source, list) else [source]
+    guess = linked(link, guess or 0.0, low, high)[0]
+    return Result(*linked(link, value, low, high), verdict, guess, spent, remark, [link, *numbers])
 
 
 def _is_surprise(claims: Records) -> Records:
@@ -300,10 +319,8 @@ def _values(claims: Records, is_refined: Any) -> Floats:
     return np.where(np.isnan(claims["cell"]), np.nan, values)
 
 
-def _rows(claims: Records, first_number: int) -> list[list[Any]]:
-    """For each claim: its number, value, ends, verdict, guess, and what it spent."""
+def _results(claims: Records, first_number: int) -> list[Result]:
     is_void, spent = np.isnan(claims["cell"]), claims["spent"].astype(int)
-    verdicts = np.array(["confirmed", "corrected", "too_small", "void"], object)[2 * is_void + spent]
-    columns = claims["value"], *claims["interval"].T, verdicts, claims["guess"], spent
+    columns = claims["value"], *claims["interval"].T, _VERDICTS[2 * is_void + spent], claims["guess"], spent
     numbers = range(first_number, first_number + len(claims))
-    return list(map(list, zip(numbers, *(column.tolist() for column in columns), strict=True)))
+    return list(map(Result._make, zip(*[each.tolist() for each in columns], repeat(None), numbers)))
