@@ -7,13 +7,14 @@ from daskholdout._arrays import Floats
 from daskholdout._core import menus
 from daskholdout._core.intervals import Records
 
-_MOST_FLOOR = 0.01
+_MOST_FLOOR = 0.15
+_RESERVE, _RESERVE_FOR_GATES = 2.0, 0.5  # nats
 
 
-def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, weight: Floats) -> Floats:
+def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, floor: Floats) -> Floats:
     """Of below and of above, as two columns, given the cell that each value is known to lie in.
 
-    `reach` is the likeliest on each side, and `blur` its standard deviation.
+    `reach` is the likeliest on each side, and `blur` its standard deviation. No side gets less than `floor`.
     """
     low, high = np.clip(menus.edges(cells), cells["range"][:, :1], cells["range"][:, 1:]).T
     prior = cells["spread"].mean(axis=1)
@@ -24,7 +25,7 @@ def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, weight:
     value = np.where(cells["spent"], middle, np.clip(pull * cells["mean"] + (1 - pull) * middle, low, high))
     slack = np.transpose([limits[:, 0] - value, value - limits[:, 1]]) - reach[:, ::-1]
     foretold = np.nan_to_num(ndtr(slack / np.hypot(doubt[:, None], blur[:, ::-1])))
-    floor = np.minimum(_MOST_FLOOR, weight / 4)[:, None]
+    floor = np.minimum(_MOST_FLOOR, floor)[:, None]
     return np.asarray(floor + (1 - 3 * floor) * foretold / np.maximum(1, foretold.sum(axis=1, keepdims=True)))
 
 
@@ -32,10 +33,16 @@ def expected_price(sides: Floats) -> Floats:
     return np.asarray(entr(sides).sum(axis=1) + entr(1 - sides.sum(axis=1)))
 
 
-def affordable(sides: Floats, weight: Floats, is_paid_for: Records, allowance: float) -> Records:
-    """The likeliest to decide for their price, within the allowance. What is all but certain is free."""
+def affordable(
+    sides: Floats, weight: Floats, is_paid_for: Records, is_gate: Records, allowance: float
+) -> Records:
+    """The likeliest to decide for their price, within the allowance. What is all but certain is free.
+
+    The last of the allowance is kept for gates that are likely to be decided.
+    """
     price = np.where(is_paid_for, 0, expected_price(sides))
     price[price <= 4 * weight] = 0
-    order, bought = np.argsort(price / sides.sum(axis=1), kind="stable"), np.zeros(len(price), bool)
-    bought[order] = np.cumsum(price[order]) <= max(0.0, allowance)
-    return bought
+    kept = _RESERVE * np.minimum(1, price / sides.sum(axis=1)) + _RESERVE_FOR_GATES * ~is_gate
+    order, bought = np.lexsort((price / sides.sum(axis=1), kept)), np.zeros(len(price), bool)
+    bought[order] = np.cumsum(price[order]) <= allowance - kept[order]
+    return bought | (price == 0)

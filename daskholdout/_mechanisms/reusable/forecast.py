@@ -19,7 +19,7 @@ from daskholdout._query.typecheck import Types
 
 # The rows that a guessing split lacks are taken to lie this far toward the range's end.
 _TAIL = 0.15
-_LEAST_ROOM_Z = 1.5
+_LEAST_ROOM_Z, _SIZE_ROOM = 1.5, 0.55
 SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -128,7 +128,8 @@ class Forecast:
         at, z = np.clip(at, 0, 1), np.maximum(z, _LEAST_ROOM_Z) * has_room
         expected = self._sizes * self._n / self._n_guess
         scatter = np.sqrt(expected * (1 - self._sizes / self._n_guess) * (1 + self._n / self._n_guess))
-        sizes = expected - z * scatter - z * z / 2 * (scatter == 0)
+        # A mean at its cell's edge and a slice that is as rarely small hardly ever come together.
+        sizes = expected - _SIZE_ROOM * z * np.maximum(scatter, z)
         sizes = np.where(self._size > 0, np.maximum(0, sizes), 0)
         # Rows that move the mean also add to its spread. A range's end that was not reached moves nothing.
         moved = np.where(abs(at - 0.5) < 0.5, abs(at - self._share), 0).max(axis=0) * has_room

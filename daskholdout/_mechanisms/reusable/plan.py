@@ -163,7 +163,11 @@ class ReusablePlan:
         rows, is_centre = self._places[: len(claims)], claims["cell"] == 0
         ends, centred = np.zeros((2, len(cells.menus))), np.ones(len(cells.menus), bool)
         ends[:], ends[:, rows], centred[rows] = cells.planned, menus.edges(claims).T, is_centre
-        reach = cells.reach_from(ends, centred)[:, rows].T
+        # A check of a side alone has the whole range as its cell, which says nothing of its reach.
+        follows = list(self._checks.follows)
+        ends[:, follows] = cells.planned[:, follows]
+        self._reach = cells.reach_from(ends, centred)
+        reach = self._reach[:, rows].T
         # An answer that was asked for within a margin takes all of it, which leaves the most room.
         spare = (cells.margins[rows] - (ends[1] - ends[0])[rows] / 2)[:, None] * (1 - 1e-12)
         reach = np.where(is_centre[:, None] & (spare > 0), spare, np.fmax(reach, spare))
@@ -176,7 +180,6 @@ class ReusablePlan:
             covered = accountant.cover(reach[run], surprises.doubt(least[run]) * (least[run] > 0))
             done, length = done + len(covered), _LEAST_RUN + 2 * len(covered)
             surprises.note(len(covered), bool(covered["widenings"][-1].any() and is_centre[done - 1]))
-        self._reach = cells.reach_from(ends, centred) if self._checks.limits else ends
 
     def _decide(self, accountant: Accountant) -> None:
         checks, memory = self._checks, self._memory
@@ -200,15 +203,20 @@ class ReusablePlan:
         offered = self._reach[:, asked].T * menus.GROWTH ** claims["widenings"][rows]
         reach = offered * self._cells.likely_share()[:, asked].T
         weights = claims["weight"][rows]
-        sides = decisions.chances(known, limits, reach, (offered - reach) / 2 + reach / 50, weights)
+        floor = memory.sides.doubt(np.minimum(0.01, weights / 4))
+        sides = decisions.chances(known, limits, reach, (offered - reach) / 2 + reach / 50, floor)
         is_precise = np.array([checks.statistics[at].options.precise for at in asked.tolist()])
-        bought = decisions.affordable(sides, weights, is_precise, memory.left_for_decisions)
+        is_gate = np.array([checks.questions[at].traits.kind == "gate" for at in asked.tolist()])
+        bought = decisions.affordable(sides, weights, is_precise, is_gate, memory.left_for_decisions)
         self._not_bought = set(asked[~bought].tolist())
         if bought.any():
             accountant.decide(rows[bought], limits[bought], sides[bought])
-            prices = accountant.claims["price"][rows] - claims["price"][rows]
-            memory.paid_for_decisions += float(prices[~is_precise].sum())
-            self.expected_price += float(decisions.expected_price(sides[bought]).sum())
+            # The allowance counts expected prices, so that one surprise does not shut out every later gate.
+            prices = decisions.expected_price(sides)
+            memory.paid_for_decisions += float(prices[bought & ~is_precise].sum())
+            self.expected_price += float(prices[bought].sum())
+            for is_surprise in menus.side_chance(accountant.claims[rows[bought]]) < 2 * floor[bought]:
+                memory.sides.note(1, bool(is_surprise))
 
     @np.errstate(all="ignore")
     def made(self, accountant: Accountant) -> Round:

@@ -88,6 +88,7 @@ class Memory:
 
     cells: Surprises = field(default_factory=Surprises)
     reaches: Surprises = field(default_factory=Surprises)
+    sides: Surprises = field(default_factory=Surprises)
     overrun: float = 0.0  # the nats by which confirmed cells have cost more than was foretold
     decisions: int = 0
     paid_for_decisions: float = 0.0
@@ -95,11 +96,13 @@ class Memory:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Memory":
-        surprises: Any = {name: Surprises(**data.get(name, {})) for name in ("cells", "reaches")}
+        surprises: Any = {name: Surprises(**data.get(name, {})) for name in ("cells", "reaches", "sides")}
         return cls(**data | surprises)
 
     def to_data(self) -> dict[str, Any]:
-        return {**vars(self), "cells": vars(self.cells), "reaches": vars(self.reaches)}
+        return {
+            name: vars(each) if isinstance(each, Surprises) else each for name, each in vars(self).items()
+        }
 
     @property
     def extra_z(self) -> float:
@@ -111,4 +114,4 @@ class Memory:
 
     @property
     def left_for_decisions(self) -> float:
-        return 1.5 + 1.5 * math.log1p(self.decisions) - self.paid_for_decisions
+        return 3 + 1.5 * math.log1p(self.decisions) - self.paid_for_decisions
