@@ -14,9 +14,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
-def run(page, names, folder):
+def run(page, names, folder, part=slice(None)):
     assert blocks(page, "python")
     with chdir(folder), warnings.catch_warnings(action="error", category=HoldoutWarning):
-        for block in blocks(page, "python"):
+        for block in blocks(page, "python")[part]:
             exec(block, names)
     return names

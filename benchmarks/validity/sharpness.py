@@ -184,7 +184,7 @@ def slices(bench, task, runs):
     )
 
 
-def nightly(bench, splits, challengers):
+def nightly(bench, splits, challengers, nights=(1, 10, 30), scores=range(4, 13)):
     """Each night has two gates, three metrics against the champion, slices and two plots."""
     champion, holdout = challengers[0], splits["holdout"]
     with bench.study(splits) as study:
@@ -201,9 +201,9 @@ def nightly(bench, splits, challengers):
                 query(m, model, by=by) for m in ("accuracy", "log_loss") for by in ("carrier", "origin")
             ]
             study.ask_many(batch)
-            if night in (1, 10, len(challengers) - 2):
+            if night in nights:
                 status, decided = study.status(), []
-                for z in range(4, 13):
+                for z in scores:
                     with bench.copy(study) as copy:
                         decided += [z] * bool(copy.ask(gate_at(holdout, challengers[-1], z)[0]))
                 yield {
@@ -241,7 +241,7 @@ def main(quick):
             scored, names, winner = search(study, flights, splits, trials)
             status = study.status()
             holdout = scored[flights.size :]
-            title = f"After a search of {trials} trials, which spent {status.spent} and paid {status.nats:.1f} nats"
+            title = f"After {trials} trials, which spent {status.spent} and paid {status.nats:.1f} nats"
             show(title, after_search(bench, study, holdout, names, winner))
         splits = {
             "train": scored[: flights.size].iloc[::-1],

@@ -109,7 +109,8 @@ class Audit:
         account, checks, is_over = Account(self._delta), before.checks, False
         [[old_checks]] = self._ledger.rows("SELECT count(key) FROM band_checks WHERE measure ISNULL")
         [[old_batches, last_used]] = self._ledger.rows(
-            "SELECT count(*), max(last_check) FROM batches JOIN answers ON batches.id = batch WHERE entries ISNULL"
+            "SELECT count(*), max(last_check) FROM batches JOIN answers ON batches.id = batch "
+            "WHERE entries ISNULL"
         )
         if old_batches and (last_used != old_checks or [*self._ledger.rows(_FIRST_ROUND)] != [("migrated",)]):
             raise mismatch("The account that format 1 left does not add up")

@@ -113,6 +113,8 @@ def misled(items: Sequence[Item]) -> list[tuple[Item, str | None, Answer]]:
         # A leaderboard makes no guess.
         if part.verdict == "corrected" and item.kind != "ladder"
         if part.value is not None and part.high > part.low
+        # A precise answer spends even if its guess was right.
+        if part.guess is None or part.value != min(max(part.guess, part.low), part.high)
     ]
     return sorted(found, key=lambda row: -miss(row[2]))
 

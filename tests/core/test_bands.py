@@ -28,9 +28,7 @@ from daskholdout._theory.margins import confirmed_margin, widest_tolerance
         (lambda: bounds.default_tolerance(0.09, 800_000, 200_000), 0.003828125),
         (lambda: theory.theorem4_bound(n=10**6, queries=1000, budget=10), 0.0114462625),
         (
-            lambda: (
-                Outcome(Band.around(10**6, round(0.9 * U), round(0.01 * U)), 1, 20, "confirmed").interval
-            ),
+            lambda: Outcome(Band.around(10**6, round(0.9 * U), round(0.01 * U)), 1, 20, "confirmed").interval,
             (0.888010718, 0.911799038),
         ),
         (lambda: Outcome(Band(10**4, 0, 0, 0, 100), 1, 20, "corrected", 99).interval, (0.982345928, 1)),

@@ -57,16 +57,14 @@ def told(project, done):
     return [re.sub("`|</?b>", "", text) for text in (done.stdout, *files)]
 
 
-def test_a_gate_that_spends_on_its_limit_says_so(project):
+def test_a_gate_near_its_limit_spends_nothing_and_the_report_tells_the_wear(project):
     train, holdout = (project.table(seed) for seed in (1, 2))
     for table, share in ((train, 0.535), (holdout, 0.52)):
         table["hit"] = table.index < share * len(table)
-    done = project.create(train, holdout).run('gates = [{name = "hits", sql = "avg(hit)", at_least = 0.515}]')
+    project.create(train, holdout).run('gates = [{name = "hits", sql = "avg(hit)", at_least = 0.515}]')
     [answer] = project.results()["answers"]
-    assert (project.status().spent, answer["verdict"], answer["value"]) == (1, "corrected", answer["guess"])
-    for text in told(project, done):
-        assert "although the guess was right. That cost 1 when first asked for hits." in text
-    assert "A gate spent on checking its limit" in (project.out / "report.html").read_text("utf-8")
+    assert (project.status().spent, answer["verdict"], answer["limit"]) == (0, "confirmed", 0.515)
+    assert project.status().wear.replace("'", "&#39;") in (project.out / "report.html").read_text("utf-8")
 
 
 def test_a_check_that_finds_too_few_rows_says_why_it_spent(project):
@@ -74,7 +72,7 @@ def test_a_check_that_finds_too_few_rows_says_why_it_spent(project):
     done = project.run('gates = [{name = "p", sql = "SELECT avg(p) GROUP BY region", at_least = 0.1}]')
     assert project.status().spent == 1
     for text in told(project, done):
-        assert "far fewer rows for it than expected. That happened to p (west)." in text
+        assert "lacks the rows that were expected for it. That happened to p (west)." in text
         assert "precise = true" not in text
 
 

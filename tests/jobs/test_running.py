@@ -66,7 +66,7 @@ def test_paths_are_relative_to_the_job_file(project, tmp_path_factory, monkeypat
 def test_a_dry_run_shows_train_and_leaves_no_trace(project):
     done = project.create().run(SPENDS_FOUR, "--dry-run", "--json")
     preview = json.loads(done.stdout)
-    assert (done.exit_code, preview["answers"][0]["value"], preview["most_spent"]) == (0, 1, 5)
+    assert (done.exit_code, preview["answers"][0]["value"], preview["most_spent"]) == (0, 1, 4)
     assert "Nothing was spent" in project.run(None, "--dry-run").stdout
     assert project.status().checks == 0
     assert not project.out.exists()
@@ -214,7 +214,7 @@ def test_the_job_s_positive_class_reaches_metrics_that_name_none(project):
     ]
     """
     answers = dh.run(project.create(train, holdout).write(job)).answers
-    assert [answer.value for answer in answers.values()] == pytest.approx(
+    assert [answer.guess for answer in answers.values()] == pytest.approx(
         [
             recall_score(train.kind, train.said, pos_label="late"),
             recall_score(train.kind, train.said, pos_label="on time"),

@@ -66,9 +66,7 @@ def test_a_paired_comparison_is_at_least_four_times_narrower(make_study):
         (dh.roc_auc, sk.roc_auc_score, "y", "sharp", "blunt"),
     ],
 )
-def test_a_comparison_is_the_difference_and_names_the_better(
-    study, ours, theirs, label, better, worse
-):
+def test_a_comparison_is_the_difference_and_names_the_better(study, ours, theirs, label, better, worse):
     a, b = ours(label, better), ours(label, worse)
     forth, back = study.ask_many([dh.compare(a, b), dh.compare(b, a)])
     on_train, on_holdout = (
@@ -138,12 +136,20 @@ def test_a_gate_decides_by_its_bound(study, limit, decision):
 @pytest.mark.parametrize("side", ["at_least", "at_most"])
 def test_a_gate_decides_what_the_earlier_interval_cannot(make_study, metric, side):
     study = make_study(TRAIN, HOLDOUT)
-    plain = study.ask_many([metric("y", "m80"), *[dh.mean(dh.col("near") > cut / 50) for cut in range(500)]])[0]
+    plain = study.ask_many([metric("y", "m80"), *[dh.mean(dh.col("near") > cut / 50) for cut in range(500)]])[
+        0
+    ]
     limit = plain.low + 0.003 if side == "at_least" else plain.high - 0.003
     answer = study.ask(dh.gate(metric("y", "m80"), **{side: limit}))
     assert (answer.decision, answer.spent, study.status().checks) == ("passed", 0, 502)
-    assert (answer.kind, answer.limit, answer.direction) == ("gate", limit, "higher" if side == "at_least" else "lower")
-    assert (answer.low, answer.high) == pytest.approx((limit, plain.high) if side == "at_least" else (plain.low, limit))
+    assert (answer.kind, answer.limit, answer.direction) == (
+        "gate",
+        limit,
+        "higher" if side == "at_least" else "lower",
+    )
+    assert (answer.low, answer.high) == pytest.approx(
+        (limit, plain.high) if side == "at_least" else (plain.low, limit)
+    )
     assert study.verify().checks == 502
 
 

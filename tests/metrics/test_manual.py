@@ -1,6 +1,8 @@
 """Runs the manual's own code. The other pages go on from the walk-through."""
 
+import math
 import shlex
+import shutil
 from contextlib import chdir
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ from manual import blocks, run
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
+import daskholdout as dh
 from daskholdout._cli.app import app
 
 
@@ -22,7 +25,9 @@ def walked(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("manual")
     with threadpool_limits(1):
-        page = SimpleNamespace(**run("walkthrough.md", {"folder": folder}, folder))
+        page = SimpleNamespace(**run("walkthrough.md", {"folder": folder}, folder, slice(-1)))
+        # The other pages go on with the study, so the last step gets a copy of it as it is now.
+        shutil.copytree(folder / "study", folder / "to-finish")
         yield page
     page.study.close()
 
@@ -45,6 +50,17 @@ def test_the_walkthrough_picks_a_champion_within_five_of_the_budget(walked):
         for column, answers in (("carrier", walked.by_carrier), ("origin", walked.by_origin)):
             for group, share in is_right.groupby(holdout[column]).mean().items():
                 assert answers[name][group].low <= share <= answers[name][group].high
+
+
+def test_finishing_the_walkthrough_is_within_2_2_times_a_plain_holdout(walked, client):
+    study = dh.open(walked.folder / "to-finish", client=client)
+    answer = run("walkthrough.md", vars(walked) | {"study": study}, walked.folder, slice(-1, None))["final"][
+        "champion"
+    ]
+    holdout = pd.read_parquet(walked.folder / "splits" / "holdout")
+    score = walked.models[walked.champion].score(holdout, holdout.late)
+    assert answer.value == pytest.approx(score, abs=1e-12)
+    assert 1 < (answer.high - answer.low) / (2 * 1.96 * math.sqrt(score * (1 - score) / len(holdout))) <= 2.2
 
 
 @pytest.mark.parametrize("page", ["metrics.md", "decisions.md", "models.md", "sql.md", "units.md"])

@@ -85,7 +85,13 @@ def test_a_batch_commits_its_outcomes_and_then_its_answers(study):
 
 
 @pytest.mark.parametrize(
-    "statement", ["DELETE FROM claims", "UPDATE rounds SET paid = 0", "UPDATE answers SET value = 0", "DELETE FROM events"]
+    "statement",
+    [
+        "DELETE FROM claims",
+        "UPDATE rounds SET paid = 0",
+        "UPDATE answers SET value = 0",
+        "DELETE FROM events",
+    ],
 )
 def test_the_ledger_is_append_only(study, statement):
     study.ask(paid(0.5))

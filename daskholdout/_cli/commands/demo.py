@@ -60,12 +60,15 @@ def demo(
             terminal.print_json({"rounds": listed, "spent": status.spent, "budget": status.budget})
         else:
             plain = sum(not each.plain.holds for each in rounds)
+            times = [(each.ours.high - each.ours.low) / (each.plain.high - each.plain.low) for each in rounds]
             ours = sum(not each.ours.holds for each in rounds)
             terminal.say(
                 f"\nThe plain holdout's 95% interval missed the truth in {plain} of {len(rounds)} rounds, "
                 f"and ours in {ours}.\n"
                 f"{status.spent} of the {status.checks:,} guesses were wrong, "
-                f"out of a budget of {status.budget}."
+                f"out of a budget of {status.budget}.\n"
+                f"The price is width: our intervals were {min(times):.1f} to {max(times):.1f} times as wide as "
+                "the plain ones, which hold for one use only."
             )
 
 
