@@ -117,7 +117,13 @@ def _reach(goal: Goal, n: int, is_gate: bool) -> float:
     means["low"], means["high"] = 1 - goal.parts, 1
     square = goal.variance / goal.parts**2 + share**2
     guessed = Moments(np.array([share]), np.array([[n], [0.0]]), np.array([[square], [np.nan]]))
-    forecast = Forecast(Statistics(means, np.zeros(1, int), [], means["low"], means["high"]), guessed, n, n)
+    forecast = Forecast(
+        Statistics(means, np.zeros(1, int), [], means["low"], means["high"]),
+        guessed,
+        n,
+        n,
+        policy.Memory().tail(1),
+    )
     level = Account(goal.delta, paid).levels(weight)
     cell = forecast.cell(z := policy.centre_z(weight, level, interest))
     claim = forecast.claim(z, level, cell)

@@ -173,6 +173,24 @@ def test_an_anchor_narrows_a_run_of_like_models_across_batches(make_study):
     assert models.verify().checks == 20
 
 
+@pytest.mark.parametrize("kind", ["rare events", "weights", "close models"])
+def test_honest_guesses_about_many_small_slices_cost_little(make_study, kind):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        amount, group = rng.lognormal(0, 1.5, 20_000), (100 * rng.random(20_000) ** 3).astype(int)
+        fits = {name: amount * rng.lognormal(0, 0.3, 20_000) for name in "abw"}
+        return {"y": amount, "g": group, "x": rng.random(20_000)} | fits
+
+    queries = {
+        "rare events": [dh.mean((g == at) * ((x < 0.1) * 1 - (x > 0.9)), range=(-1, 1)) for at in range(100)],
+        "weights": [dh.mean("y", sample_weight="w", by="g")],
+        "close models": [dh.compare(*(dh.root_mean_squared_error("y", name, by="g") for name in "ab"))],
+    }
+    study = make_study(draw(0), draw(1), draw(2))
+    study.ask_many(queries[kind])
+    assert study.status().nats < 5
+
+
 def test_guesses_that_are_all_a_little_off_do_not_run_up_the_price(make_study):
     rng = np.random.default_rng(0)
     # Three standard errors, which is well within the tolerance.

@@ -67,8 +67,8 @@ def demo(
                 f"and ours in {ours}.\n"
                 f"{status.spent} of the {status.checks:,} guesses were wrong, "
                 f"out of a budget of {status.budget}.\n"
-                f"The price is width: our intervals were {min(times):.1f} to {max(times):.1f} times as wide as "
-                "the plain ones, which hold for one use only."
+                f"The price is width: our intervals were {min(times):.1f} to {max(times):.1f} times as "
+                "wide as the plain ones, which hold for one use only."
             )
 
 

@@ -64,11 +64,14 @@ class Cells:
         widest = _largest_finite(spread)
         widest = np.where(widest > 0, widest, self._unit)
         # A side that reaches the range's end has no cell beyond it.
-        spread = np.where(self.planned == span, np.inf, np.maximum(spread, _TINY * self._unit))
-        band = guess + SIDES * np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * self._unit)
-        offered["band"] = np.where(SIDES * band >= SIDES * span, SIDES * np.inf, band).T
-        self._is_open = np.isinf(spread).T
-        offered["spread"] = np.where(np.isinf(spread), widest, spread).T
+        tolerances = np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * self._unit)
+        tolerances = np.where(band == span, np.inf, tolerances)
+        self._is_open = (self.planned == span).T
+        spread = np.where(self._is_open.T, widest, np.maximum(spread, _TINY * self._unit))
+        offered["band"], offered["spread"] = (
+            (guess + SIDES * tolerances).T,
+            np.minimum(spread, tolerances / self.z).T,
+        )
         offered["guess"] = offered["mean"] = guess
         offered["width"] = np.minimum(
             self._unit, np.maximum(policy.outer_width(self.z), 0.15 * levels**0.5) * widest
@@ -209,10 +212,17 @@ class Cells:
             reach = np.where(forecast.is_single | is_centre, reach, np.maximum(reach, floor))
         return np.asarray(_SPARE * np.maximum(reach, 0) + _TINY * self._unit)
 
-    def likely_share(self) -> Floats:
-        """Of the reach that is offered, which has room to spare."""
-        likely = self._forecast.claim(self.room_z, self._levels, self.planned, has_room=False)
-        return np.clip(np.nan_to_num(SIDES * (likely - self.planned) / self._reach, nan=1), 0.3, 1) / _SPARE
+    def likely_reach(self, rows: Ints, values: Floats) -> tuple[Floats, Floats]:
+        """Of the private intervals around these values, as two columns, and its standard deviation."""
+        forecast, at = self._forecast, self._forecast.guess.copy()
+        at[rows] = np.where(forecast.is_single[rows], values, at[rows])
+        likely, roomy = (
+            (SIDES * (forecast.claim(np.zeros(len(at)), self._levels, np.array([at, at]), has_room) - at))[
+                :, rows
+            ].T
+            for has_room in (False, True)
+        )
+        return likely, np.nan_to_num(abs(roomy - likely) / 1.5 + likely / 50, posinf=0)
 
 
 def _largest_finite(*pairs: Floats) -> Floats:

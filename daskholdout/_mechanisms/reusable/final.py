@@ -10,6 +10,7 @@ from daskholdout._core.accountant import Accountant
 from daskholdout._mechanisms.plans import Allowance, Past, Question, Result, Round, digest
 from daskholdout._mechanisms.refusals import retired
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
+from daskholdout._mechanisms.reusable.policy import Memory
 from daskholdout._mechanisms.statistics import Statistic, linked
 from daskholdout.errors import BatchStopped, QueryError
 
@@ -33,7 +34,7 @@ class FinalPlan:
         if is_retired and len(self._claims) < len(parts):
             raise retired()
         self._portions = np.array(list(portions.values()))
-        forecast, self._measures = Forecast.of(list(parts.values()), guesses)
+        forecast, self._measures = Forecast.of(list(parts.values()), guesses, Memory().tail(1))
         self._statistics, shares = forecast.statistics, forecast.slice_share()
         for question, keys in zip(questions, self._keys, strict=True):
             if question.groups is None and not shares[self._places[keys[0]]]:

@@ -17,8 +17,6 @@ from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
 
-# The rows that a guessing split lacks are taken to lie this far toward the range's end.
-_TAIL = 0.15
 _LEAST_ROOM_Z, _SIZE_ROOM = 1.5, 0.55
 SIDES = np.array([[-1.0], [1.0]])
 
@@ -49,8 +47,8 @@ class Guesses:
 class Forecast:
     """Pairs of ends are two rows, and are in the statistic's units unless they are called shares."""
 
-    def __init__(self, statistics: Statistics, guessed: Moments, n_guess: int, n: int) -> None:
-        """Fills in the constants of `statistics.means`."""
+    def __init__(self, statistics: Statistics, guessed: Moments, n_guess: int, n: int, tail: float) -> None:
+        """Fills in the constants of `statistics.means`. For `tail`, see `Memory.tail`."""
         self.statistics, self._n_guess, self._n = statistics, n_guess, n
         means, sizes = statistics.means, guessed.size
         self._share = share = np.where(sizes[0] > 0, guessed.mean, 0.5)
@@ -63,7 +61,8 @@ class Forecast:
             self._variance = np.where(is_auc, pooled, self._variance)
         self._room = np.array([share, 1 - share])
         self._noise = (1 + n_guess / n) / self._size
-        self._tail = _TAIL * self._room.max(axis=0)
+        self._tails = tail * self._room
+        self._tail = self._tails.max(axis=0)
         means["centre"], means["size"] = share, np.maximum(1, self._size * n / n_guess)
         means["variance"] = ((np.sqrt(self._variances) + self._tail / np.sqrt(np.maximum(1, sizes))) ** 2).T
         self.guess = statistics.value(guessed.mean)
@@ -72,7 +71,9 @@ class Forecast:
             self.is_single[checks] = False
 
     @classmethod
-    def of(cls, checks: Sequence[Statistic], guesses: Guesses) -> tuple["Forecast", list[Measure]]:
+    def of(
+        cls, checks: Sequence[Statistic], guesses: Guesses, tail: float
+    ) -> tuple["Forecast", list[Measure]]:
         composite = [at for at, check in enumerate(checks) if not check.is_single]
         measures = (
             [each for check in checks for each in check.measures] if composite else [c.tree for c in checks]
@@ -91,7 +92,7 @@ class Forecast:
         formulas = [(formula, int(counts[places[0]]), np.array(places)) for formula, places in alike.items()]
         statistics = Statistics(means, first, formulas, *_columns([check.span for check in checks]))
         guessed = Moments.of(list(map(guesses.sums.__getitem__, measures)))
-        return cls(statistics, guessed, guesses.n_guess, guesses.n), measures
+        return cls(statistics, guessed, guesses.n_guess, guesses.n, tail), measures
 
     def _ends(self, offsets: Floats) -> Floats:
         """Of the statistics, when each mean may be off its guess by these shares."""
@@ -107,7 +108,7 @@ class Forecast:
     def _offsets(self, z: Floats) -> Floats:
         """Wilson's bound for two samples: the variance is taken between the guess and the end."""
         is_count, scale = self.statistics.means["method"] == COUNT, z * z * self._noise
-        slope = np.where(is_count, self._room - self._room[::-1], _TAIL * self._room)
+        slope = np.where(is_count, self._room - self._room[::-1], self._tails)
         half = scale * slope * self._n / (self._n + self._n_guess) / 2
         return np.asarray(half + np.sqrt(half * half + scale * self._variance))
 

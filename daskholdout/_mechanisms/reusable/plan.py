@@ -59,7 +59,9 @@ class ReusablePlan:
             return
         self._lanes, self._portions = checks.lanes_and_portions()
         weights = account.weights(self._lanes, self._portions)
-        self._forecast, self._measures = Forecast.of(checks.statistics, guesses)
+        self._forecast, self._measures = Forecast.of(
+            checks.statistics, guesses, self._memory.tail(len(weights))
+        )
         self._cells = cells = Cells(checks, self._forecast, weights, account.levels(weights), noise)
         is_made = ~cells.is_too_small
         for at in np.flatnonzero(self._forecast.slice_share() == 0).tolist():
@@ -163,11 +165,7 @@ class ReusablePlan:
         rows, is_centre = self._places[: len(claims)], claims["cell"] == 0
         ends, centred = np.zeros((2, len(cells.menus))), np.ones(len(cells.menus), bool)
         ends[:], ends[:, rows], centred[rows] = cells.planned, menus.edges(claims).T, is_centre
-        # A check of a side alone has the whole range as its cell, which says nothing of its reach.
-        follows = list(self._checks.follows)
-        ends[:, follows] = cells.planned[:, follows]
-        self._reach = cells.reach_from(ends, centred)
-        reach = self._reach[:, rows].T
+        reach = cells.reach_from(ends, centred)[:, rows].T
         # An answer that was asked for within a margin takes all of it, which leaves the most room.
         spare = (cells.margins[rows] - (ends[1] - ends[0])[rows] / 2)[:, None] * (1 - 1e-12)
         reach = np.where(is_centre[:, None] & (spare > 0), spare, np.fmax(reach, spare))
@@ -200,11 +198,11 @@ class ReusablePlan:
             return
         asked, known, limits = asked[is_open], known[is_open], limits[is_open]
         rows = np.array([positions[at] for at in asked.tolist()])
-        offered = self._reach[:, asked].T * menus.GROWTH ** claims["widenings"][rows]
-        reach = offered * self._cells.likely_share()[:, asked].T
+        reach, blur = self._cells.likely_reach(asked, _values(known, True))
+        growth = menus.GROWTH ** claims["widenings"][rows]
         weights = claims["weight"][rows]
         floor = memory.sides.doubt(np.minimum(0.01, weights / 4))
-        sides = decisions.chances(known, limits, reach, (offered - reach) / 2 + reach / 50, floor)
+        sides = decisions.chances(known, limits, reach * growth, blur * growth, floor)
         is_precise = np.array([checks.statistics[at].options.precise for at in asked.tolist()])
         is_gate = np.array([checks.questions[at].traits.kind == "gate" for at in asked.tolist()])
         bought = decisions.affordable(sides, weights, is_precise, is_gate, memory.left_for_decisions)

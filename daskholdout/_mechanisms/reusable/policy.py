@@ -19,6 +19,7 @@ LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.7, 5.0, 0.5, 0.8
 APPETITE = 10.5
 GATE_APPETITE = 0.3  # a gate's decision is sharp whatever its cell
 FIRST_ANCHOR_AT = 4  # members of a family. Each further anchor takes a family twice as large
+_LIGHT_TAIL = 0.15
 _KEPT = 0.92
 _THRIFTY_Z = 6.0
 _DOUBT_FOR_WEIGHT, _MOST_LEAST_DOUBT, _MOST_DOUBT = 0.2, 0.01, 0.6
@@ -108,6 +109,13 @@ class Memory:
     def extra_z(self) -> float:
         """Guesses that are a little off spend no budget. Wider cells keep them from running up the price."""
         return _Z_FOR_A_NAT * max(0.0, self.overrun - _FREE_OVERRUN)
+
+    def tail(self, checks: int) -> float:
+        """How far toward the range's end the rows that the guessing split lacks are taken to lie.
+
+        Hoping for a light tail is a good bet on one check, but not on many at once, nor after it has failed.
+        """
+        return min(1.0, _LIGHT_TAIL * (math.sqrt(checks) + 2 * self.reaches.count))
 
     def note_overrun(self, nats: float) -> None:
         self.overrun = max(-1.0, self.overrun + min(_COUNTED_OVERRUN, nats))
