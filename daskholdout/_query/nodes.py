@@ -7,7 +7,6 @@ import reprlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +45,8 @@ class Node(NamedTuple):
     models: tuple[Any, ...] = ()
 
     # The text stands for the whole tree, and a string remembers its hash.
-    # Batches hash nodes often, and through a property no Python frame is needed.
-    __hash__ = property(attrgetter("text.__hash__"))  # type: ignore[assignment]
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.text == other.text

@@ -1,7 +1,8 @@
 """Lets the accountant decide a batch, and records whatever comes of it. An error is an outcome too."""
 
 from daskholdout._core.accountant import Accountant
-from daskholdout._mechanisms.plans import Allowance, Plan, Round
+from daskholdout._ledger.store import Ledger
+from daskholdout._mechanisms.plans import Allowance, BandCheck, Plan, Round
 from daskholdout._mechanisms.refusals import budget_spent
 from daskholdout._study.batch import Batch, allowance
 from daskholdout._study.state import State
@@ -15,10 +16,7 @@ def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> Ba
         with ledger.attempt():
             plan.run(accountant, allowed)
             if accountant.has_looked:
-                made = plan.made(accountant)
-                ledger.add_round(made, batch.who) if isinstance(made, Round) else ledger.add_band_checks(
-                    made, batch.who
-                )
+                _record(plan.made(accountant), batch.who, ledger)
     except BaseException as error:
         if not accountant.has_looked:
             raise
@@ -28,6 +26,15 @@ def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> Ba
             ledger.add_failed_band_check(accountant.first_band, state.settings.delta, batch.who)
         return error
     return None
+
+
+def _record(made: Round | list[BandCheck], who: str, ledger: Ledger) -> None:
+    if not isinstance(made, Round):
+        ledger.add_band_checks(made, who)
+        return
+    ledger.add_round(made, who)
+    if made.is_last:
+        ledger.add_event("retired", {}, who)
 
 
 def _allowance(batch: Batch, state: State) -> Allowance:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
-from daskholdout._ledger.store import SpentCheck
+from daskholdout._ledger.checks import SpentCheck
 from daskholdout._mechanisms import bounds
 from daskholdout._query.models.cores import Trees
 from daskholdout._query.models.model import Model

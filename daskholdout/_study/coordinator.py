@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from daskholdout import errors
 from daskholdout._answers.releases import Release, ReleaseTerms
 from daskholdout._answers.types import Answer, Preview, Status, Verification
-from daskholdout._ledger.store import Entry, Request, now
+from daskholdout._ledger.checks import now
+from daskholdout._ledger.store import Entry, Request
 from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, digest
 from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import Planner

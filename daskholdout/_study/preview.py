@@ -8,6 +8,7 @@ from daskholdout._mechanisms.plans import Allowance, Question, digest
 from daskholdout._mechanisms.refusals import budget_spent
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
 from daskholdout._mechanisms.rules import GuessSums
+from daskholdout._mechanisms.settings import LectureHoldout
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import call, prediction
 from daskholdout._study import advice, answering
@@ -27,11 +28,10 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     answering.prepare(questions, state, scanner)
     sums, new_accountant = scanner.rehearse(answering.measures_of(questions))
     account, band_account = state.accounts()
+    is_lecture = isinstance(state.settings.mechanism, LectureHoldout)
     plan = scanner.rule.planner(questions, sums)(questions, account)
-    # No limit applies, not even a lecture's on the number of checks.
-    accountant = new_accountant(
-        account, replace(band_account, checks=0) if source == "train" else band_account
-    )
+    # No limit applies, not even the checks that a lecture has used up.
+    accountant = new_accountant(account, replace(band_account, checks=0) if is_lecture else band_account)
     plan.run(accountant, Allowance(2**62, budget_spent(state.budget)))
     if accountant.has_looked:
         plan.made(accountant)
@@ -41,15 +41,11 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     answers = [
         replace(known[key], name=name) for key, name in zip(keys, batch.names, strict=True) if key in known
     ]
-    names = dict(zip(keys, batch.names, strict=True))
-    warnings = (
-        [
-            advice.on_disagreement(names[key] or question.query._label)
-            for key, question in _disagreeing(fresh, sums, scanner).items()
-        ]
-        if source == "validation"
-        else []
-    )
+    warnings = [str(plan.stop)] if plan.stop else []
+    if source == "validation":
+        names = dict(zip(keys, batch.names, strict=True))
+        disagreeing = _disagreeing(fresh, sums, scanner).items()
+        warnings += [advice.on_disagreement(names[key] or each.query._label) for key, each in disagreeing]
     if source == "train":
         warnings += [
             advice.on_flexible_model(model)

@@ -17,7 +17,7 @@ from daskholdout._core.sums import RankSums, Sums
 from daskholdout._data.watch import Watch
 from daskholdout._engine.requests import Cells, Extent, Groups
 from daskholdout._ledger.audit import MODELS_AT_ONCE
-from daskholdout._ledger.store import now
+from daskholdout._ledger.checks import now
 from daskholdout._mechanisms.lecture import LectureRule
 from daskholdout._mechanisms.oracle import Oracle, as_mean
 from daskholdout._mechanisms.plans import digest

@@ -117,8 +117,10 @@ def test_the_manuals_figures_are_the_programs():
         assert cli(*command.split()[2:]).stdout.split() == printed.split()
     page = (DOCS / "planning.md").read_text("utf-8")
     [common] = re.findall(r"`daskholdout (plan .*)` gives", page)
-    table = re.findall(r"\| `(--disagreement .*)` \| ([\d,]+) \| ([\d,]+) \|", page)
+    table = re.findall(r"\| `(--disagreement .*)` \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", page)
     assert table
     for options, *figures in table:
         rows = json.loads(cli(*common.split(), *options.split(), "--json").stdout)["rows"]
-        assert figures == [f"{rows[way]:,}" for way in ("reusable_holdout", "fresh_test_sets")]
+        assert figures == [
+            f"{rows[way]:,}" for way in ("foretold_gates", "reusable_holdout", "fresh_test_sets")
+        ]

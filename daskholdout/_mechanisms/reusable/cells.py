@@ -16,6 +16,7 @@ from daskholdout._query.query import DEFAULT
 
 _LADDER_FINENESS = 5  # steps to a tolerance
 _NOISE_REACH = 5  # standard deviations
+_WIDTH_FOR_REACH = 0.15  # finer cells would cost nats and hardly narrow the claim
 _SPARE = 1.003
 _TINY = 1e-9
 _MARGIN_Z = 4.0
@@ -31,54 +32,21 @@ class Cells:
         self, checks: Checks, forecast: Forecast, weights: Floats, levels: Floats, noise: float
     ) -> None:
         self._forecast, self._weights, self._levels = forecast, weights, levels
-        statistics, guess = forecast.statistics, forecast.guess
-        self.menus = offered = np.zeros(len(guess), menus.CLAIM)
-        self._span = span = np.array([statistics.low, statistics.high])
-        # Many small slices get wide cells, or they would run up the price for everyone.
-        share = forecast.slice_share()
-        self._interest = interest = np.minimum(1, np.maximum(np.sqrt(4 * share), _FEW_CHECKS / len(guess)))
-        interest[[at for at in checks.limits if checks.questions[at].traits.kind == "gate"]] *= (
-            policy.GATE_APPETITE
-        )
-        self.z, self.least_doubt = (
-            policy.centre_z(weights, levels, interest),
-            policy.least_doubt(weights, interest),
-        )
+        self._span, count = np.array([forecast.statistics.low, forecast.statistics.high]), len(weights)
+        self.menus = offered = np.zeros(count, menus.CLAIM)
+        self.refinable = np.ones(count, bool)
+        self.margins, self.least_margins = np.full(count, np.nan), dict[int, float]()
         chosen = [at for at, each in enumerate(checks.statistics) if each.options != DEFAULT]
-        self.z[[at for at in chosen if checks.statistics[at].options.precise]] = policy.PRECISE_Z
-        rivals = np.array([each.rivals for each in checks.statistics]) if statistics.formulas else 1
-        # The largest of many means strays farther than any one of them.
-        self.room_z = np.sqrt(self.z**2 + 2 * np.log(rivals))
-        self.planned, band = forecast.cell(self.room_z), forecast.band()
-        claim = forecast.claim(self.room_z, levels, self.planned)
-        self._reach = np.nan_to_num(SIDES * (claim - self.planned), nan=np.inf, posinf=np.inf)
-        covered = np.nan_to_num((claim[1] - claim[0]) / (span[1] - span[0]))
-        self.is_undefined = np.isnan(guess)
+        share = forecast.slice_share()
+        self._choose_z(checks, chosen, share)
+        claim = self._foretell()
+        self._centre_on_guesses()
         void, offered["void_spends"] = forecast.emptiness(checks.statistics)
-        says_nothing = (claim == span).all(axis=0) | (covered > _UNINFORMATIVE)
-        self.is_too_small = self.is_undefined | (says_nothing & ~offered["void_spends"] & (share < 1))
-        # Ties can leave a quantile no spread at all, and its cells still need a size.
-        lengths = _largest_finite(abs(band - guess), self._reach)
-        self._unit = np.where(lengths > 0, lengths, 0.01 * np.maximum(1, abs(guess)))
-        spread = SIDES * (self.planned - guess) / self.z
-        widest = _largest_finite(spread)
-        widest = np.where(widest > 0, widest, self._unit)
-        # A side that reaches the range's end has no cell beyond it.
-        tolerances = np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * self._unit)
-        tolerances = np.where(band == span, np.inf, tolerances)
-        self._is_open = (self.planned == span).T
-        spread = np.where(self._is_open.T, widest, np.maximum(spread, _TINY * self._unit))
-        offered["band"], offered["spread"] = (
-            (guess + SIDES * tolerances).T,
-            np.minimum(spread, tolerances / self.z).T,
-        )
-        offered["guess"] = offered["mean"] = guess
-        offered["width"] = np.minimum(
-            self._unit, np.maximum(policy.outer_width(self.z), 0.15 * levels**0.5) * widest
-        )
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
-        self.refinable = np.ones(len(guess), bool)
-        self.margins, self.least_margins = np.full(len(guess), np.nan), dict[int, float]()
+        covered = (claim[1] - claim[0]) / (self._span[1] - self._span[0])
+        says_nothing = (claim == self._span).all(axis=0) | (covered > _UNINFORMATIVE)
+        self.is_undefined = np.isnan(forecast.guess)
+        self.is_too_small = self.is_undefined | (says_nothing & ~offered["void_spends"] & (share < 1))
         if noise:
             self._add_noise(checks, noise)
         self._apply_options(checks, chosen)
@@ -87,11 +55,51 @@ class Cells:
                 offered["band"][source] = -np.inf, np.inf
                 offered["always_spends"][source] = offered["void_spends"][source] = False
         for at in checks.follows:
-            self.fix(at, -math.inf, math.inf)
+            self._fix(at, -math.inf, math.inf)
             offered["void_chance"][at] = offered["always_spends"][at] = self.least_doubt[at] = 0
             self.margins[at] = np.nan
 
-    def fix(self, at: int | Ints, low: float | Floats, high: float | Floats) -> None:
+    def _choose_z(self, checks: Checks, chosen: Sequence[int], share: Floats) -> None:
+        # Many small slices get wide cells, or they would run up the price for everyone.
+        self._interest = np.minimum(1, np.maximum(np.sqrt(4 * share), _FEW_CHECKS / len(share)))
+        gates = [at for at in checks.limits if checks.questions[at].traits.kind == "gate"]
+        self._interest[gates] *= policy.GATE_APPETITE
+        self.least_doubt = policy.least_doubt(self._weights, self._interest)
+        self.z = policy.centre_z(self._weights, self._levels, self._interest)
+        self.z[[at for at in chosen if checks.statistics[at].options.precise]] = policy.PRECISE_Z
+        self._room_z = self.z.copy()
+        if self._forecast.statistics.formulas:
+            # The largest of many means strays farther than any one of them.
+            self._room_z = np.sqrt(self.z**2 + 2 * np.log([each.rivals for each in checks.statistics]))
+
+    def _foretell(self) -> Floats:
+        """The centre cells and their reach. Returns the claims that those make."""
+        self.planned = self._forecast.cell(self._room_z)
+        claim = self._forecast.claim(self._room_z, self._levels, self.planned)
+        reach = SIDES * (claim - self.planned)
+        self._reach = np.where(np.isnan(reach), np.inf, reach)
+        return claim
+
+    def _centre_on_guesses(self) -> None:
+        offered, guess, band = self.menus, self._forecast.guess, self._forecast.band()
+        # Ties can leave a quantile no spread at all, and its cells still need a size.
+        lengths = _largest_finite(abs(band - guess), self._reach)
+        self._unit = unit = np.where(lengths > 0, lengths, 0.01 * np.maximum(1, abs(guess)))
+        spread = SIDES * (self.planned - guess) / self.z
+        widest = _largest_finite(spread)
+        widest = np.where(widest > 0, widest, unit)
+        # A side that reaches the range's end has no cell beyond it.
+        self._is_open = (self.planned == self._span).T
+        spread = np.where(self._is_open.T, widest, np.maximum(spread, _TINY * unit))
+        tolerances = np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * unit)
+        tolerances = np.where(band == self._span, np.inf, tolerances)
+        offered["guess"] = offered["mean"] = guess
+        offered["band"] = (guess + SIDES * tolerances).T
+        offered["spread"] = np.minimum(spread, tolerances / self.z).T
+        deviations = np.maximum(policy.outer_width(self.z), _WIDTH_FOR_REACH * np.sqrt(self._levels))
+        offered["width"] = np.minimum(unit, deviations * widest)
+
+    def _fix(self, at: int | Ints, low: float | Floats, high: float | Floats) -> None:
         """Make the whole band one cell."""
         self.menus["band"][at] = self.menus["centre_cell"][at] = np.transpose([low, high])
         self.refinable[at] = False
@@ -102,10 +110,10 @@ class Cells:
             (low, high), options, guess = statistic.span, statistic.options, offered["guess"][at]
             if high - low < math.inf and options.guess is None and not options.precise:
                 # Drawn from the check's own hash, so that a preview finds the same guess.
-                draw = NormalDist().inv_cdf((int.from_bytes(key[:6]) + 0.5) / 2**48)
+                draw = NormalDist().inv_cdf((int.from_bytes(key[-6:]) + 0.5) / 2**48)
                 offered["guess"][at] = noisy = min(high, max(low, guess + noise * (high - low) * draw))
                 below, above = np.hypot(offered["band"][at] - guess, _NOISE_REACH * noise * (high - low))
-                self.fix(at, noisy - below, noisy + above)
+                self._fix(at, noisy - below, noisy + above)
 
     def _apply_options(self, checks: Checks, chosen: Sequence[int]) -> None:
         offered = self.menus
@@ -114,46 +122,43 @@ class Cells:
             if checks.questions[at].board:
                 continue
             if precise:
-                self.pay_for(at, tolerance or offered["width"][at])
+                self._pay_for(at, tolerance or offered["width"][at])
                 continue
-            below, above = (tolerance, tolerance) if tolerance else self._tolerances(at)
+            # A tie confirms, whatever floats make of it.
+            half = (tolerance or self._tolerance(at)) * (1 + _TINY)
             if guess is not None:
                 offered["guess"][at] = offered["mean"][at] = centre = guess
-            # A tie confirms, whatever floats make of it.
-            self.fix(at, centre - below * (1 + _TINY), centre + above * (1 + _TINY))
+            self._fix(at, centre - half, centre + half)
             offered["width"][at] = tolerance or offered["width"][at]
             self.margins[at] = margin or np.nan
         if len(rows := np.flatnonzero(self.margins > 0)):
             self._fit_margins(rows)
 
-    def _tolerances(self, at: int) -> tuple[float, float]:
+    def _tolerance(self, at: int) -> float:
         lengths = abs(self.menus["band"][at] - self.menus["guess"][at])
-        tolerance = float(lengths[np.isfinite(lengths)].max(initial=0) or np.inf)
-        return tolerance, tolerance
+        return float(lengths[np.isfinite(lengths)].max(initial=0) or np.inf)
 
-    def pay_for(self, at: int, width: float) -> None:
+    def _pay_for(self, at: int, width: float) -> None:
         """Cells of one width, any of which spends."""
         guess = self.menus["guess"][at] = self.menus["mean"][at]
-        self.fix(at, guess - width / 2, guess + width / 2)
+        self._fix(at, guess - width / 2, guess + width / 2)
         self.menus["width"][at], self.menus["always_spends"][at] = width, True
 
     def climb(self, at: int, step: float | None, best: float | None, upward: bool) -> None:
         """A leaderboard's submission is free unless it passes the best so far by a step."""
-        step = step or self._tolerances(at)[0] / _LADDER_FINENESS
+        step = step or self._tolerance(at) / _LADDER_FINENESS
         step = step if step < math.inf else self.menus["width"][at]
         if best is None:
-            self.pay_for(at, step)
+            self._pay_for(at, step)
         else:
-            self.fix(at, *((-math.inf, best + step) if upward else (best - step, math.inf)))
+            self._fix(at, *((-math.inf, best + step) if upward else (best - step, math.inf)))
             self.menus["width"][at] = step
 
     def _fit_margins(self, rows: Ints) -> None:
         """The widest band whose confirmed interval stays within the margin."""
         guess, margin = self.menus["guess"], self.margins
-        self.room_z[rows] = np.maximum(self.room_z[rows], _MARGIN_Z)
-        self.planned = self._forecast.cell(self.room_z)
-        claim = self._forecast.claim(self.room_z, self._levels, self.planned)
-        self._reach = np.nan_to_num(SIDES * (claim - self.planned), nan=np.inf, posinf=np.inf)
+        self._room_z[rows] = np.maximum(self._room_z[rows], _MARGIN_Z)
+        self._foretell()
 
         def reach(tolerance: Floats) -> Floats:
             ends = guess + SIDES * np.nan_to_num(tolerance)
@@ -165,7 +170,7 @@ class Cells:
             tolerance = np.maximum(margin - np.maximum(least, reach(tolerance)), (margin - least) / 8)
         self.least_margins = {at: float(least[at]) for at in rows.tolist() if not tolerance[at] > 0}
         rows = rows[tolerance[rows] > 0]
-        self.fix(rows, (guess - tolerance)[rows], (guess + tolerance)[rows])
+        self._fix(rows, (guess - tolerance)[rows], (guess + tolerance)[rows])
         # A corrected answer should fit too, and a share's interval is widest near the middle of its range.
         middle = np.nan_to_num(self._span.mean(axis=0) - SIDES * (margin - tolerance) * 2 / 3)
         room = 0.999 * margin - self.reach_from(middle, np.ones(len(guess), bool)).max(axis=0)
@@ -189,9 +194,8 @@ class Cells:
 
     def offer(self, rows: Ints, memory: policy.Memory) -> Records:
         offered, refinable = self.menus[rows], self.refinable[rows]
-        half = (self.z[rows] + memory.extra_z)[:, None] * np.where(
-            self._is_open[rows], np.inf, offered["spread"]
-        )
+        spread = np.where(self._is_open[rows], np.inf, offered["spread"])
+        half = (self.z[rows] + memory.extra_z)[:, None] * spread
         band = offered["band"]
         refined = np.clip(offered["mean"][:, None] + SIDES.T * half, band[:, :1], band[:, 1:])
         offered["centre_cell"] = np.where(refinable[:, None], refined, offered["centre_cell"])
@@ -205,7 +209,7 @@ class Cells:
         ends = np.clip(ends, self._span[0], self._span[1])
         moved = forecast.is_single & (abs(ends - self.planned) > _TINY * self._unit).any(axis=0)
         if moved.any():
-            reach = np.where(moved, SIDES * (forecast.claim(self.room_z, self._levels, ends) - ends), reach)
+            reach = np.where(moved, SIDES * (forecast.claim(self._room_z, self._levels, ends) - ends), reach)
         if forecast.statistics.formulas:
             # A formula's reach was foretold at its centre cell, where the range may have cut it short.
             floor = np.maximum(_largest_finite(reach), self.menus["width"])
@@ -216,12 +220,9 @@ class Cells:
         """Of the private intervals around these values, as two columns, and its standard deviation."""
         forecast, at = self._forecast, self._forecast.guess.copy()
         at[rows] = np.where(forecast.is_single[rows], values, at[rows])
-        likely, roomy = (
-            (SIDES * (forecast.claim(np.zeros(len(at)), self._levels, np.array([at, at]), has_room) - at))[
-                :, rows
-            ].T
-            for has_room in (False, True)
-        )
+        z, both = np.zeros(len(at)), np.array([at, at])
+        claims = np.array([forecast.claim(z, self._levels, both, has_room) for has_room in (False, True)])
+        likely, roomy = (SIDES * (claims - at))[:, :, rows].transpose(0, 2, 1)
         return likely, np.nan_to_num(abs(roomy - likely) / 1.5 + likely / 50, posinf=0)
 
 

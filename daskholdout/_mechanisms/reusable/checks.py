@@ -28,6 +28,7 @@ class Checks:
     """The new checks, as parallel lists, and for each question's parts the checks that answer them."""
 
     def __init__(self, questions: Sequence[Question], past: Past) -> None:
+        self.asked = questions
         self.statistics: list[Statistic] = []
         self.questions: list[Question] = []
         self.keys: list[bytes] = []

@@ -2,35 +2,29 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Ints
 from daskholdout._core import menus
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import Records
 from daskholdout._mechanisms.plans import TOO_FEW_ROWS, Allowance, Anchor, Past, Question, Result, Round
 from daskholdout._mechanisms.refusals import out_of_reach
-from daskholdout._mechanisms.reusable import decisions, policy
+from daskholdout._mechanisms.reusable import decisions, policy, results
 from daskholdout._mechanisms.reusable.anchors import Anchors
 from daskholdout._mechanisms.reusable.cells import Cells
-from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source, holds_limit
+from daskholdout._mechanisms.reusable.checks import Checks, Earlier, holds_limit
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
-from daskholdout._mechanisms.statistics import Link, Statistic, joined, linked
+from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall
 
-_VERDICTS = np.array(["confirmed", "corrected", "too_small", "void"], object)
 _LEAST_RUN = 32
 _OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.1
-_NOT_BOUGHT = (
-    "a sharper test of the limit was not made, since close calls have used up their allowance: "
-    "precise=True always makes it"
-)
 
 
 class ReusablePlan:
@@ -47,7 +41,7 @@ class ReusablePlan:
         source: str,
         noise: float,
     ) -> None:
-        self._questions, self._anchors, self._past, self._source = questions, anchors, past, source
+        self._anchors, self._past, self._source = anchors, past, source
         self._checks = checks = Checks(questions, past)
         self._memory, self._first_number = policy.Memory.from_data(past.memory()), past.last_check() + 1
         self._bought: list[Anchor] = []
@@ -117,7 +111,7 @@ class ReusablePlan:
             memory.note_overrun(float((claims["price"] - expected)[~claims["spent"]].sum()))
             self.expected_price += float(expected.sum())
             if first in ladders and last["spent"][0] and not np.isnan(last["cell"][0]):
-                bests[str(self._checks.questions[first].board)] = float(_values(last, False)[0])
+                bests[str(self._checks.questions[first].board)] = float(results.values(last, False)[0])
             if first in anchors and not last["spent"][0] and np.isfinite(ends := menus.edges(last)[0]).all():
                 measure = self._checks.statistics[first].tree
                 shift, doubt = ends.mean() - last["guess"][0], (ends[1] - ends[0]) / math.sqrt(12)
@@ -198,7 +192,7 @@ class ReusablePlan:
             return
         asked, known, limits = asked[is_open], known[is_open], limits[is_open]
         rows = np.array([positions[at] for at in asked.tolist()])
-        reach, blur = self._cells.likely_reach(asked, _values(known, True))
+        reach, blur = self._cells.likely_reach(asked, results.values(known, True))
         growth = menus.GROWTH ** claims["widenings"][rows]
         weights = claims["weight"][rows]
         floor = memory.sides.doubt(np.minimum(0.01, weights / 4))
@@ -220,7 +214,7 @@ class ReusablePlan:
     def made(self, accountant: Accountant) -> Round:
         checks, claims = self._checks, accountant.claims
         rows = self._places[: len(claims)]
-        claims["value"] = _values(claims, self._cells.refinable[rows])
+        claims["value"] = results.values(claims, self._cells.refinable[rows])
         causes: list[str | None] = [None] * len(rows)
         for position in np.flatnonzero(claims["spent"]).tolist():
             causes[position] = self._cause(
@@ -255,56 +249,10 @@ class ReusablePlan:
         return TOO_FEW_ROWS if self._cells.is_too_small[at] else "too few rows for this margin"
 
     def results(self) -> Iterator[list[Result]]:
-        checks, made = self._checks, self._places[: len(self._claims)].tolist()
-        self._found = found = dict(zip(made, _results(self._claims, self._first_number), strict=True))
+        made = self._places[: len(self._claims)].tolist()
+        found = dict(zip(made, results.of_claims(self._claims, self._first_number), strict=True))
         unmade = set(self._places[len(made) :].tolist())
-        for at, (question, sources) in enumerate(zip(self._questions, checks.sources, strict=True)):
-            sides = checks.sides.get(at, {})
-            if unmade and any(
-                isinstance(each, int) and each in unmade for each in (*sources, *sides.values())
-            ):
-                return
-            is_simple = not (checks.prepaid or question.traits.kind in ("gate", "compare"))
-            results = []
-            for place, (part, source) in enumerate(zip(question.parts, sources, strict=True)):
-                if (result := found.get(source) if type(source) is int else self._earlier(source)) is None:
-                    result = Result.too_small(part, self._why_unchecked(source, part))
-                else:
-                    if result.spent:
-                        found[source] = result._replace(spent=0)  # type: ignore[index]
-                    if not is_simple:
-                        result = self._amended(
-                            result, source, sides.get(place), (at, place) in checks.prepaid
-                        )
-                    if part.link is not None:
-                        result = _through_link(result, part.link)
-                results.append(result)
-            yield results
-
-    def _earlier(self, source: Any) -> Result:
-        return _results(np.array([source.claim]), source.number)[0]._replace(spent=0)
-
-    def _amended(self, result: Result, source: Source, side: Source | None, is_prepaid: bool) -> Result:
-        """With what a check of its side alone has added."""
-        if is_prepaid and result.verdict == "confirmed":
-            result = result._replace(verdict="corrected")
-        last = source if side is None else side
-        if isinstance(last, int) and last in self._not_bought:
-            result = result._replace(remark=_NOT_BOUGHT)
-        if side is None or not (
-            cut := self._found.get(side) if isinstance(side, int) else self._earlier(side)
-        ):
-            return result
-        low, high = max(result.low, cut.low), min(result.high, cut.high)
-        numbers = [None, result.source, cut.source]
-        return result._replace(value=min(max(result.value, low), high), low=low, high=high, source=numbers)
-
-
-def _through_link(result: Result, link: Link) -> Result:
-    value, low, high, verdict, guess, spent, remark, source = result
-    numbers = source[1:] if isinstance(source, list) else [source]
-    guess = linked(link, guess or 0.0, low, high)[0]
-    return Result(*linked(link, value, low, high), verdict, guess, spent, remark, [link, *numbers])
+        return results.Reader(self._checks, found, self._not_bought, self._why_unchecked).until(unmade)
 
 
 def _is_surprise(claims: Records) -> Records:
@@ -313,20 +261,3 @@ def _is_surprise(claims: Records) -> Records:
         return np.asarray(claims["price"] > -np.log(claims["cell_doubt"] * 2 / 3))
     foretold = (1 - claims["cell_doubt"]) * menus.foretold_chance(claims)
     return np.asarray(np.isnan(claims["cell"]) | (foretold < menus.cell_chance(claims) / 2))
-
-
-def _values(claims: Records, is_refined: Any) -> Floats:
-    """The guess in the centre cell, moved by its anchor if it has one. In another cell, its middle."""
-    values = np.where(is_refined, claims["mean"], claims["guess"])
-    if claims["cell"].any():
-        low, high = np.clip(menus.edges(claims), claims["range"][:, :1], claims["range"][:, 1:]).T
-        values = np.where(claims["cell"] == 0, values, low / 2 + high / 2)
-    values = np.clip(values, *claims["interval"].T)
-    return np.where(np.isnan(claims["cell"]), np.nan, values)
-
-
-def _results(claims: Records, first_number: int) -> list[Result]:
-    is_void, spent = np.isnan(claims["cell"]), claims["spent"].astype(int)
-    columns = claims["value"], *claims["interval"].T, _VERDICTS[2 * is_void + spent], claims["guess"], spent
-    numbers = range(first_number, first_number + len(claims))
-    return list(map(Result._make, zip(*[each.tolist() for each in columns], repeat(None), numbers)))
