@@ -174,6 +174,14 @@ class Status:
             f"and {self.times_plain:.1f} times a plain holdout's single-use interval."
         )
 
+    def __str__(self) -> str:
+        spent = f"{self.spent} of {self.budget} wrong guesses spent, over {self.checks:,} checks."
+        if self.epsilon is not None:
+            spent = f"Epsilon {self.epsilon_spent:g} of {self.epsilon:g} spent."
+        return " ".join(
+            filter(None, [spent, "The study is retired." if self.retired else self.wear, self.advice])
+        )
+
     @property
     def remaining(self) -> int:
         return self.budget - self.spent
@@ -186,7 +194,7 @@ class Preview:
     answers: Any  # a sequence or a mapping, like the queries
     most_spent: int
     warnings: list[str]
-    widening: float | None = None  # the factor by which the batch is expected to widen later intervals
+    widening: float | None = None  # the factor by which the batch is expected to multiply `Status.widening`
     nats: float | None = None  # its expected price
 
     @property

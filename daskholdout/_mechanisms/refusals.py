@@ -15,8 +15,9 @@ def budget_spent(budget: int) -> BudgetExhausted:
     )
 
 
-def out_of_reach(margin: float, least: float) -> MarginTooSmall:
+def out_of_reach(margin: float, least: float, roomy: float | None = None) -> MarginTooSmall:
+    advice = "well over that" if roomy is None else f"{roomy:.2g} or more"
     return MarginTooSmall(
         f"A margin of {margin:g} is out of reach: the least possible is now {least * 1.001:.4g}. "
-        "Ask for well over that, since a margin near it leaves almost no room for the guess to be off."
+        f"Ask for {advice}. Near the least the guess has no room, so it spends and wears the holdout."
     )

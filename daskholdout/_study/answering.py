@@ -116,7 +116,7 @@ class Answers:
         elif traits.kind in ("gate", "compare"):
             decided = "undecided" if verdict == "too_small" else decision(traits, low, high)
             if verdict != "too_small":
-                note = joined(_on_decision(traits, decided), note)
+                note = joined(_on_decision(traits, decided, low, high), note)
             remark = remark if decided == "undecided" else None
         if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):
             remark = joined(remark, "the holdout is too unlike the guess for the margin to be kept")
@@ -138,8 +138,10 @@ class Answers:
         return best, "not_improved", "the value is the best so far, not this submission's"
 
 
-def _on_decision(traits: Traits, decided: str | None) -> str | None:
+def _on_decision(traits: Traits, decided: str | None, low: float, high: float) -> str | None:
     if traits.limit is not None:
         return f"must be at {'least' if traits.direction == 'higher' else 'most'} {traits.limit:.12g}"
+    if decided != "undecided" and min(abs(low), abs(high)) < 1e-6 * (high - low) < math.inf:
+        return "the interval ends next to zero, which it leaves out"
     word = "better" if traits.direction else "higher"
     return f"cannot tell which is {word}: the interval holds zero" if decided == "undecided" else None

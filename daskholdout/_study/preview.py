@@ -5,7 +5,7 @@ from dataclasses import replace
 from daskholdout._answers.types import Answer, Preview
 from daskholdout._core.scale import UNIT, U
 from daskholdout._mechanisms.plans import Allowance, Question, digest
-from daskholdout._mechanisms.refusals import budget_spent
+from daskholdout._mechanisms.refusals import budget_spent, retired
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
 from daskholdout._mechanisms.rules import GuessSums
 from daskholdout._mechanisms.settings import LectureHoldout
@@ -41,7 +41,7 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     answers = [
         replace(known[key], name=name) for key, name in zip(keys, batch.names, strict=True) if key in known
     ]
-    warnings = [str(plan.stop)] if plan.stop else []
+    warnings = [str(stop) for stop in (plan.stop, retired() if fresh and state.retired else None) if stop]
     if source == "validation":
         names = dict(zip(keys, batch.names, strict=True))
         disagreeing = _disagreeing(fresh, sums, scanner).items()

@@ -90,7 +90,7 @@ class State:
 
     def advice(self) -> str | None:
         """A guesser on a domain learns by being corrected, so there spending is no fault."""
-        if self.settings.domain:
+        if self.settings.domain or self.retired:
             return None
         return advice.on_spending(self.ledger.last_check(), self.budget, self.ledger.spent_checks())
 

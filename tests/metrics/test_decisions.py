@@ -177,6 +177,26 @@ def test_close_calls_have_an_allowance_and_say_when_it_is_gone(make_study):
     assert "allowance" not in study.ask(skipped[0], precise=True).note
 
 
+def test_a_gate_by_group_leaves_an_allowance_for_the_next_gate(make_study):
+    rng = np.random.default_rng(0)
+    study = make_study(
+        *({"ok": rng.random(40_000) < 0.8, "g": rng.integers(0, 100, 40_000)} for _ in range(2))
+    )
+    study.ask(dh.gate(dh.rate("ok", by="g"), at_least=0.71))
+    assert study.status().nats < 4
+    assert "allowance" not in study.ask(dh.gate(dh.rate("ok"), at_least=0.792)).note
+
+
+@pytest.mark.parametrize("last", ["precise", "finish"])
+def test_a_later_answer_keeps_what_an_earlier_one_has_shown(make_study, last):
+    study, duel = make_study(TRAIN, HOLDOUT), dh.compare(accuracy("m82"), accuracy("m80"))
+    first = study.ask(duel)
+    study.ask_many([dh.mean(dh.col("near") > cut).using(guess=0.99, tolerance=1e-5) for cut in range(1, 9)])
+    later = study.finish([duel])[0] if last == "finish" else study.ask(duel, precise=True)
+    assert (later.low, later.high, later.decision) == (first.low, first.high, "better")
+    assert study.verify().answers == 10
+
+
 def test_no_worse_than_the_champion(study):
     close, behind = (dh.compare(accuracy(model), accuracy("m80")) for model in ("twin", "m70"))
     assert study.ask(close).decision == "undecided"

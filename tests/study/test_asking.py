@@ -115,7 +115,9 @@ def test_the_least_margin_named_is_possible(study):
     with pytest.raises(errors.MarginTooSmall) as refusal:
         study.ask(dh.mean(x > 0.5), margin=1e-6)
     least = float(str(refusal.value).split("now ")[1].split(". ")[0])
-    assert study.ask(dh.mean(x > 0.5), margin=least).verdict in ("confirmed", "corrected")
+    roomy = float(str(refusal.value).split("Ask for ")[1].split()[0])
+    assert study.preview(dh.mean(x > 0.5).using(margin=least)).most_spent == 1
+    assert study.ask(dh.mean(x > 0.5), margin=roomy).verdict == "confirmed"
 
 
 def test_a_wrong_guess_widens_later_batches_but_not_its_own(make_study):
@@ -154,7 +156,7 @@ def test_status_and_preview_tell_how_much_wider_intervals_become(make_study):
     for at in range(3, 12):
         status, answer = study.status(), study.ask(dh.mean(f"c{at}"))
         assert (answer.high - answer.low) / 2 / plain == pytest.approx(status.times_plain, rel=0.2)
-    assert f"{status.widening:.1f} times as wide" in status.wear and status.widening > 1.5
+    assert f"{status.widening:.1f} times as wide" in str(status) and status.widening > 1.5
 
 
 def test_an_anchor_narrows_a_run_of_like_models_across_batches(make_study):

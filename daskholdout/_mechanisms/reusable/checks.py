@@ -1,6 +1,7 @@
 """Which checks a batch makes. A statistic is checked once: later questions use its claim again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -10,7 +11,7 @@ from daskholdout._arrays import Floats, Ints
 from daskholdout._core.account import DECISIONS, ESTIMATES
 from daskholdout._mechanisms.plans import KEY_BYTES, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
-from daskholdout._query.query import DEFAULT
+from daskholdout._query.query import DEFAULT, Options
 
 # So that "above" is strictly so, and stays so through a link.
 _HAIR = 1e-12
@@ -36,8 +37,9 @@ class Checks:
         # A claim that holds a new limit is followed by a check that releases only its side.
         self.follows: dict[int, Source] = {}
         self.sources: list[list[Source]] = []
+        self.also: dict[int, list[list[Earlier]]] = {}  # for each part of a precise question
         self.sides: dict[int, dict[int, Source]] = {}  # by the places of the question and of the part
-        keys = list(map(_keys, questions))
+        keys = [[_key(part, question) for part in question.parts] for question in questions]
         # What a study paid for under format 1 is checked afresh, but does not spend again.
         paid = past.spent_band_keys()
         self.prepaid = {
@@ -60,6 +62,8 @@ class Checks:
             if question.traits.kind in ("gate", "compare"):
                 self._add_limits(at, question, row, sources, before)
             self.sources.append(sources)
+            if question.parts[0].options.precise:
+                self.also[at] = [claims_so_far(question, part, past) for part in question.parts]
             self._counts.append(len(self.keys) - before)
 
     def _add(self, key: bytes, statistic: Statistic, question: Question) -> int:
@@ -82,7 +86,7 @@ class Checks:
             elif source >= first_new or self.limits.get(source) == limits:
                 self.limits[source] = limits
                 continue
-            side_key = digest(f"{key.hex()} {limits}")
+            side_key = _side_key(key, limits)
             if side_key not in self._known:
                 if earlier := self._past.claims_by_key([side_key]):
                     self._known[side_key] = Earlier(*earlier[side_key])
@@ -100,6 +104,14 @@ class Checks:
         return np.repeat(lanes, counts), np.repeat(1 / (np.bincount(lanes)[lanes] * counts), counts)
 
 
+def claims_so_far(question: Question, part: Statistic, past: Past) -> list[Earlier]:
+    """Of the statistic as it is usually asked. A new interval may be cut to theirs, as all hold at once."""
+    keys = [_key(replace(part, options=each), question) for each in (DEFAULT, Options(precise=True))]
+    if question.traits.kind in ("gate", "compare"):
+        keys += [_side_key(key, _limits(question, part)) for key in keys]
+    return [Earlier(*found) for found in past.claims_by_key(keys).values()]
+
+
 def holds_limit(interval: Any, limits: Any) -> Any:
     return (interval[0] < limits[1]) & (interval[1] > limits[0])
 
@@ -109,23 +121,18 @@ def _lane(question: Question, statistic: Statistic) -> int:
     return DECISIONS if decides else ESTIMATES
 
 
-def _text(statistic: Statistic, question: Question) -> str:
-    if question.board:
-        return f"{statistic.text} ladder {question.board}"
-    options = statistic.options
-    return (
-        statistic.text if options is DEFAULT or options == DEFAULT else f"{statistic.text} {tuple(options)}"
-    )
-
-
-def _keys(question: Question) -> list[bytes]:
+def _key(statistic: Statistic, question: Question) -> bytes:
     """The slices of one value share a prefix, so that they fall on few pages of the ledger's index."""
-    keys = []
-    for part in question.parts:
-        value = getattr(part.tree, "value", None)
-        prefix = crc32(value.text.encode()).to_bytes(4) if value else b""
-        keys.append(prefix + digest(_text(part, question)))
-    return keys
+    text, options, value = statistic.text, statistic.options, getattr(statistic.tree, "value", None)
+    if question.board:
+        text += f" ladder {question.board}"
+    elif options is not DEFAULT and options != DEFAULT:
+        text += f" {tuple(options)}"
+    return (crc32(value.text.encode()).to_bytes(4) if value else b"") + digest(text)
+
+
+def _side_key(key: bytes, limits: tuple[float, float]) -> bytes:
+    return digest(f"{key.hex()} {limits}")
 
 
 def _limits(question: Question, statistic: Statistic) -> tuple[float, float]:

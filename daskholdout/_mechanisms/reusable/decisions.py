@@ -1,14 +1,18 @@
 """The second outcome of a gate or a comparison: on which side of its limit the private interval lies."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import entr, ndtr
 
 from daskholdout._arrays import Floats
 from daskholdout._core import menus
 from daskholdout._core.intervals import Records
+from daskholdout._mechanisms.plans import Question
 
 _MOST_FLOOR = 0.15
 _RESERVE, _RESERVE_FOR_GATES = 2.0, 0.5  # nats
+_FOR_GROUPS = 0.25
 
 
 def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, floor: Floats) -> Floats:
@@ -34,15 +38,19 @@ def expected_price(sides: Floats) -> Floats:
 
 
 def affordable(
-    sides: Floats, weight: Floats, is_paid_for: Records, is_gate: Records, allowance: float
+    sides: Floats, weight: Floats, questions: Sequence[Question], is_precise: Records, allowance: float
 ) -> Records:
     """The likeliest to decide for their price, within the allowance. What is all but certain is free.
 
-    The last of the allowance is kept for gates that are likely to be decided.
+    The last of the allowance is kept for gates that are likely to be decided. Groups get only a part of it,
+    or one query could leave none for the next.
     """
-    price = np.where(is_paid_for, 0, expected_price(sides))
+    is_gate = np.array([each.traits.kind == "gate" and each.groups is None for each in questions])
+    is_group = np.array([each.groups is not None for each in questions])
+    price = np.where(is_precise, 0, expected_price(sides))
     price[price <= 4 * weight] = 0
     kept = _RESERVE * np.minimum(1, price / sides.sum(axis=1)) + _RESERVE_FOR_GATES * ~is_gate
+    kept = np.where(is_group, np.maximum(kept, allowance - _FOR_GROUPS * (allowance - kept)), kept)
     order, bought = np.lexsort((price / sides.sum(axis=1), kept)), np.zeros(len(price), bool)
     bought[order] = np.cumsum(price[order]) <= allowance - kept[order]
     return bought | (price == 0)

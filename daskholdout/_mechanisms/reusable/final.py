@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from daskholdout._core.accountant import Accountant
 from daskholdout._mechanisms.plans import Allowance, Past, Question, Result, Round, digest
 from daskholdout._mechanisms.refusals import retired
+from daskholdout._mechanisms.reusable import results
+from daskholdout._mechanisms.reusable.checks import Earlier, claims_so_far
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
 from daskholdout._mechanisms.reusable.policy import Memory
-from daskholdout._mechanisms.statistics import Statistic, linked
+from daskholdout._mechanisms.statistics import Statistic
 from daskholdout.errors import BatchStopped, QueryError
 
 
@@ -21,6 +22,7 @@ class FinalPlan:
     @np.errstate(all="ignore")
     def __init__(self, questions: Sequence[Question], guesses: Guesses, past: Past, is_retired: bool) -> None:
         self._questions, self._memory, self._first_number = questions, past.memory(), past.last_check() + 1
+        self._past = past
         self._keys = [[digest(f"{part.text} final") for part in question.parts] for question in questions]
         parts, portions = {}, dict[bytes, float]()
         for question, keys in zip(questions, self._keys, strict=True):
@@ -61,15 +63,15 @@ class FinalPlan:
 
     def results(self) -> Iterator[list[Result]]:
         for question, keys in zip(self._questions, self._keys, strict=True):
-            yield [
-                self._result(part, *self._claims[key]) for part, key in zip(question.parts, keys, strict=True)
-            ]
+            yield [self._result(question, *pair) for pair in zip(question.parts, keys, strict=True)]
 
-    def _result(self, part: Statistic, number: int, claim: Any) -> Result:
-        value, low, high = linked(part.link, float(claim["value"]), *claim["interval"].tolist())
-        if math.isnan(value):
+    def _result(self, question: Question, part: Statistic, key: bytes) -> Result:
+        result = results.of_earlier(Earlier(*self._claims[key]))
+        if math.isnan(result.value):
             return Result.too_small(part)
+        for earlier in claims_so_far(question, part, self._past):
+            result = results.within(result, results.of_earlier(earlier))
         remark = (
             None if isinstance(part.link, str | None) else "the value is the nearest of some fixed points"
         )
-        return Result(value, low, high, "final", remark=remark, source=[part.link, number])
+        return results.through_link(result, part.link)._replace(verdict="final", guess=None, remark=remark)

@@ -24,6 +24,7 @@ from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall
 
 _LEAST_RUN = 32
+_ROOMY_Z = 3
 _OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.1
 
 
@@ -63,7 +64,10 @@ class ReusablePlan:
                 raise checks.questions[at].undefined()
         for at, least in cells.least_margins.items():
             if checks.questions[at].groups is None and at not in checks.follows:
-                raise MarginTooSmall(checks.questions[at].refusal(out_of_reach(cells.margins[at], least)))
+                roomy = least + _ROOMY_Z * cells.menus["spread"][at].max()
+                raise MarginTooSmall(
+                    checks.questions[at].refusal(out_of_reach(cells.margins[at], least, roomy))
+                )
             is_made[at] &= at in checks.follows
         for at, followed in checks.follows.items():
             is_made[at] &= isinstance(followed, Earlier) or is_made[followed]
@@ -198,8 +202,8 @@ class ReusablePlan:
         floor = memory.sides.doubt(np.minimum(0.01, weights / 4))
         sides = decisions.chances(known, limits, reach * growth, blur * growth, floor)
         is_precise = np.array([checks.statistics[at].options.precise for at in asked.tolist()])
-        is_gate = np.array([checks.questions[at].traits.kind == "gate" for at in asked.tolist()])
-        bought = decisions.affordable(sides, weights, is_precise, is_gate, memory.left_for_decisions)
+        questions = [checks.questions[at] for at in asked.tolist()]
+        bought = decisions.affordable(sides, weights, questions, is_precise, memory.left_for_decisions)
         self._not_bought = set(asked[~bought].tolist())
         if bought.any():
             accountant.decide(rows[bought], limits[bought], sides[bought])

@@ -37,6 +37,17 @@ def of_claims(claims: Records, first_number: int) -> list[Result]:
     return list(map(Result._make, zip(*[each.tolist() for each in columns], repeat(None), numbers)))
 
 
+def of_earlier(earlier: Earlier) -> Result:
+    return of_claims(np.array([earlier.claim]), earlier.number)[0]._replace(spent=0)
+
+
+def within(result: Result, other: Result) -> Result:
+    """Two intervals for one statistic hold at once."""
+    low, high = max(result.low, other.low), min(result.high, other.high)
+    numbers = [*(result.source if isinstance(result.source, list) else [None, result.source]), other.source]
+    return result._replace(value=min(max(result.value, low), high), low=low, high=high, source=numbers)
+
+
 class Reader:
     def __init__(
         self,
@@ -65,13 +76,15 @@ class Reader:
                     result = result._replace(verdict="corrected")
                 if has_limit:
                     result = self._with_side(result, sides.get(place, source), place in sides)
-                results.append(result if part.link is None else _through_link(result, part.link))
+                for earlier in checks.also[at][place] if at in checks.also else ():
+                    result = within(result, of_earlier(earlier))
+                results.append(result if part.link is None else through_link(result, part.link))
             yield results
 
     def _read(self, source: Source) -> Result | None:
         """Only the first to read a check is told that it spent."""
         if isinstance(source, Earlier):
-            return of_claims(np.array([source.claim]), source.number)[0]._replace(spent=0)
+            return of_earlier(source)
         if (result := self._found.get(source)) and result.spent:
             self._found[source] = result._replace(spent=0)
         return result
@@ -79,14 +92,10 @@ class Reader:
     def _with_side(self, result: Result, side: Source, is_own_check: bool) -> Result:
         if type(side) is int and side in self._not_bought:
             result = result._replace(remark=_NOT_BOUGHT)
-        if not (is_own_check and (cut := self._read(side))):
-            return result
-        low, high = max(result.low, cut.low), min(result.high, cut.high)
-        numbers = [None, result.source, cut.source]
-        return result._replace(value=min(max(result.value, low), high), low=low, high=high, source=numbers)
+        return within(result, cut) if is_own_check and (cut := self._read(side)) else result
 
 
-def _through_link(result: Result, link: Link) -> Result:
+def through_link(result: Result, link: Link) -> Result:
     value, low, high, verdict, guess, spent, remark, source = result
     numbers = source[1:] if isinstance(source, list) else [source]
     guess = linked(link, guess or 0.0, low, high)[0]

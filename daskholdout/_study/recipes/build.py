@@ -172,8 +172,9 @@ def check_options(kind: str, statistics: Iterable[Statistic]) -> None:
             continue
         if statistic.link is not None and (options.guess is not None or options.tolerance or options.margin):
             raise QueryError(
-                f"guess, tolerance and margin apply to a plain mean or a comparison, and this {kind} is "
-                "neither. For a narrower interval use precise=True."
+                f"guess, tolerance and margin do not apply to this {kind}, which is a function of a "
+                "plain mean or a quantile. They do to a comparison of two. "
+                "For a narrower interval use precise=True."
             )
         low, high = statistic.range
         if options.guess is not None and not low <= options.guess <= high:
