@@ -22,10 +22,14 @@ _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
 _KEYS_AT_ONCE = 1000
 
 
+Asker = tuple[str, str | None]  # who sent a batch, and its request id
+
+
 class SpentCheck(NamedTuple):
     number: int
     cause: str
     who: str
+    request_id: str | None
 
 
 def now() -> str:
@@ -42,8 +46,9 @@ class CheckTables:
 
     def spent_checks(self) -> list[SpentCheck]:
         rows = self._db.execute(
-            "SELECT number, cause, who FROM band_checks WHERE cost IS NOT NULL UNION ALL "
-            "SELECT number, cause, who FROM claims JOIN rounds ON rounds.id = round WHERE cause IS NOT NULL"
+            "SELECT number, cause, who, request_id FROM band_checks WHERE cost IS NOT NULL UNION ALL "
+            "SELECT number, cause, who, request_id FROM claims JOIN rounds ON rounds.id = round "
+            "WHERE cause IS NOT NULL"
         )
         return sorted(map(SpentCheck._make, rows))
 
@@ -79,14 +84,14 @@ class CheckTables:
     def family_size(self, family: bytes) -> int:
         return int(self._db.execute("SELECT count(*) FROM claims WHERE family = ?", (family,)).fetchone()[0])
 
-    def add_round(self, made: Round, who: str) -> None:
+    def add_round(self, made: Round, asker: Asker) -> None:
         statistics, means = made.statistics.subset(np.arange(len(made.claims)))
         measures, first = made.measures[: len(means)], self.last_check() + 1
         formulas = [(formula, count, checks.tolist()) for formula, count, checks in statistics.formulas]
         columns = made.portions.astype("<f8").tobytes(), to_json(formulas).decode()
         columns += (*encoding.measures_to_lines(measures), statistics.means.tobytes(), made.claims.tobytes())  # type: ignore[assignment]
         kind = "last" if made.is_last else "batch"
-        number = self._add_round(kind, made.account, made.memory, made.lanes, who, columns)
+        number = self._add_round(kind, made.account, made.memory, made.lanes, asker, columns)
         numbers = range(first, first + len(made.claims))
         self._insert(
             "claims",
@@ -100,8 +105,8 @@ class CheckTables:
             self._db.execute("INSERT OR IGNORE INTO anchors VALUES (?, ?, ?, ?)", row)
         self.add_models(encoding.models_of(measures))
 
-    def add_failed_round(self, account: Account, lanes: Ints, who: str) -> None:
-        self._add_round("failed", account, self.memory(), np.unique(lanes), who, (None,) * 6)
+    def add_failed_round(self, account: Account, lanes: Ints, asker: Asker) -> None:
+        self._add_round("failed", account, self.memory(), np.unique(lanes), asker, (None,) * 6)
 
     def _add_round(
         self,
@@ -109,12 +114,12 @@ class CheckTables:
         account: Account,
         memory: Mapping[str, Any],
         lanes: Ints,
-        who: str,
+        asker: Asker,
         columns: Sequence[Any],
     ) -> int | None:
         row = (
             now(),
-            who,
+            *asker,
             RULE,
             kind,
             account.paid,
@@ -148,25 +153,25 @@ class CheckTables:
         query = f"SELECT lesson, {_OUTCOME} FROM band_checks WHERE cost IS NOT NULL AND lesson IS NOT NULL"
         return [(row[0], _outcome(row[1:])) for row in self._db.execute(f"{query} ORDER BY number")]
 
-    def add_band_checks(self, checks: Sequence[BandCheck], who: str) -> None:
+    def add_band_checks(self, checks: Sequence[BandCheck], asker: Asker) -> None:
         for key, outcome, cause, measure, lesson in checks:
-            self._add_band_check(outcome, who, key, cause, lesson, encoding.measure_to_json(measure))
+            self._add_band_check(outcome, asker, key, cause, lesson, encoding.measure_to_json(measure))
         self.add_models(encoding.models_of([check.measure for check in checks]))
 
-    def add_failed_band_check(self, first: bands.Band, delta: float, who: str) -> None:
+    def add_failed_band_check(self, first: bands.Band, delta: float, asker: Asker) -> None:
         """Under the lectures' rule an error takes the place of the batch's first check, and spends.
 
         Its chance is that of a cell which lies wholly within the band, and so is never an outcome.
         """
         outcome = self.band_account(delta).decide(first, 0, 0)
-        self._add_band_check(outcome, who, None, "error", None, None)
+        self._add_band_check(outcome, asker, None, "error", None, None)
 
     def _add_band_check(
-        self, outcome: bands.Outcome, who: str, key: bytes | None, cause: str, *texts: str | None
+        self, outcome: bands.Outcome, asker: Asker, key: bytes | None, cause: str, *texts: str | None
     ) -> None:
         band, number, *verdict = outcome
         spending = (None, None) if outcome.verdict == "confirmed" else (band.cost, cause)
-        row = number, who, key, *band, *verdict, *spending, *texts
+        row = number, *asker, key, *band, *verdict, *spending, *texts
         self._db.execute(f"INSERT INTO band_checks VALUES (?{', ?' * (len(row) - 1)})", row)
 
     def model(self, digest: str) -> Model | None:

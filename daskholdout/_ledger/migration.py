@@ -47,8 +47,8 @@ def migrate(db: sqlite3.Connection, time: str) -> None:
         )
     schema.complete(db)
     db.execute(
-        "INSERT INTO band_checks SELECT number, who, key, floor, guess, least, most, cells, charge, verdict, "
-        "cell, cost, cause, measure, NULL FROM checks JOIN batches ON batches.id = batch"
+        "INSERT INTO band_checks SELECT number, who, NULL, key, floor, guess, least, most, cells, charge, "
+        "verdict, cell, cost, cause, measure, NULL FROM checks JOIN batches ON batches.id = batch"
     )
     db.execute("DROP TABLE checks")
     checks, spent, cost = db.execute("SELECT count(*), count(cost), total(cost) FROM band_checks").fetchone()

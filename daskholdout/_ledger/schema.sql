@@ -54,6 +54,7 @@ CREATE TABLE IF NOT EXISTS rounds (
     id INTEGER PRIMARY KEY,
     time TEXT NOT NULL,
     who TEXT NOT NULL,
+    request_id TEXT,
     rule INTEGER NOT NULL,  -- the version of the intervals and prices
     kind TEXT NOT NULL,  -- batch, last, failed, or migrated for the account that format 1 left
     paid REAL NOT NULL,
@@ -92,6 +93,7 @@ CREATE TABLE IF NOT EXISTS anchors (
 CREATE TABLE IF NOT EXISTS band_checks (
     number INTEGER PRIMARY KEY,
     who TEXT NOT NULL,
+    request_id TEXT,
     key BLOB UNIQUE,  -- a hash of what was checked, and how. Null for an error
     floor INTEGER NOT NULL,
     guess INTEGER NOT NULL,

@@ -1,6 +1,7 @@
 """Lets the accountant decide a batch, and records whatever comes of it. An error is an outcome too."""
 
 from daskholdout._core.accountant import Accountant
+from daskholdout._ledger.checks import Asker
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.plans import Allowance, BandCheck, Plan, Round
 from daskholdout._mechanisms.refusals import budget_spent
@@ -11,30 +12,30 @@ from daskholdout.errors import BudgetExhausted, MaxSpendReached
 
 def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
     """Within a transaction that the caller must commit. So an error is returned, and not raised."""
-    ledger, allowed = state.ledger, _allowance(batch, state)
+    ledger, allowed, asker = state.ledger, _allowance(batch, state), (batch.who, batch.request_id)
     try:
         with ledger.attempt():
             plan.run(accountant, allowed)
             if accountant.has_looked:
-                _record(plan.made(accountant), batch.who, ledger)
+                _record(plan.made(accountant), asker, ledger)
     except BaseException as error:
         if not accountant.has_looked:
             raise
         if accountant.first_band is None:
-            ledger.add_failed_round(accountant.closing(failed=True), accountant.lanes, batch.who)
+            ledger.add_failed_round(accountant.closing(failed=True), accountant.lanes, asker)
         else:
-            ledger.add_failed_band_check(accountant.first_band, state.settings.delta, batch.who)
+            ledger.add_failed_band_check(accountant.first_band, state.settings.delta, asker)
         return error
     return None
 
 
-def _record(made: Round | list[BandCheck], who: str, ledger: Ledger) -> None:
+def _record(made: Round | list[BandCheck], asker: Asker, ledger: Ledger) -> None:
     if not isinstance(made, Round):
-        ledger.add_band_checks(made, who)
+        ledger.add_band_checks(made, asker)
         return
-    ledger.add_round(made, who)
+    ledger.add_round(made, asker)
     if made.is_last:
-        ledger.add_event("retired", {}, who)
+        ledger.add_event("retired", {}, asker[0])
 
 
 def _allowance(batch: Batch, state: State) -> Allowance:
@@ -46,7 +47,11 @@ def _allowance(batch: Batch, state: State) -> Allowance:
             "The batch has spent as much as max_spend allows, and any further check could spend more. "
             "Ask again to go on: what is answered is free to repeat."
         )
-        limits.append(Allowance(batch.max_spend, MaxSpendReached(message)))
+        # A retry after a kill finds its checks paid for, and must not get its cap afresh.
+        tried = sum(
+            (each.who, each.request_id) == (batch.who, batch.request_id) for each in spent if batch.request_id
+        )
+        limits.append(Allowance(batch.max_spend - tried, MaxSpendReached(message)))
     if batch.share is not None:
         share, used = allowance(batch.share, state.budget), sum(check.who == batch.who for check in spent)
         message = f"{batch.who} has spent its share of the budget, {share}. Ask the custodian for more."

@@ -102,7 +102,7 @@ def test_a_run_killed_inside_the_ledger_s_transaction_loses_nothing(project):
     project.create().run(gate("at_least = 0.8"))
     before = project.outputs()
     project.write(SPENDS_FOUR)
-    project.run_killed(after="daskholdout._ledger.store:Ledger:append")
+    project.run_killed(after="daskholdout._ledger.store:Ledger:add_round")
     assert (project.outputs(), project.status().spent) == (before, 0)
     assert dh.run(project.job).spent == 4
     assert project.results()["run"] == 2
@@ -173,7 +173,7 @@ def test_attached_columns_are_compared_with_the_champion(project):
 
 
 @pytest.mark.parametrize("precise", [("true", "false"), ("false", "true")], ids=["gate", "metric"])
-def test_a_difference_has_its_narrowest_interval_everywhere_for_one_price(project, precise):
+def test_a_difference_that_is_precise_anywhere_is_so_everywhere_for_one_price(project, precise):
     job = """
     champion = "old"
     models = {old.prediction = "fair", new.prediction = "fair OR (label AND p > 0.8)"}
@@ -189,11 +189,14 @@ def test_a_difference_has_its_narrowest_interval_everywhere_for_one_price(projec
     precise = %s
     """
     project.create(project.table(1, 6000), project.table(2, 6000))
-    assert "cannot tell new from the champion" in project.run(job % ("false", "false")).stdout
     assert "new beats the champion" in project.run(job % precise).stdout
     limited, *_, compared = project.results()["answers"]
-    assert (limited["low"], limited["high"]) == (compared["low"], compared["high"])
-    assert project.status().spent == (2 if precise[0] == "true" else 4)
+    assert (limited["verdict"], compared["verdict"], limited["high"]) == (
+        "corrected",
+        "corrected",
+        compared["high"],
+    )
+    assert project.status().spent == (1 if precise[0] == "true" else 3)
 
 
 def test_the_job_s_positive_class_reaches_metrics_that_name_none(project):

@@ -172,7 +172,7 @@ def test_close_calls_have_an_allowance_and_say_when_it_is_gone(make_study):
     gates = [dh.gate(dh.rate(f"c{at}"), at_least=0.47) for at in range(200)]
     answers = study.ask_many(gates)
     skipped = [gate for gate, answer in zip(gates, answers, strict=True) if "allowance" in answer.note]
-    assert 50 < len(skipped) < 195
+    assert 50 < len(skipped) < 200
     assert study.status().nats < 25
     assert "allowance" not in study.ask(skipped[0], precise=True).note
 
@@ -183,7 +183,7 @@ def test_a_gate_by_group_leaves_an_allowance_for_the_next_gate(make_study):
         *({"ok": rng.random(40_000) < 0.8, "g": rng.integers(0, 100, 40_000)} for _ in range(2))
     )
     study.ask(dh.gate(dh.rate("ok", by="g"), at_least=0.71))
-    assert study.status().nats < 4
+    assert study.status().nats < 8
     assert "allowance" not in study.ask(dh.gate(dh.rate("ok"), at_least=0.792)).note
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import entr, ndtr
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Floats, Ints
 from daskholdout._core import menus
 from daskholdout._core.intervals import Records
 from daskholdout._mechanisms.plans import Question
@@ -13,6 +13,8 @@ from daskholdout._mechanisms.plans import Question
 _MOST_FLOOR = 0.15
 _RESERVE, _RESERVE_FOR_GATES = 2.0, 0.5  # nats
 _FOR_GROUPS = 0.25
+_LOT = 3
+MOST_OVERRUN = 8  # nats beyond the expected price, after which a batch buys no more
 
 
 def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, floor: Floats) -> Floats:
@@ -39,8 +41,8 @@ def expected_price(sides: Floats) -> Floats:
 
 def affordable(
     sides: Floats, weight: Floats, questions: Sequence[Question], is_precise: Records, allowance: float
-) -> Records:
-    """The likeliest to decide for their price, within the allowance. What is all but certain is free.
+) -> list[Ints]:
+    """The sides to buy, in lots: the all but certain, then the likeliest to decide for their price.
 
     The last of the allowance is kept for gates that are likely to be decided. Groups get only a part of it,
     or one query could leave none for the next.
@@ -51,6 +53,7 @@ def affordable(
     price[price <= 4 * weight] = 0
     kept = _RESERVE * np.minimum(1, price / sides.sum(axis=1)) + _RESERVE_FOR_GATES * ~is_gate
     kept = np.where(is_group, np.maximum(kept, allowance - _FOR_GROUPS * (allowance - kept)), kept)
-    order, bought = np.lexsort((price / sides.sum(axis=1), kept)), np.zeros(len(price), bool)
-    bought[order] = np.cumsum(price[order]) <= allowance - kept[order]
-    return bought | (price == 0)
+    order = np.lexsort((price / sides.sum(axis=1), kept))
+    order = order[(np.cumsum(price[order]) <= allowance - kept[order]) & (price[order] > 0)]
+    lots = [np.flatnonzero(price == 0), *np.split(order, range(_LOT, len(order), _LOT))]
+    return [lot for lot in lots if len(lot)]

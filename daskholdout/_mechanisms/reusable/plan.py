@@ -203,16 +203,18 @@ class ReusablePlan:
         sides = decisions.chances(known, limits, reach * growth, blur * growth, floor)
         is_precise = np.array([checks.statistics[at].options.precise for at in asked.tolist()])
         questions = [checks.questions[at] for at in asked.tolist()]
-        bought = decisions.affordable(sides, weights, questions, is_precise, memory.left_for_decisions)
-        self._not_bought = set(asked[~bought].tolist())
-        if bought.any():
-            accountant.decide(rows[bought], limits[bought], sides[bought])
+        self._not_bought, expected, overrun = set(asked.tolist()), decisions.expected_price(sides), 0.0
+        for lot in decisions.affordable(sides, weights, questions, is_precise, memory.left_for_decisions):
+            accountant.decide(rows[lot], limits[lot], sides[lot])
+            self._not_bought -= set(asked[lot].tolist())
             # The allowance counts expected prices, so that one surprise does not shut out every later gate.
-            prices = decisions.expected_price(sides)
-            memory.paid_for_decisions += float(prices[bought & ~is_precise].sum())
-            self.expected_price += float(prices[bought].sum())
-            for is_surprise in menus.side_chance(accountant.claims[rows[bought]]) < 2 * floor[bought]:
+            memory.paid_for_decisions += float(expected[lot] @ ~is_precise[lot])
+            self.expected_price += float(expected[lot].sum())
+            chances = menus.side_chance(accountant.claims[rows[lot]])
+            for is_surprise in chances < 2 * floor[lot]:
                 memory.sides.note(1, bool(is_surprise))
+            if (overrun := overrun - float((np.log(chances) + expected[lot]).sum())) > decisions.MOST_OVERRUN:
+                return
 
     @np.errstate(all="ignore")
     def made(self, accountant: Accountant) -> Round:
