@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from daskholdout._answers.types import Answer
@@ -131,6 +132,17 @@ class Ledger(CheckTables):
                 self._db.commit()
             finally:
                 self._db.rollback()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps other batches from coming between this one's two commits, and taking its answers as theirs."""
+        try:
+            held = FileLock(self._path.with_suffix(".lock")).acquire(WAIT_SECONDS, poll_interval=0.002)
+        except OSError as error:
+            advice = _ADVICE[sqlite3.SQLITE_BUSY if isinstance(error, Timeout) else sqlite3.SQLITE_CANTOPEN]
+            raise StudyError(f"The ledger {self._path} cannot be locked. {advice}") from None
+        with held:
+            yield
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

@@ -103,34 +103,42 @@ class Coordinator:
     def _conclude(
         self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool = False
     ) -> Reply | errors.HoldoutError:
-        plan = failure = None
         try:
-            # This commit outlasts a kill. The one that follows it takes both to the disk, before any reply.
-            with self._current(write=True, sync=False) as state:
-                work = self._caught_up(work)
-                if work.fresh and not self._replay(work.batch, work.keys):
-                    if not is_last:
-                        state.require_active()
-                    account, band_account = state.accounts()
-                    plan = planner(list(work.fresh.values()), account)
-                    failure = accounting.decide(
-                        plan, new_accountant(account, band_account), work.batch, state
-                    )
-            if failure:
-                raise self._failed(
-                    work.batch, failure, "Its price is in the ledger, and nothing else was released."
-                )
-            try:
-                with self._current(write=True):
-                    return self._replay(work.batch, work.keys) or self._reply(work, plan)
-            except errors.HoldoutError:
-                raise
-            except Exception as error:
-                raise self._failed(
-                    work.batch, error, "Its checks are in the ledger, and free to repeat."
-                ) from None
+            with self._ledger.turn():
+                work, plan = self._commit_outcomes(work, planner, new_accountant, is_last)
+                return self._commit_answers(work, plan)
         except errors.HoldoutError as error:
             return error.with_traceback(None)
+
+    def _commit_outcomes(
+        self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool
+    ) -> tuple[_Work, Plan | None]:
+        """This commit outlasts a kill. The one that follows it takes both to the disk, before any reply."""
+        with self._current(write=True, sync=False) as state:
+            work = self._caught_up(work)
+            if not work.fresh or self._replay(work.batch, work.keys):
+                return work, None
+            if not is_last:
+                state.require_active()
+            account, band_account = state.accounts()
+            plan = planner(list(work.fresh.values()), account)
+            failure = accounting.decide(plan, new_accountant(account, band_account), work.batch, state)
+        if failure:
+            raise self._failed(
+                work.batch, failure, "Its price is in the ledger, and nothing else was released."
+            )
+        return work, plan
+
+    def _commit_answers(self, work: _Work, plan: Plan | None) -> Reply:
+        try:
+            with self._current(write=True):
+                return self._replay(work.batch, work.keys) or self._reply(work, plan)
+        except errors.HoldoutError:
+            raise
+        except Exception as error:
+            raise self._failed(
+                work.batch, error, "Its checks are in the ledger, and free to repeat."
+            ) from None
 
     def _failed(self, batch: Batch, error: BaseException, consequence: str) -> BaseException:
         """Neither an error's text nor its frames may reach the analyst."""
@@ -154,7 +162,7 @@ class Coordinator:
 
     def _reply(self, work: _Work, plan: Plan | None) -> Reply:
         results = dict(zip(work.fresh, plan.results() if plan else (), strict=False))
-        batch, keys, fresh, known, _ = self._caught_up(work)
+        batch, keys, fresh, known, _ = work
         time, wording, answers, entries = now(), answering.Answers(self._ledger), [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
             if key in known:

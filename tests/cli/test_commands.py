@@ -39,7 +39,7 @@ def study(trips):
 def test_the_manuals_commands_run(trips):
     results = [run(line.removeprefix("daskholdout ")) for line in blocks("commands.md", "sh")[0].splitlines()]
     assert [result.exit_code for result in results] == [0] * 8
-    assert "[red]" in results[2].stdout and "passed" in results[3].stdout and "retired" in results[-1].stdout
+    assert "[red]" in results[2].stdout and "passed" in results[3].stdout and "final" in results[-1].stdout
 
 
 def test_an_answer_is_validations_mean_and_goes_into_the_history(study):

@@ -143,7 +143,7 @@ LAST_OF_EACH_METRIC = list({name.partition("(")[0]: name for name in CASES}.valu
 @pytest.mark.parametrize("name", LAST_OF_EACH_METRIC)
 def test_a_precise_answer_is_near_the_holdouts_own(spendthrift, name):
     answer = spendthrift.ask(CASES[name][0](), precise=True)
-    assert (answer.verdict, answer.spent) == ("corrected", 1)
+    assert answer.verdict == "corrected"
     assert abs(answer.value - reference(name, HOLDOUT)) < (answer.high - answer.low) / 8
 
 

@@ -36,7 +36,7 @@ def study(make_study):
 
 
 def assert_scores_as_sklearn(study, validation):
-    assert study.ask(dh.accuracy("y", "said")).value == pytest.approx(
+    assert study.ask(dh.accuracy("y", "said")).guess == pytest.approx(
         accuracy_score(validation.y, validation.said)
     )
 
