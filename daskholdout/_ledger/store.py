@@ -135,7 +135,7 @@ class Ledger(CheckTables):
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Keeps other batches from coming between this one's two commits, and taking its answers as theirs."""
+        """Keeps other batches from coming between this one's two commits and taking its answers."""
         try:
             held = FileLock(self._path.with_suffix(".lock")).acquire(WAIT_SECONDS, poll_interval=0.002)
         except OSError as error:
