@@ -160,7 +160,10 @@ class Ledger(CheckTables):
         return self._db.execute(query, parameters)
 
     def copy_to(self, folder: Path) -> None:
-        with closing(sqlite3.connect(folder / FILE)) as copy:
+        with self.transaction(), closing(sqlite3.connect(folder / FILE)) as copy:
+            # The first read fixes the view that is copied, so it must not fall between a batch's two commits.
+            with self.turn():
+                self.last_batch()
             self._db.backup(copy)
 
     def add_event(self, kind: str, detail: Mapping[str, Any], who: str) -> None:
