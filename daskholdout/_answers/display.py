@@ -12,6 +12,7 @@ from daskholdout._arguments import shorten
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+    from matplotlib.axes import Axes
 
     from daskholdout._answers.types import Answer
 
@@ -62,8 +63,17 @@ class Tabular:
     def to_pandas(self) -> pd.DataFrame:
         return self.to_arrow().to_pandas()
 
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each value with its interval, or each curve with its band, on `ax` or on a new figure."""
+        from daskholdout._answers.plotting import plot
+
+        return plot(list(self._answers()), ax)
+
+    def _grid(self) -> list[list[str]]:
+        return grid(self._answers())
+
     def __repr__(self) -> str:
-        rows = _abridged(grid(self._answers()))
+        rows = _abridged(self._grid())
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -71,21 +81,24 @@ class Tabular:
         def line(cells: list[str], tag: str) -> str:
             return "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
 
-        header, *rows = _abridged(grid(self._answers()))
+        header, *rows = _abridged(self._grid())
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in rows)
         return f"<table><thead><tr>{line(header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
 
 
-def grid(answers: Iterable[Answer]) -> list[list[str]]:
+def grid(answers: Iterable[Answer], with_askers: bool = False) -> list[list[str]]:
     """A header and rows of text, without the columns that are empty throughout."""
     rows, previous = [], None
     for whole, group, part in _parts(answers):
         title = "" if whole is previous else shorten(whole.name or whole.query, 70)
         outcome = [*figures(part), part.verdict, part.decision or "", _remark(part)]
-        rows.append([title, _ranked_by(whole), group or "", *outcome])
+        asked = _asked(whole) if with_askers and whole is not previous else ["", "", ""]
+        rows.append([*asked, title, _ranked_by(whole), group or "", *outcome])
         previous = whole
-    header = ["query", "metric", "group", "value", "interval", "verdict", "decision", "note"]
-    kept = [at for at in range(len(header)) if not rows or any(row[at] for row in rows)]
+    header = ["time", "who", "spent", "query", "metric", "group"]
+    header += ["value", "interval", "verdict", "decision", "note"]
+    shown = range(0 if with_askers else 3, len(header))
+    kept = [at for at in shown if not rows or any(row[at] for row in rows)]
     return [[printable(row[at]) for at in kept] for row in (header, *rows)]
 
 
@@ -104,6 +117,11 @@ def group_text(group: Any) -> str:
 def printable(text: str) -> str:
     """Users' text must not move a terminal's cursor."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _asked(answer: Answer) -> list[str]:
+    time = (answer.time or "").replace("T", " ").replace("+00:00", "Z")
+    return [time, answer.who or "", "repeat" if answer.repeat else str(answer.spent)]
 
 
 def _ranked_by(answer: Answer) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, overload
 
-from daskholdout._answers.display import Tabular, group_text, one_line
+from daskholdout._answers.display import Tabular, grid, group_text, one_line
 from daskholdout.errors import UsageError
 
 Key = TypeVar("Key", bound=Hashable)
@@ -115,13 +115,20 @@ class AnswerList(Tabular, Sequence[Answer]):
     @overload
     def __getitem__(self, index: slice) -> AnswerList: ...
     def __getitem__(self, index: int | slice) -> Answer | AnswerList:
-        return AnswerList(self._list[index]) if isinstance(index, slice) else self._list[index]
+        return type(self)(self._list[index]) if isinstance(index, slice) else self._list[index]
 
     def __len__(self) -> int:
         return len(self._list)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._list == list(other)
+
+
+class History(AnswerList):
+    """Past answers, shown with who asked, when, and what each spent."""
+
+    def _grid(self) -> list[list[str]]:
+        return grid(self._list, with_askers=True)
 
 
 class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):

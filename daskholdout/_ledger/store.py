@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
+from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer
 from daskholdout._ledger import encoding, migration, schema
 from daskholdout._ledger.checks import CheckTables, now
@@ -192,11 +193,18 @@ class Ledger(CheckTables):
     def answers(self, keys: Sequence[bytes]) -> dict[bytes, Answer]:
         return {row[0]: answer_from_row(row[1:]) for row in self._with_keys(_ANSWERS, keys)}
 
-    def history(self, last: int | None) -> list[Answer]:
-        rows = self._db.execute(
-            f"{_ANSWERS} WHERE +key IS NOT NULL ORDER BY answers.id DESC LIMIT ?", (last or -1,)
+    def history(self, selection: Selection) -> list[Answer]:
+        query = (
+            f"{_ANSWERS} WHERE +key IS NOT NULL AND (:name ISNULL OR name = :name) "
+            "AND (:who ISNULL OR who = :who) AND (:since ISNULL OR time >= :since) "
+            "AND (:until ISNULL OR time <= :until) ORDER BY answers.id DESC LIMIT coalesce(:last, -1)"
         )
-        return [answer_from_row(row[1:]) for row in rows][::-1]
+        return [answer_from_row(row[1:]) for row in self._db.execute(query, selection._asdict())][::-1]
+
+    def requests_naming(self, name: str) -> list[tuple[str, Request]]:
+        """The batches whose list of names holds this one, oldest first, and perhaps a few more."""
+        query = f"SELECT time, {', '.join(Request._fields)} FROM batches WHERE instr(names, ?) ORDER BY id"
+        return [(time, Request(*rest)) for time, *rest in self._db.execute(query, (json.dumps(name),))]
 
     def best(self, board: str) -> float | None:
         query = "SELECT value FROM answers WHERE board = ? AND decision = 'improved' ORDER BY id DESC LIMIT 1"

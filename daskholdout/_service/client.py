@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._service import protocol
 from daskholdout._service.transport import Transport
@@ -108,8 +109,13 @@ class Remote:
     def status(self) -> Status:
         return self._record(Status, "GET", "/v1/status")
 
-    def history(self, last: int | None) -> list[Answer]:
-        return _answers(self._transport.data("GET", "/v1/history", params={"last": last} if last else None))
+    def history(self, selection: Selection) -> list[Answer]:
+        given = {name: value for name, value in selection._asdict().items() if value is not None}
+        answers = _answers(self._transport.data("GET", "/v1/history", params=given))
+        # An earlier release ignores the parameters that it does not know.
+        if not all(map(selection.admits, answers)):
+            raise StudyError("The server cannot filter its history. Upgrade it, or filter .to_pandas().")
+        return answers
 
     def requests(self, prefix: str, last: int) -> list[Requested]:
         data = self._transport.data("GET", "/v1/requests", params={"prefix": prefix, "last": last})

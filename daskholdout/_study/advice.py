@@ -27,14 +27,26 @@ _CAUSES = {
 
 
 def on_spending(checks: int, budget: int, spent: Sequence[SpentCheck]) -> str | None:
-    recent = [check.cause for check in spent if check.number > checks - _RECENT_CHECKS]
-    if len(recent) < max(2, min(5, budget // 4)):
+    if not (recent := _if_fast(checks, budget, spent)):
         return None
-    [(cause, _)] = Counter(recent).most_common(1)
+    [(cause, _)] = Counter(check.cause for check in recent).most_common(1)
     return (
         f"The study is spending fast: {len(recent)} of its last {min(checks, _RECENT_CHECKS)} "
         f"checks, with {budget - len(spent)} of {budget} left. {_CAUSES[cause]}"
     )
+
+
+def was_given(who: str, after_check: int, budget: int, spent: Sequence[SpentCheck], new: int) -> bool:
+    """Whether the study was already spending fast when `who` last spent, before the `new` latest."""
+    earlier = spent[:-new]
+    start = max(after_check, spent[len(earlier)].number - _RECENT_CHECKS)
+    own = [check.number for check in earlier if check.who == who and check.number > start]
+    return any(_if_fast(number, budget, earlier) for number in reversed(own))
+
+
+def _if_fast(checks: int, budget: int, spent: Sequence[SpentCheck]) -> list[SpentCheck]:
+    recent = [check for check in spent if checks - _RECENT_CHECKS < check.number <= checks]
+    return recent if len(recent) >= max(2, min(5, budget // 4)) else []
 
 
 def disagree(train: Sums, validation: Sums) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._query.query import Query
 from daskholdout.errors import BatchStopped
@@ -59,7 +60,7 @@ class Backend(Protocol):
 
     def status(self) -> Status: ...
 
-    def history(self, last: int | None) -> list[Answer]: ...
+    def history(self, selection: Selection) -> list[Answer]: ...
 
     def requests(self, prefix: str, last: int) -> list[Requested]: ...
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from daskholdout import errors
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._ledger.checks import now
 from daskholdout._ledger.store import Entry, Request
@@ -177,9 +178,14 @@ class Coordinator:
                 Entry(key, query._text, fresh[key].board, answer, [each.source for each in results[key]])
             )
         stop = plan.stop if plan and len(answers) < len(keys) else None
-        if plan or batch.request_id:
+        # The history finds a repeat by its new name in the batch's list of names.
+        is_listed = batch.request_id or any(
+            answer.repeat and answer.name and (answer.name, batch.who) != (known[key].name, known[key].who)
+            for key, answer in zip(keys, answers, strict=False)
+        )
+        if plan or is_listed:
             request = Request(batch.who, len(answers))
-            if batch.request_id:
+            if is_listed:
                 names = json.dumps(batch.names)
                 request = request._replace(request_id=batch.request_id, keys=b"".join(keys), names=names)
             if stop:
@@ -188,8 +194,10 @@ class Coordinator:
             self._ledger.add_models(
                 {model for query in batch.queries[: len(answers)] for model in query._models}
             )
-        has_spent = any(entry.answer.spent for entry in entries) or stop
-        return Reply(answers, stop, self._state.advice() if has_spent else None)
+        if stop:
+            return Reply(answers, stop, self._state.advice())
+        spent = sum(entry.answer.spent for entry in entries)
+        return Reply(answers, None, self._state.news_for(batch.who, spent) if spent else None)
 
     def finish(self, batch: Batch) -> list[Answer]:
         if not batch.queries:
@@ -228,12 +236,9 @@ class Coordinator:
         return Reply(answers, getattr(errors, earlier.stop_kind)(message))
 
     def _answers_to(self, request: Request) -> list[Answer]:
-        assert request.keys is not None and request.names is not None
-        keys = [request.keys[at * KEY_BYTES : (at + 1) * KEY_BYTES] for at in range(request.answered)]
-        known = self._ledger.answers(keys)
-        return [
-            _repeated(known[key], name) for key, name in zip(keys, json.loads(request.names), strict=False)
-        ]
+        asked = _keys_and_names(request)
+        known = self._ledger.answers([key for key, _ in asked])
+        return [_repeated(known[key], name) for key, name in asked]
 
     def preview(self, batch: Batch) -> Preview:
         with self._current() as state:
@@ -259,10 +264,29 @@ class Coordinator:
         with self._current() as state:
             return state.status()
 
-    def history(self, last: int | None) -> list[Answer]:
+    def history(self, selection: Selection) -> list[Answer]:
         with self._current():
-            released = [answer for drawn in self._ledger.draws() for answer in releasing.answers(drawn)]
-            return released[-(last or 0) :] or self._ledger.history(last)
+            if draws := self._ledger.draws():
+                return selection.of_these([answer for drawn in draws for answer in releasing.answers(drawn)])
+            answers = self._ledger.history(selection)
+            if selection.name is None:
+                return answers
+            answers += self._repeats_named(selection.name)
+        return selection.of_these(sorted(answers, key=lambda answer: str(answer.time)))
+
+    def _repeats_named(self, name: str) -> list[Answer]:
+        """The first time that each asker gave this name to a query that was answered already."""
+        asked: dict[tuple[bytes, str], str] = {}
+        for time, request in self._ledger.requests_naming(name):
+            for key, given in _keys_and_names(request):
+                if given == name:
+                    asked.setdefault((key, request.who), time)
+        known = self._ledger.answers([key for key, _ in asked])
+        return [
+            replace(_repeated(known[key], name), time=time, who=who)
+            for (key, who), time in asked.items()
+            if (known[key].name, known[key].who) != (name, who)
+        ]
 
     def requests(self, prefix: str, last: int) -> list[Requested]:
         """The latest batches whose request_id starts with `prefix`, oldest first."""
@@ -317,6 +341,13 @@ def _seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(usual, *rest)
+
+
+def _keys_and_names(request: Request) -> list[tuple[bytes, str | None]]:
+    """Of the queries that were answered."""
+    assert request.keys is not None and request.names is not None
+    keys = [request.keys[at * KEY_BYTES : (at + 1) * KEY_BYTES] for at in range(request.answered)]
+    return list(zip(keys, json.loads(request.names), strict=False))
 
 
 def _repeated(answer: Answer, name: str | None) -> Answer:

@@ -65,7 +65,7 @@ class State:
         if kind == "created":
             self.settings = Settings.from_data(detail)
         if kind in ("created", "budget"):
-            self.budget = detail["budget"]
+            self.budget, self._budget_since = detail["budget"], detail.get("after_check", 0)
         elif kind == "attached":
             self.attachments = [*self.attachments, Manifest.from_json(detail["manifest"], self.folder)]
         else:
@@ -93,6 +93,13 @@ class State:
         if self.settings.domain or self.retired:
             return None
         return advice.on_spending(self.ledger.last_check(), self.budget, self.ledger.spent_checks())
+
+    def news_for(self, who: str, spent: int) -> str | None:
+        """The advice for an asker who has just spent, unless an earlier batch brought it."""
+        if (text := self.advice()) is None:
+            return None
+        was_given = advice.was_given(who, self._budget_since, self.budget, self.ledger.spent_checks(), spent)
+        return None if was_given else text
 
     def status(self) -> Status:
         settings, mechanism, worn = self.settings, self.settings.mechanism, dict[str, Any]()

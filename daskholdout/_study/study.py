@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from daskholdout import _arguments as arguments
 from daskholdout._answers.releases import Release, ReleaseTerms
-from daskholdout._answers.types import Answer, AnswerList, AnswerMap, Key, Preview, Status, Verification
+from daskholdout._answers.selection import Moment, Selection
+from daskholdout._answers.types import (
+    Answer,
+    AnswerList,
+    AnswerMap,
+    History,
+    Key,
+    Preview,
+    Status,
+    Verification,
+)
 from daskholdout._arguments import shorten
 from daskholdout._mechanisms.settings import MECHANISMS, Mechanism, ReusableHoldout
 from daskholdout._query.domain import Domain
@@ -62,6 +72,7 @@ class Study:
         self,
         query: Query,
         *,
+        name: str | None = None,
         guess: float | None = None,
         tolerance: float | None = None,
         margin: float | None = None,
@@ -73,6 +84,7 @@ class Study:
 
         Args:
             query: what to ask.
+            name: what to call the answer, in `history` and in the report.
             guess: your own guess, in place of the query's value on validation or train.
             tolerance: how far the guess may be from the holdout's value and still be right.
             margin: how far from the guess a confirmed interval may reach. It sets the tolerance.
@@ -81,7 +93,10 @@ class Study:
             max_spend: as for `ask_many`.
         """
         chosen = _query(query).using(guess=guess, tolerance=tolerance, margin=margin, precise=precise)
-        return _deliver(self._open, _batch([chosen], request_id, max_spend), ())[0]
+        batch = _batch([chosen], request_id, max_spend)
+        if name is not None:
+            batch = batch._replace(names=[arguments.text("name", name)])
+        return _deliver(self._open, batch, ())[0]
 
     @overload
     def ask_many(  # type: ignore[overload-overlap]
@@ -182,9 +197,25 @@ class Study:
     def status(self) -> Status:
         return self._open.status()
 
-    def history(self, last: int | None = None) -> AnswerList:
-        """Every answer given, or the last few, oldest first. Repeats are not listed."""
-        return AnswerList(self._open.history(None if last is None else arguments.whole("last", last)))
+    def history(
+        self,
+        last: int | None = None,
+        *,
+        name: str | None = None,
+        who: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> AnswerList:
+        """The answers given, oldest first. Repeats are listed only when you ask for their name.
+
+        Args:
+            last: only this many of the latest that match.
+            name: that of `ask(name=)`, or a key of the dict given to `ask_many`.
+            who: a token's name, or "local".
+            since: a datetime, a date or ISO text. Without a zone it is local time.
+            until: likewise. Both ends are included, and a date stands for the whole day.
+        """
+        return History(self._open.history(Selection.of(last, name, who, since, until)))
 
     def leaderboard(self, board: str = "default") -> AnswerList:
         """The submissions of `dh.ladder`, metric by metric: the leader, earlier leaders, then the rest."""

@@ -102,19 +102,33 @@ def status(study: StudyArgument, json: Json = False) -> None:
 def history(
     study: StudyArgument,
     last: Annotated[int | None, typer.Option(help="Only this many of the latest.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only those asked under this name.")] = None,
+    who: Annotated[str | None, typer.Option(help="Only those of this token's name, or of 'local'.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From this date or time on, such as 2025-03-01T14:30.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to and including this one.")] = None,
     leaderboard: Annotated[
         str | None, typer.Option(metavar="BOARD", help="Rank this board's submissions, such as 'default'.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """List the answers given so far."""
+    """List the answers given so far, with who asked, when, and what each spent."""
     with terminal.reporting(json), terminal.opened(study) as opened:
-        if leaderboard is not None and last is not None:
-            raise UsageError("A leaderboard is listed whole. Drop --last or --leaderboard.")
-        answers = opened.history(last) if leaderboard is None else opened.leaderboard(leaderboard)
+        options = {"last": last, "name": name, "who": who, "since": since, "until": until}
+        filters = [f"--{option}" for option, value in options.items() if value is not None]
+        if leaderboard is None:
+            answers = opened.history(last, name=name, who=who, since=since, until=until)
+        elif filters:
+            raise UsageError(f"A leaderboard is listed whole. Drop {filters[0]} or --leaderboard.")
+        else:
+            answers = opened.leaderboard(leaderboard)
         if json:
             terminal.print_json({"answers": list(map(wire.to_data, answers))})
         elif answers:
-            terminal.print_answers(answers)
+            header, *rows = answers._grid()
+            terminal.print_table(header, rows)
+        elif set(filters) - {"--last"}:
+            terminal.say(f"No answer matches {' and '.join(filters)}.")
         else:
             terminal.say(f"Nothing has been {'asked' if leaderboard is None else 'submitted'} yet.")

@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
 from daskholdout._answers.releases import ReleaseTerms
+from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Status
 from daskholdout._query.query import from_data
 from daskholdout._report import render
@@ -30,6 +31,7 @@ router = APIRouter(tags=["analyst"])
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 Last = Annotated[int | None, Query(ge=1, le=schemas.LARGEST, description="Only this many of the latest.")]
+Moment = Annotated[str | None, Query(description="ISO 8601, and included. Without a zone, the server's.")]
 
 
 @router.post("/v1/batches", response_model=schemas.Reply)
@@ -80,9 +82,16 @@ def status(service: Served) -> Response:
 
 
 @router.get("/v1/history", response_model=schemas.Answers)
-def history(service: Served, last: Last = None) -> Response:
-    """Every answer given to anyone, oldest first."""
-    return reply_with(service.records.history(last))
+def history(
+    service: Served,
+    last: Last = None,
+    name: str | None = None,
+    who: str | None = None,
+    since: Moment = None,
+    until: Moment = None,
+) -> Response:
+    """The answers given to anyone, oldest first. Repeats are listed only under their `name`."""
+    return reply_with(service.records.history(Selection.of(last, name, who, since, until)))
 
 
 @router.get("/v1/requests", response_model=schemas.Requests)
