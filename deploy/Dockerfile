@@ -2,7 +2,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t daskholdout .
 FROM python:3.11-slim AS build
 COPY . /source
-RUN python -m venv /opt/daskholdout && /opt/daskholdout/bin/pip install --no-cache-dir "/source[server]"
+RUN python -m venv /opt/daskholdout && /opt/daskholdout/bin/pip install --no-cache-dir "/source[server,onnx]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home daskholdout \

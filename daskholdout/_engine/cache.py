@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from uuid import uuid4
 
 from distributed import Client, Future
 
+from daskholdout._data.predictions import Kept
 from daskholdout._engine import tasks
 from daskholdout._engine.columns import Input
-from daskholdout._engine.predictions import Scorer, outputs_of
+from daskholdout._engine.predictions import KeptScorer, Scorer, outputs_of
 from daskholdout._engine.shards import Shard
 from daskholdout._query.models.model import Model
 from daskholdout._query.typecheck import Types
@@ -81,9 +83,9 @@ class ColumnCache:
         for start in range(0, len(stored), step):
             self._submit(shard, stored[start : start + step])
         for digest in [source.name for source in inputs if source.output == 0]:
-            self._submit(shard, outputs_of(models.used[digest]), models.scorer(digest))
+            self._submit(shard, outputs_of(models.used[digest]), models.scorer(digest, shard))
 
-    def _submit(self, shard: Shard, inputs: Sequence[Input], *scorers: Future[Any]) -> None:
+    def _submit(self, shard: Shard, inputs: Sequence[Input], *scorers: object) -> None:
         future = self._client.submit(tasks.load, shard, inputs, *scorers, key=f"load-{uuid4().hex}")
         bundle = _Bundle(shard, inputs, future, _most_bytes(shard, inputs), self._scan)
         self._held.update(((shard, source), bundle) for source in inputs)
@@ -107,14 +109,27 @@ class ColumnCache:
 class Models:
     """The models of one plan. Each is sent to the cluster once, and only if some shard needs scoring."""
 
-    def __init__(self, client: Client, used: Mapping[str, Model], types: Types) -> None:
-        self._client, self.used, self._types = client, used, types
+    def __init__(
+        self, client: Client, used: Mapping[str, Model], types: Types, kept: Mapping[tuple[str, str], Kept]
+    ) -> None:
+        self._client, self.used, self._types, self._kept = client, used, types, kept
+        self._is_folder_shared: bool | None = None
         self._sent: dict[str, Future[Any]] = {}
 
     def outputs(self) -> list[Input]:
         return [source for model in self.used.values() for source in outputs_of(model)]
 
-    def scorer(self, digest: str) -> Future[Any]:
+    def scorer(self, digest: str, shard: Shard) -> Future[Any] | KeptScorer:
+        if not (kept := self._kept.get((digest, shard.split))):
+            return self._sent_once(digest)
+        if self._is_folder_shared is None:
+            self._is_folder_shared = all(self._client.run(os.access, kept.path, os.R_OK).values())
+        scorer = KeptScorer(self.used[digest], kept)
+        if not self._is_folder_shared:
+            scorer.carry(shard.start, sum(piece.rows for piece in shard.pieces))
+        return scorer
+
+    def _sent_once(self, digest: str) -> Future[Any]:
         if digest not in self._sent:
             scorer = Scorer(self.used[digest], self._types)
             with warnings.catch_warnings():

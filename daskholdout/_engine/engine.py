@@ -10,11 +10,15 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, Worker, as_completed
 
 from daskholdout._data.manifest import Manifest
+from daskholdout._data.predictions import Kept
 from daskholdout._data.units import Key
 from daskholdout._engine import cluster, rankings, tasks
 from daskholdout._engine.cache import ColumnCache, Models
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.domains.cells import CellCounts
+from daskholdout._engine.external import helpers
+from daskholdout._engine.external.messages import Order
+from daskholdout._engine.external.scoring import Scoring
 from daskholdout._engine.requests import Cells, Distribution, Extent, Groups
 from daskholdout._engine.shards import Shard, cut
 from daskholdout._engine.summation import Summation
@@ -22,6 +26,8 @@ from daskholdout._engine.surveys import Distributions, Extents, GroupKeys
 from daskholdout._engine.tasks import Job
 from daskholdout._progress import display, track
 from daskholdout._query.measures import Mean
+from daskholdout._query.models.external import External
+from daskholdout._query.models.model import Model
 from daskholdout._query.typecheck import Types
 
 _FAN_IN = 16
@@ -38,9 +44,18 @@ _JOBS: dict[type, tuple[Callable[[Any, Types, bool], Job], float]] = {
 
 
 class Engine:
-    def __init__(self, manifest: Manifest, unit: Key | None, client: Client | None) -> None:
-        self._manifest, self._unit = manifest, unit
+    def __init__(
+        self,
+        manifest: Manifest,
+        unit: Key | None,
+        client: Client | None,
+        find_kept: Callable[[Model, str], Kept] | None = None,
+    ) -> None:
+        """`find_kept` gives an external model's predictions for a split."""
+        self._manifest, self._unit, self._find_kept = manifest, unit, find_kept
         self._resources = ExitStack()
+        if client is None:
+            self._resources.callback(helpers.close_idle)
         self.client = client or self._resources.enter_context(cluster.embedded())
         # Registered after Dask's own exit handlers, so that it runs before they log the cluster's end.
         atexit.register(self._resources.close)
@@ -57,6 +72,7 @@ class Engine:
     def reset(self, attachments: Sequence[Manifest]) -> None:
         """Drop all cached columns, and read these attachments from now on."""
         self._cache.clear()
+        self._attachments = attachments
         self._shards = {
             name: cut(name, self._manifest, attachments, self._unit, self._threads)
             for name in self._manifest.splits
@@ -67,6 +83,10 @@ class Engine:
     ) -> dict[Any, tuple[Any, ...]]:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
         return rankings.compute(requests, splits, lambda some, on: self._compute(some, on, types))
+
+    def scoring(self, order: Order) -> Scoring:
+        self._workers.require_same_version()
+        return Scoring(self.client, self._threads, [self._manifest, *self._attachments], order)
 
     def drop_predictions(self) -> None:
         self._cache.drop_predictions()
@@ -95,7 +115,13 @@ class Engine:
         used = {
             source.name: types.models[source.name] for source in job.plan.columns if source.output is not None
         }
-        models = Models(self.client, used, types)
+        kept = {
+            (digest, split): self._find_kept(model, split)
+            for digest, model in used.items()
+            if self._find_kept and isinstance(model.core, External)
+            for split in splits
+        }
+        models = Models(self.client, used, types, kept)
         try:
             parts = self._gather(job, splits, models)
         except Exception as error:
@@ -118,7 +144,8 @@ class Engine:
         graph, scans = _Graph(job), {}
         for shard, cached in futures.items():
             if cached is None:
-                scans[shard] = graph.add(tasks.stream, shard, *map(models.scorer, models.used))
+                scorers = [models.scorer(digest, shard) for digest in models.used]
+                scans[shard] = graph.add(tasks.stream, shard, *scorers)
             else:
                 scans[shard] = graph.add(tasks.scan, *cached)
         roots = [graph.reduce([scans[shard] for shard in self._shards[name]]) for name in splits]

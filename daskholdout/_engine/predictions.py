@@ -4,13 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from daskholdout._arrays import Floats
+from daskholdout._data.predictions import Kept
 from daskholdout._engine.columns import Column, Input, padded
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.plan import BoundPlan
 from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT
+from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External
 from daskholdout._query.models.model import Model
 from daskholdout._query.typecheck import Types
+from daskholdout.errors import QueryError
 
 
 def outputs_of(model: Model) -> list[Input]:
@@ -21,10 +25,16 @@ class Scorer:
     """A model, with the plan that computes its features."""
 
     def __init__(self, model: Model, types: Types) -> None:
+        if isinstance(model.core, External):
+            raise QueryError(NOT_ON_A_DOMAIN)
         lowering = Lowering(types)
         for feature in model.features:
             lowering.assembler.emit(lowering.value(feature, FLOAT))
         self.model, self.plan = model, lowering.assembler.finish()
+
+    @property
+    def reads(self) -> list[Input]:
+        return list(self.plan.columns)
 
     def score(self, columns: Mapping[Input, Column], rows: int) -> dict[Input, Column]:
         outputs, done = {source: padded(rows, np.float64) for source in outputs_of(self.model)}, 0
@@ -35,3 +45,28 @@ class Scorer:
                 values[done : done + len(scores)] = scores
             done += features.shape[1]
         return {source: Column(values, True) for source, values in outputs.items()}
+
+
+class KeptScorer:
+    """In place of a model, the outputs that the study has kept of it. A shard reads them as columns."""
+
+    def __init__(self, model: Model, kept: Kept) -> None:
+        self._kept, self._outputs = kept, outputs_of(model)
+        self.reads = [Input(f"{model.digest}:{source.output}", FLOAT) for source in self._outputs]
+        self._carried: tuple[int, Floats] | None = None
+
+    def carry(self, start: int, rows: int) -> None:
+        """Take these rows along, for a worker that cannot read the study's folder."""
+        self._carried = start, self._kept.read(start, rows)
+
+    def read(self, start: int, rows: int) -> Floats:
+        if not self._carried:
+            return self._kept.read(start, rows)
+        first, values = self._carried
+        return values[start - first :][:rows]
+
+    def score(self, columns: Mapping[Input, Column], rows: int) -> dict[Input, Column]:
+        return {output: columns[source] for output, source in zip(self._outputs, self.reads, strict=True)}
+
+
+AnyScorer = Scorer | KeptScorer

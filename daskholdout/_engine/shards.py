@@ -13,7 +13,7 @@ from daskholdout._data.manifest import Manifest, Piece
 from daskholdout._data.reading import read
 from daskholdout._data.units import Key
 from daskholdout._engine.columns import UNIT_IDS, Column, Input, padded, to_column
-from daskholdout._engine.predictions import Scorer
+from daskholdout._engine.predictions import AnyScorer, KeptScorer
 from daskholdout._query.dtypes import DType
 
 # A task costs milliseconds, so shards are large; this bounds what one task holds of each column.
@@ -48,9 +48,11 @@ class Shard:
     pieces: Sequence[Piece]
     attached: Mapping[str, Sequence[Piece]]  # for each attached column, the pieces with the same rows
     rows: int  # of a bucket, an estimate
+    split: str
+    start: int = 0  # the place of its first row in the split
     bucket: Bucket | None = None
 
-    def load(self, inputs: Sequence[Input], scorers: Sequence[Scorer]) -> Stretch:
+    def load(self, inputs: Sequence[Input], scorers: Sequence[AnyScorer]) -> Stretch:
         if not scorers or self.bucket:
             return next(self._stretches(inputs, scorers, None))
         # A model may read far more columns than it gives.
@@ -61,21 +63,21 @@ class Shard:
             np.concatenate([part[source].values[:count] for part, count in parts], out=values[:rows])
         return Stretch({source: Column(values, True) for source, values in columns.items()}, rows)
 
-    def stream(self, inputs: Sequence[Input], scorers: Sequence[Scorer]) -> Iterator[Stretch]:
+    def stream(self, inputs: Sequence[Input], scorers: Sequence[AnyScorer]) -> Iterator[Stretch]:
         """The same columns in stretches of bounded size. A bucket comes whole, to keep its units whole."""
-        width = len(inputs) + sum(len(scorer.plan.columns) for scorer in scorers)
+        width = len(inputs) + sum(len(scorer.reads) for scorer in scorers)
         return self._stretches(
             inputs, scorers, None if self.bucket else max(1, _STREAMED_BYTES // (8 * width or 1))
         )
 
     def _stretches(
-        self, inputs: Sequence[Input], scorers: Sequence[Scorer], step: int | None
+        self, inputs: Sequence[Input], scorers: Sequence[AnyScorer], step: int | None
     ) -> Iterator[Stretch]:
-        needed = {*inputs, *(source for scorer in scorers for source in scorer.plan.columns)}
+        needed = {*inputs, *(source for scorer in scorers for source in scorer.reads)}
         stored = [source for source in needed if source.is_stored]
         parts: list[_Part] = []
         rows = 0
-        for part in self._parts({source.name: source.dtype for source in stored}, step):
+        for part in self._parts({source.name: source.dtype for source in stored}, scorers, step):
             if step and rows + part.table.num_rows > step:
                 yield _stretch(inputs, stored, scorers, parts, rows)
                 parts, rows = [], 0
@@ -83,7 +85,20 @@ class Shard:
             rows += part.table.num_rows
         yield _stretch(inputs, stored, scorers, parts, rows)
 
-    def _parts(self, wanted: Mapping[str, DType], step: int | None) -> Iterator[_Part]:
+    def _parts(
+        self, wanted: Mapping[str, DType], scorers: Sequence[AnyScorer], step: int | None
+    ) -> Iterator[_Part]:
+        kept, start = [scorer for scorer in scorers if isinstance(scorer, KeptScorer)], self.start
+        predicted = {source.name for scorer in kept for source in scorer.reads}
+        for table in self.tables({name: wanted[name] for name in wanted if name not in predicted}, step):
+            for scorer in kept:
+                for source, values in zip(scorer.reads, scorer.read(start, table.num_rows).T, strict=True):
+                    table = table.append_column(source.name, pa.array(values))
+            start += table.num_rows
+            yield _in_bucket(table, self.bucket) if self.bucket else _Part(table)
+
+    def tables(self, wanted: Mapping[str, DType], step: int | None) -> Iterator[pa.Table]:
+        """All the rows of its pieces, in order, with attached columns beside their own."""
         own = {name: dtype for name, dtype in wanted.items() if name not in self.attached}
         attached = {
             name: read(self.attached[name], {name: wanted[name]}, step) for name in wanted.keys() - own
@@ -92,7 +107,7 @@ class Shard:
         for table in read(self.pieces, {**own, **keys}, step, unrounded=keys):
             for name, tables in attached.items():
                 table = table.append_column(name, next(tables).column(0))
-            yield _in_bucket(table, self.bucket) if self.bucket else _Part(table)
+            yield table
 
 
 def _in_bucket(table: pa.Table, bucket: Bucket) -> _Part:
@@ -108,7 +123,7 @@ def _in_bucket(table: pa.Table, bucket: Bucket) -> _Part:
 def _stretch(
     inputs: Sequence[Input],
     stored: Sequence[Input],
-    scorers: Sequence[Scorer],
+    scorers: Sequence[AnyScorer],
     parts: Sequence[_Part],
     rows: int,
 ) -> Stretch:
@@ -145,7 +160,6 @@ def cut(
 ) -> list[Shard]:
     """Cut a split into about equal shards, a multiple of `threads` of them if it is large."""
     pieces, total = base.splits[name].pieces, base.splits[name].rows
-    attached = {column: each.splits[name].pieces for each in attachments for column in each.schema}
     rounds = -(-total // (threads * _MOST_ROWS))
     if not unit:
         # A second round lets a quick thread make up for a slow one.
@@ -156,13 +170,25 @@ def cut(
         )
     count = max(1, min(rounds * threads, total // _FEWEST_ROWS))
     if unit:
+        whole = _of_pieces(name, base, attachments, slice(0, None))
         return [
-            Shard(pieces, attached, -(-total // count), Bucket(unit, index, count)) for index in range(count)
+            replace(whole, rows=-(-total // count), bucket=Bucket(unit, index, count))
+            for index in range(count)
         ]
     sizes = np.array([piece.rows for piece in pieces])
     starts = np.unique((np.cumsum(sizes) - (sizes + 1) // 2) * count // total, return_index=True)[1].tolist()
-    parts = map(slice, starts, [*starts[1:], None])
-    return [
-        Shard(pieces[part], {column: same[part] for column, same in attached.items()}, int(sizes[part].sum()))
-        for part in parts
-    ]
+    return [_of_pieces(name, base, attachments, part) for part in map(slice, starts, [*starts[1:], None])]
+
+
+def covering(name: str, base: Manifest, attachments: Sequence[Manifest], start: int, rows: int) -> Shard:
+    """The fewest pieces of a split that hold these rows."""
+    ends = np.cumsum([piece.rows for piece in base.splits[name].pieces])
+    first, last = np.searchsorted(ends, [start, start + rows - 1], "right").tolist()
+    return _of_pieces(name, base, attachments, slice(first, last + 1))
+
+
+def _of_pieces(name: str, base: Manifest, attachments: Sequence[Manifest], part: slice) -> Shard:
+    pieces = base.splits[name].pieces
+    attached = {column: each.splits[name].pieces[part] for each in attachments for column in each.schema}
+    rows, start = (sum(piece.rows for piece in some) for some in (pieces[part], pieces[: part.start]))
+    return Shard(pieces[part], attached, rows, name, start)

@@ -14,7 +14,7 @@ from dask.sizeof import sizeof
 
 from daskholdout._engine.columns import Input
 from daskholdout._engine.plan import BoundPlan, Plan
-from daskholdout._engine.predictions import Scorer
+from daskholdout._engine.predictions import AnyScorer
 from daskholdout._engine.shards import Shard, Stretch
 from daskholdout.errors import DataError
 
@@ -34,6 +34,8 @@ class Job(Protocol):
 class Failure(Exception):
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, Failure):
+            return error
         code = getattr(error, "errno", None)
         cause = type(error).__qualname__ + (f": {os.strerror(code)}" if isinstance(code, int) else "")
         if name := getattr(error, "sqlite_errorname", None):
@@ -54,7 +56,7 @@ class Loaded:
 sizeof.register(Loaded, lambda loaded: sum(column.nbytes for column in loaded.columns.values()))
 
 
-def _silent(task: Callable[..., Any]) -> Callable[..., Any]:
+def silent(task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(task)
     def guarded(*args: Any) -> Any:
         for arg in args:
@@ -68,24 +70,24 @@ def _silent(task: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-def hold(scorer: Scorer) -> Scorer:
+def hold(model: Any) -> Any:
     """As a task's result a model is sent once, and unlike scattered data it outlives a worker."""
-    return scorer
+    return model
 
 
-@_silent
-def load(shard: Shard, inputs: Sequence[Input], *scorers: Scorer) -> Loaded:
+@silent
+def load(shard: Shard, inputs: Sequence[Input], *scorers: AnyScorer) -> Loaded:
     return Loaded(shard.load(inputs, scorers))
 
 
-@_silent
+@silent
 def scan(job: Job, *cached: Loaded) -> Any:
     columns = {source: column for loaded in cached for source, column in loaded.columns.items()}
     return job.run(BoundPlan(job.plan, columns, cached[0].rows))
 
 
-@_silent
-def stream(job: Job, shard: Shard, *scorers: Scorer) -> Any:
+@silent
+def stream(job: Job, shard: Shard, *scorers: AnyScorer) -> Any:
     """Scan a shard that the cache has no room for."""
     whole = None
     for columns, rows in shard.stream(list(job.plan.columns), scorers):
@@ -94,6 +96,6 @@ def stream(job: Job, shard: Shard, *scorers: Scorer) -> Any:
     return whole
 
 
-@_silent
+@silent
 def merge(job: Job, *parts: Any) -> Any:
     return job.merge(parts)

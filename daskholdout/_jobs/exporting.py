@@ -1,4 +1,4 @@
-"""A model as a JSON file that a job can name. It holds expressions and arrays, never code."""
+"""A model as a JSON file that a job can name. It holds expressions and arrays, never a pickle."""
 
 import base64
 import json
@@ -9,9 +9,11 @@ from typing import Any
 from daskholdout._jobs.writing import write_whole
 from daskholdout._query.decoding import decode, parse_json
 from daskholdout._query.expr import Expr
+from daskholdout._query.models.external import LOCAL_ONLY, Python
 from daskholdout._query.models.importing import Columns
+from daskholdout._query.models.onnx_models import Graph, is_onnx
 from daskholdout._query.models.packing import MAX_BYTES
-from daskholdout._query.models.predict import Probabilities, predict
+from daskholdout._query.models.predict import Classes, Probabilities, predict, predict_proba
 from daskholdout._query.query import decode_models
 from daskholdout.errors import QueryError, UsageError
 
@@ -21,7 +23,12 @@ _MAX_FILE_BYTES = 2 * MAX_BYTES
 
 
 def export(
-    model: Any, path: str | os.PathLike[str], *, probability: Expr | None = None, columns: Columns = None
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    probability: Expr | None = None,
+    columns: Columns = None,
+    classes: Classes = None,
 ) -> None:
     """Write a fitted model, or an expression for a prediction, to a file for a job's `[models]`.
 
@@ -30,6 +37,7 @@ def export(
         path: the file, which is replaced whole.
         probability: an expression for the probability. A fitted classifier brings its own.
         columns: as for `dh.predict`.
+        classes: likewise.
     """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(
@@ -39,9 +47,13 @@ def export(
         raise UsageError("Export the fitted model itself. Its probabilities come with it.")
     if not isinstance(probability, Expr | None):
         raise UsageError("probability must be an expression, such as dh.predict_proba(model).")
-    if isinstance(model, Expr) and columns is not None:
-        raise UsageError("An expression names its own columns. Drop columns=.")
-    prediction = (model if isinstance(model, Expr) else predict(model, columns=columns))._node
+    if isinstance(model, Expr) and (columns is not None or classes is not None):
+        raise UsageError("An expression names its own columns. Drop columns= and classes=.")
+    prediction = (
+        model if isinstance(model, Expr) else predict(model, columns=columns, classes=classes)
+    )._node
+    if probability is None and is_onnx(model) and Graph(model, columns, classes).has_probabilities:
+        probability = predict_proba(model, columns=columns, classes=classes)
     if probability is None and not isinstance(model, Expr) and prediction.models[0].outputs > 1:
         probability = Probabilities(prediction.models[0])
     data = {"daskholdout_model": VERSION, "prediction": json.loads(prediction.text)}
@@ -52,6 +64,8 @@ def export(
     elif probability is not None:
         data["probability"] = json.loads(probability._node.text)
         models.update(probability._node.models)
+    if any(isinstance(each.core, Python) for each in models):
+        raise QueryError(LOCAL_ONLY)
     data["models"] = {each.digest: base64.b64encode(each.to_bytes()).decode() for each in models}
     target = Path(path).expanduser()
     write_whole(target.parent, {target.name: json.dumps(data, sort_keys=True).encode()})

@@ -75,6 +75,8 @@ class Types:
             model = self.models.setdefault(node.models[0].digest, node.models[0])
             for feature in model.features:
                 self.expect(feature, NUMBERS, "The model's input", "Encode it inside the model's Pipeline.")
+            for name in model.columns:
+                self.of(nodes.column(name))
             return FLOAT
         if node.op != "col":
             return OPERATORS[node.op].rule(self, node)

@@ -15,8 +15,8 @@ from daskholdout._study.study import Study
 
 
 class Service:
-    def __init__(self, folder: Path, scheduler: str | None = None) -> None:
-        self.folder, self.tokens, self.shelf = folder, Tokens(folder), Shelf(folder)
+    def __init__(self, folder: Path, scheduler: str | None = None, allows_onnx: bool = False) -> None:
+        self.folder, self.tokens, self.shelf = folder, Tokens(folder), Shelf(folder, allows_onnx)
         with ExitStack() as stack:
             # The desk's coordinator is locked while it scans. This one does all that needs only the ledger.
             self.records = Coordinator(folder, None)

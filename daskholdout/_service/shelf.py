@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from daskholdout._ledger.store import Ledger
+from daskholdout._query.models.external import LOCAL_ONLY, Onnx, Python
 from daskholdout._query.models.model import Model
 from daskholdout._service import protocol
 from daskholdout.errors import QueryError
@@ -17,8 +18,8 @@ _MOST_KEPT = 20_000
 class Shelf:
     """Keeps the latest models in memory. The ledger has every model that an answer has used."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, allows_onnx: bool = False) -> None:
+        self._folder, self._allows_onnx = folder, allows_onnx
         self._kept: OrderedDict[str, tuple[Model, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -27,7 +28,17 @@ class Shelf:
         model = Model.from_bytes(data)
         if model.digest != digest:
             raise QueryError(f"The model's SHA-256 is {model.digest}. Send it under that name.")
+        self.require_allowed(model)
         self._keep(model, len(data))
+
+    def require_allowed(self, model: Model) -> None:
+        if isinstance(model.core, Python):
+            raise QueryError(LOCAL_ONLY)
+        if isinstance(model.core, Onnx) and not self._allows_onnx:
+            raise QueryError(
+                "This server takes no ONNX models. Its custodian can allow them with "
+                "`daskholdout serve --allow-onnx`, or `attach` a table of the model's predictions."
+            )
 
     def find(self, digests: Sequence[str]) -> dict[str, Model]:
         """Those of the models that are known."""

@@ -7,7 +7,8 @@ from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
 from daskholdout._ledger.checks import SpentCheck
 from daskholdout._mechanisms import bounds
-from daskholdout._query.models.cores import Trees
+from daskholdout._query.models.cores import Dense
+from daskholdout._query.models.external import External
 from daskholdout._query.models.model import Model
 
 _RECENT_CHECKS = 500
@@ -66,7 +67,8 @@ def on_disagreement(query: str) -> str:
 
 
 def is_flexible(model: Model) -> bool:
-    return isinstance(model.core, Trees) or len(model.core.widths) > 2
+    """Or may be, as far as the study can tell."""
+    return not isinstance(model.core, Dense) or len(model.core.widths) > 2
 
 
 def on_null_predictions(model: Model, share: float, split: str) -> str:
@@ -77,7 +79,8 @@ def on_null_predictions(model: Model, share: float, split: str) -> str:
 
 
 def on_flexible_model(model: Model) -> str:
+    verb = "may be" if isinstance(model.core, External) else "is"
     return (
-        f"{model.describe(0)} is flexible, and there is no validation split: its scores on train will be "
+        f"{model.describe(0)} {verb} flexible, and there is no validation split: its scores on train will be "
         "wrong guesses, and spend. Pass guess= from cross-validation, or split with a validation share."
     )

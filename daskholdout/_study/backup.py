@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
-from daskholdout._data import files
+from daskholdout._data import files, predictions
 from daskholdout._study.state import MANIFEST, State
 from daskholdout.errors import UsageError
 
@@ -52,7 +52,9 @@ def _copy_into(folder: Path, staging: Path) -> None:
         file.path for each in state.attachments for split in each.splits.values() for file in split.files
     ]
     shutil.copyfile(folder / MANIFEST, staging / MANIFEST)
-    for path in attached:
-        target = staging.joinpath(*path.parts[-3:])
+    # Predictions are on disk before any check that rests on them.
+    kept = {path: path.parts[-2:] for path in predictions.kept_in(folder)}
+    for path, place in [*((path, path.parts[-3:]) for path in attached), *kept.items()]:
+        target = staging.joinpath(*place)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)

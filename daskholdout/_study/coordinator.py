@@ -98,6 +98,7 @@ class Coordinator:
             last_batch = self._ledger.last_batch()
         if fresh and not prefix:
             state.require_active()
+        self._scanner.predictions.admit(batch.queries, fresh.values())
         answering.prepare(list(fresh.values()), state, self._scanner)
         return _Work(batch, keys, fresh, known, last_batch)
 

@@ -25,6 +25,7 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     }
     questions, source = list(fresh.values()), state.settings.guesses_from
     scanner.begin()
+    scanner.predictions.admit(batch.queries, questions)
     answering.prepare(questions, state, scanner)
     sums, new_accountant = scanner.rehearse(answering.measures_of(questions))
     account, band_account = state.accounts()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from operator import itemgetter
@@ -18,6 +18,7 @@ from daskholdout._data.watch import Watch
 from daskholdout._engine.requests import Cells, Extent, Groups
 from daskholdout._ledger.audit import MODELS_AT_ONCE
 from daskholdout._ledger.checks import now
+from daskholdout._ledger.encoding import models_of
 from daskholdout._mechanisms.lecture import LectureRule
 from daskholdout._mechanisms.oracle import Oracle, as_mean
 from daskholdout._mechanisms.plans import digest
@@ -25,7 +26,9 @@ from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import GuessSums, Rule
 from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.measures import Mean, Measure
+from daskholdout._query.models.model import Model
 from daskholdout._query.typecheck import Types
+from daskholdout._study.predictions import Predictions
 from daskholdout._study.state import State
 from daskholdout.errors import DataChanged, EngineError, UsageError
 
@@ -54,6 +57,7 @@ class Scanner:
         self._histograms: dict[str, Ints] = {}
         self.types = Types(state.schema)
         self._scored: set[str] = set()
+        self.predictions = Predictions(state, self._running)
         # A check on a domain reads its mean's values to guess, to be decided and to learn.
         self.cell_values = lru_cache(maxsize=1)(lambda mean: next(self.points.values([mean])))
 
@@ -86,9 +90,25 @@ class Scanner:
             if measures:
                 self.histogram("holdout")
             return {}, partial(Accountant, HoldoutSums(self._on_domain))
+        if self.types.models and (failed := self.predictions.score_holdout(models_of(list(measures)))):
+            return self._scan_around(measures, failed)
         found = self.compute(measures, [self._state.settings.guesses_from, "holdout"]) if measures else {}
         guessed = dict(zip(found, map(itemgetter(0), found.values()), strict=True))
         return guessed, partial(Accountant, HoldoutSums(lambda measure: found[measure][1]))
+
+    def _scan_around(
+        self, measures: Collection[Measure], failed: Mapping[Model, Exception]
+    ) -> tuple[GuessSums, NewAccountant]:
+        """A model that failed on the holdout raises only when the accountant looks, so its batch pays."""
+        faults = {each: failed[model] for each in measures for model in models_of([each]) if model in failed}
+        found = self.compute([each for each in measures if each not in faults], ["holdout"])
+
+        def on_holdout(measure: Measure) -> Sums | RankSums:
+            if measure in faults:
+                raise faults[measure]
+            return found[measure][0]
+
+        return self.guess_sums(measures), partial(Accountant, HoldoutSums(on_holdout))
 
     def rehearse(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
         """As `scan`, with a make-believe holdout that agrees exactly with every guess."""
@@ -189,7 +209,9 @@ class Scanner:
         from daskholdout._engine.tasks import Failure
 
         before = self._begun_on
-        self._engine = self._engine or Engine(self._state.manifest, self._state.unit, self._client)
+        self._engine = self._engine or Engine(
+            self._state.manifest, self._state.unit, self._client, self.predictions.find
+        )
         if before != self._cached_from:
             self._engine.reset(self._state.attachments)
             self._cached_from = before

@@ -9,7 +9,7 @@ from daskholdout._answers.types import Answer, Verification
 from daskholdout._answers.wire import group_named
 from daskholdout._core import formulas
 from daskholdout._core.scale import U
-from daskholdout._data import files
+from daskholdout._data import files, predictions
 from daskholdout._ledger.audit import Audit, few_models_at_a_time, mismatch
 from daskholdout._mechanisms.lecture import TrainGuesser
 from daskholdout._mechanisms.plans import Question, digest
@@ -50,6 +50,8 @@ def _rehash(state: State) -> None:
             if not files.is_file(file.path) or files.sha256(file.path) != file.sha256:
                 raise DataChanged(f"{files.shown(file.path)} is missing or has changed. Restore it.")
             advance(1)
+    for path in predictions.kept_in(state.folder):
+        predictions.require_intact(path)
 
 
 def _verify_format_1(state: State, scanner: Scanner) -> None:

@@ -42,6 +42,10 @@ def serve(
     scheduler: Scheduler = None,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    allow_onnx: Annotated[
+        bool,
+        typer.Option("--allow-onnx", help="Take ONNX models. You then trust their authors with the holdout."),
+    ] = False,
 ) -> None:
     """Serve a study to those who hold its tokens."""
     with terminal.reporting(False):
@@ -52,7 +56,7 @@ def serve(
             raise HoldoutError(
                 f"The server needs {error.name}. Install the `server` extra, as with: pip install '.[server]'"
             ) from None
-        server.serve(folder, host, port, scheduler, tls_cert, tls_key)
+        server.serve(folder, host, port, scheduler, tls_cert, tls_key, allow_onnx)
 
 
 @token.command("create")

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from daskholdout._engine.scoring.dense import dense_scores
 from daskholdout._engine.scoring.outputs import head_outputs
 from daskholdout._engine.scoring.trees import tree_scores
-from daskholdout._query.models.cores import Trees
+from daskholdout._query.models.cores import Dense, Trees
 from daskholdout._query.models.model import Model
 
 
@@ -20,5 +20,6 @@ def score(model: Model, features: NDArray[np.float64]) -> NDArray[np.float64]:
     if features.dtype != np.float64 or features.strides[1] != 8 or not features.flags.aligned:
         features = np.array(features, np.float64, order="C")
     core = model.core
+    assert isinstance(core, Trees | Dense)
     scores = tree_scores(core, features) if isinstance(core, Trees) else dense_scores(core, features)
     return head_outputs(model, features, scores)

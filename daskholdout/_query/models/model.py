@@ -12,29 +12,38 @@ from numpy.typing import NDArray
 
 from daskholdout._query import decoding
 from daskholdout._query.models.cores import MAX_WIDTH, Dense, Trees, is_array, require
+from daskholdout._query.models.external import External, Onnx, Pickled, Python
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.packing import pack, unpack
 from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError
 
-_CORES = {"Trees": Trees, "Dense": Dense}
+_CORES = {"Trees": Trees, "Dense": Dense, "Python": Python, "Onnx": Onnx}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Features go into the core, and its scores into the head. Making one checks all of it."""
+    """Features go into the core, and its scores into the head. Making one checks all of it.
+
+    An `External` core has no features: it reads columns, and gives the head's outputs itself.
+    """
 
     name: str
     features: tuple[Node, ...]
-    core: Trees | Dense
+    core: Trees | Dense | External
     head: Head
     # A row has no outputs where a required feature is null, or any feature is larger in size than this.
     required: NDArray[np.uint8]
     largest: float = math.inf
+    # A Python model's code. It is no part of the bytes, so no ledger, file or server ever gets it.
+    pickled: Pickled | None = None
 
     def __post_init__(self) -> None:
         require(isinstance(self.name, str) and re.fullmatch(r"\w{1,64}", self.name), "its name is not a word")
-        require(1 <= len(self.features) <= MAX_WIDTH, f"it must have from 1 to {MAX_WIDTH:,} features")
+        require(
+            isinstance(self.core, External) or 1 <= len(self.features) <= MAX_WIDTH,
+            f"it must have from 1 to {MAX_WIDTH:,} features",
+        )
         require(not any(feature.models for feature in self.features), "a feature is itself a prediction")
         require(
             is_array(self.required, np.uint8) and len(self.required) == len(self.features),
@@ -58,6 +67,11 @@ class Model:
     @property
     def outputs(self) -> int:
         return self.head.outputs
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that an external core names."""
+        return self.core.columns or [] if isinstance(self.core, External) else []
 
     @property
     def nbytes(self) -> int:

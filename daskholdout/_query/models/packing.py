@@ -26,7 +26,7 @@ def pack(settings: dict[str, Any], arrays: Arrays) -> bytes:
     stored = {name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")) for name, a in arrays.items()}
     listing = [[name, array.dtype.str, array.shape] for name, array in stored.items()]
     header = json.dumps([settings, listing], separators=(",", ":"), sort_keys=True).encode()
-    _check_size(_START.size + len(header) + sum(array.nbytes for array in stored.values()), len(header))
+    check_size(_START.size + len(header) + sum(array.nbytes for array in stored.values()), len(header))
     return b"".join(
         [_START.pack(_SIGNATURE, VERSION, len(header)), header, *map(np.ndarray.tobytes, stored.values())]
     )
@@ -42,7 +42,7 @@ def unpack(data: bytes) -> tuple[Any, Arrays]:
         )
     at = _START.size + header_size
     require(at <= len(data), "its bytes end early")
-    _check_size(len(data), header_size)
+    check_size(len(data), header_size)
     settings, listing = parse_json(data[_START.size : at])
     arrays = {}
     for name, dtype, shape in listing:
@@ -59,7 +59,7 @@ def unpack(data: bytes) -> tuple[Any, Arrays]:
     return settings, arrays
 
 
-def _check_size(total: int, header: int) -> None:
+def check_size(total: int, header: int = 0) -> None:
     if total > MAX_BYTES or header > MAX_HEADER_BYTES:
         raise QueryError(
             f"The model is too large: the limit is {MAX_BYTES >> 20} MiB, of which {MAX_HEADER_BYTES >> 20} "

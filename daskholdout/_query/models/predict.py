@@ -1,35 +1,61 @@
 """A fitted model's predictions as expressions."""
 
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
+from daskholdout import _arguments as arguments
 from daskholdout._query import nodes
 from daskholdout._query.expr import Expr
 from daskholdout._query.models.head import Label
 from daskholdout._query.models.importing import Columns, import_model
 from daskholdout._query.models.model import Model
+from daskholdout._query.models.onnx_models import Graph, is_onnx
 from daskholdout.errors import QueryError
 
+Classes = Sequence[Label] | None
 
-def predict(model: Any, *, columns: Columns = None) -> Expr:
+
+def predict(model: Any, *, columns: Columns = None, via: str | None = None, classes: Classes = None) -> Expr:
     """A regressor's value or a classifier's label for each row, and null where the model would raise.
 
-    `model` is a fitted estimator or Pipeline of scikit-learn, LightGBM or XGBoost. `columns` gives its
-    inputs in order, as names or expressions; by default they are the names it was fitted with.
-    Those names, if all are given, are matched in any order.
-    If it scales float32 columns, pass the training DataFrame as `columns`: its names and types are used.
+    Args:
+        model: a fitted estimator or Pipeline of scikit-learn, LightGBM or XGBoost, or an ONNX model or file.
+        columns: its inputs in order, as names or expressions; by default the names it was fitted with.
+            Those names, if all are given, are matched in any order.
+            Pass the training DataFrame to show their types too, as a model that scales float32 needs.
+        via: "python" takes any object with a `predict` method, or any function from a DataFrame to an
+            array, and runs it as it is. Only a local study accepts that.
+        classes: the labels of a Python or an ONNX model that does not name its own.
     """
-    imported = import_model(model, columns)
+    imported = _external(model, "predict", columns, via, classes) or import_model(model, columns)
     output, classes = nodes.prediction(imported, 0), imported.head.classes
     return Expr(nodes.class_of(output, classes) if classes else output)
 
 
-def predict_proba(model: Any, *, columns: Columns = None) -> "Probabilities":
+def predict_proba(
+    model: Any, *, columns: Columns = None, via: str | None = None, classes: Classes = None
+) -> "Probabilities":
     """A classifier's probabilities for each row. The arguments are those of `predict`."""
-    imported = import_model(model, columns)
+    imported = _external(model, "predict_proba", columns, via, classes) or import_model(model, columns)
     if imported.outputs == 1:
         raise QueryError(f"This {imported.name} gives no probabilities. Use dh.predict(model).")
     return Probabilities(imported)
+
+
+def _external(model: Any, method: str, columns: Columns, via: str | None, classes: Classes) -> Model | None:
+    """The model, if its own library is to score it."""
+    if via is not None:
+        from daskholdout._query.models.python_models import import_python
+
+        arguments.choice("via", via, ["python"], QueryError)
+        return import_python(model, method, columns, classes)
+    if is_onnx(model):
+        graph = Graph(model, columns, classes)
+        return graph.prediction() if method == "predict" else graph.probabilities()
+    if classes is not None:
+        raise QueryError('classes= is for an ONNX model, or for via="python". Drop it, or add that.')
+    return None
 
 
 class Probabilities(Expr):

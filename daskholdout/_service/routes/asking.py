@@ -134,6 +134,9 @@ def decode_batch(body: schemas.Queries, shelf: Shelf) -> Batch:
     for at, data in enumerate(body.queries, 1):
         try:
             queries.append(from_data(data, models.get))
+            # A model may also come inside its query, or from the ledger.
+            for model in queries[-1]._models:
+                shelf.require_allowed(model)
         except QueryError as error:
             raise QueryError(f"Query {at} of {len(names)}: {error}" if len(names) > 1 else error) from None
     return Batch(queries, names)

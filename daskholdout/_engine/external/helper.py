@@ -1,0 +1,109 @@
+"""The helper process, in which a model runs with nowhere to print.
+
+On Linux it imports the libraries once, and forks for each task. So nothing that a model remembers of one
+task's rows is there in the next. Elsewhere it serves one task and ends.
+"""
+
+import os
+import pickle
+import select
+import signal
+import sys
+import traceback
+import warnings
+from contextlib import suppress
+from importlib import import_module
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskholdout._arguments import shorten
+from daskholdout._arrays import Floats
+from daskholdout._engine.external import runners
+from daskholdout._engine.external.messages import DONE, REFUSED, receive, send
+from daskholdout.errors import QueryError
+
+_IDLE_SECONDS = 600
+_SERVED = 97  # an exit status that a model's own `exit` is unlikely to have
+# Others may start threads when imported, and a fork would lack those.
+_FORKABLE = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "xgboost", "catboost", "torch", "onnx")
+
+
+def main() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(nowhere, standard)
+    warnings.simplefilter("ignore")
+    if sys.platform != "linux":
+        receive(requests)
+        _serve(requests, replies)
+        return
+    import resource
+
+    # A core dump would hold rows of the holdout.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    worker = os.getppid()
+    signal.signal(signal.SIGALRM, lambda *_: None if os.getppid() == worker else _end_all())
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
+    try:
+        while select.select([requests], [], [], _IDLE_SECONDS)[0]:
+            for name in receive(requests).decode().split():
+                if name.partition(".")[0] in _FORKABLE:
+                    with suppress(Exception):
+                        import_module(name)
+            if not (child := os.fork()):
+                _serve(requests, replies)
+                os._exit(_SERVED)
+            if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != _SERVED:
+                break
+    finally:
+        _end_all()
+
+
+def _end_all() -> None:
+    """The helper leads a process group of its own, which holds whatever a model has started."""
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    send(replies, DONE)
+    order, is_holdout = pickle.loads(receive(requests))
+    try:
+        run = runners.load(order)
+        send(replies, DONE)
+    except BaseException as error:
+        send(replies, REFUSED, _described(error))
+    while data := receive(requests):
+        table = pa.ipc.open_stream(data).read_all()
+        if is_holdout:
+            send(replies, DONE, _or_null(run, table, order.model.outputs))
+            continue
+        try:
+            outputs = run(table)
+        except BaseException as error:
+            send(replies, REFUSED, _described(error))
+        else:
+            send(replies, DONE, outputs)
+
+
+def _or_null(run: runners.Runner, table: pa.Table, outputs: int) -> Floats:
+    """Halves the rows until those that raise stand alone, so that they cost no other row its prediction."""
+    with suppress(BaseException):
+        return run(table)
+    if (half := len(table) // 2) == 0:
+        return np.full((1, outputs), np.nan)
+    return np.concatenate([_or_null(run, part, outputs) for part in (table[:half], table[half:])])
+
+
+def _described(error: Any) -> bytes:
+    if isinstance(error, QueryError):
+        return str(error).encode(errors="replace")
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    text = f"{type(error).__name__}: {shorten(str(error).strip(), 600).rstrip('.')}"
+    return f"{text} (in {place.name}, line {place.lineno}).".encode(errors="replace")
+
+
+if __name__ == "__main__":
+    main()

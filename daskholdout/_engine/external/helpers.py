@@ -1,0 +1,144 @@
+"""A worker's side of its helper processes: it starts them, talks to them and stops them."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+
+from daskholdout._arrays import Floats
+from daskholdout._engine.external.messages import DONE, Order, receive, send
+
+# Dask runs a task on each core, so the libraries must not each take them all.
+_ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "1"
+)
+_POLL_SECONDS = 0.2
+_PIPE_BYTES = 1 << 20
+
+_idle: list["Helper"] = []
+
+
+class Refused(Exception):
+    """Why a model cannot be scored. The text is the model's own only if it has seen no holdout row."""
+
+
+class Helper:
+    def __init__(self) -> None:
+        path = os.pathsep.join(os.path.abspath(each) for each in sys.path)  # noqa: PTH100
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "daskholdout._engine.external.helper"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _ONE_THREAD | {"PYTHONPATH": path, "ORT_DISABLE_TELEMETRY": "1"},
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self.why_ended = "Its process crashed, exited or ran out of memory."
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def exchange(self, request: object) -> memoryview:
+        try:
+            send(self._requests, request)
+            reply = receive(self._replies)
+        except (OSError, EOFError):
+            raise Refused(self.why_ended) from None
+        if reply[:1] != DONE:
+            raise Refused(reply[1:].decode(errors="replace"))
+        return memoryview(reply)[1:]
+
+    def score(self, table: pa.Table) -> Floats:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+            writer.write_table(table)
+        return np.frombuffer(self.exchange(sink.getvalue())).reshape(len(table), -1)
+
+    def rest(self) -> None:
+        """End the task, and wait for another if this helper can serve one."""
+        with suppress(OSError):
+            send(self._requests)
+        _idle.append(self) if sys.platform == "linux" else self.close()
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(OSError):
+                self._process.kill() if os.name == "nt" else os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._requests.close()
+        self._replies.close()
+
+
+@contextmanager
+def loaded(
+    order: Order, is_holdout: bool, seconds: float, is_cancelled: Callable[[], bool]
+) -> Iterator[Callable[[pa.Table], Floats]]:
+    """A function that scores rows, in a process that holds nothing from any earlier task."""
+    helper = _ready(order.model.pickled.modules if order.model.pickled else ["onnx"])
+    try:
+        with _watched(helper, seconds, is_cancelled):
+            helper.exchange(pickle.dumps((order, is_holdout)))
+            yield helper.score
+    except BaseException:
+        helper.close()
+        raise
+    helper.rest()
+
+
+def close_idle() -> None:
+    while helper := _take_idle():
+        helper.close()
+
+
+def _take_idle() -> Helper | None:
+    with suppress(IndexError):
+        return _idle.pop()
+    return None
+
+
+def _ready(modules: list[str]) -> Helper:
+    while True:
+        helper = (idle := _take_idle()) or Helper()
+        try:
+            helper.exchange(" ".join(modules).encode())
+        except Refused:
+            helper.close()
+            # One that was idle for long has ended itself.
+            if not idle:
+                raise Refused(f"A worker cannot start {sys.executable}. Check its installation.") from None
+        else:
+            return helper
+
+
+@contextmanager
+def _watched(helper: Helper, seconds: float, is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    deadline, is_done = time.monotonic() + seconds, threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(_POLL_SECONDS):
+            if time.monotonic() > deadline or is_cancelled():
+                helper.why_ended = f"It ran past its limit of {seconds:.0f} s. Use a smaller model."
+                helper.kill()
+                return
+
+    (watcher := threading.Thread(target=watch, name="daskholdout-watch", daemon=True)).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        watcher.join()

@@ -1,0 +1,37 @@
+"""What passes between a worker and its helper. Nothing that comes back from a helper is unpickled."""
+
+from dataclasses import dataclass
+from typing import IO, Any
+
+from daskholdout._query.models.model import Model
+
+# The first byte of a reply.
+DONE, REFUSED = b"=", b"!"
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """A model to load, and the columns to give it."""
+
+    model: Model
+    columns: dict[str, Any]  # for each name, its pandas type if the model is Python's
+
+
+def send(pipe: IO[bytes], *parts: Any) -> None:
+    views = [memoryview(part).cast("B") for part in parts]
+    for view in (memoryview(sum(map(len, views)).to_bytes(8, "little")), *views):
+        while view:
+            view = view[pipe.write(view) :]
+
+
+def receive(pipe: IO[bytes]) -> bytearray:
+    return _exactly(pipe, int.from_bytes(_exactly(pipe, 8), "little"))
+
+
+def _exactly(pipe: Any, size: int) -> bytearray:
+    view = memoryview(data := bytearray(size))
+    while view:
+        if not (count := pipe.readinto(view)):
+            raise EOFError
+        view = view[count:]
+    return data

@@ -1,0 +1,133 @@
+"""In a helper: loads a model as a function from rows to its outputs."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskholdout._arrays import Floats
+from daskholdout._engine.external import frames
+from daskholdout._engine.external.messages import Order
+from daskholdout._engine.external.outputs import as_outputs
+from daskholdout._query.models import onnx_rules
+from daskholdout._query.models.external import Onnx, Pickled
+from daskholdout.errors import QueryError
+
+Runner = Callable[[pa.Table], Floats]
+
+# Beyond four times the graph's own size.
+_ONNX_BYTES = 2 << 30
+
+
+def load(order: Order) -> Runner:
+    if isinstance(order.model.core, Onnx):
+        return _onnx(order, order.model.core)
+    assert order.model.pickled
+    return _python(order, order.model.pickled)
+
+
+def _python(order: Order, pickled: Pickled) -> Runner:
+    sys.path += [each for each in pickled.path if each not in sys.path]
+    with suppress(OSError):
+        os.chdir(pickled.folder)
+    predict = getattr(pickle.loads(pickled.data), pickled.method)
+
+    def run(table: pa.Table) -> Floats:
+        outputs = np.empty((len(table), order.model.outputs))
+        for places, frame in frames.frames(table, order.columns):
+            rows = len(frame)
+            outputs[places] = as_outputs(predict(frame), order.model.head, rows)
+        return outputs
+
+    return run
+
+
+def _onnx(order: Order, core: Onnx) -> Runner:
+    try:
+        import onnxruntime
+    except ModuleNotFoundError:
+        raise QueryError(f"The workers lack ONNX Runtime. {onnx_rules.INSTALL}") from None
+    onnxruntime.disable_telemetry_events()
+    _limit_memory(_ONNX_BYTES + 4 * core.graph.nbytes)
+    data, names = core.graph.tobytes(), core.columns or []
+    ports = onnx_rules.inputs_of(onnx_rules.checked(data).graph, len(names))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # Its other format is told by a signature, and would escape the rules.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    ends = np.cumsum([0, *(port.width or 0 for port in ports)])
+    fed = [(port, names[start:stop]) for port, start, stop in zip(ports, ends, ends[1:], strict=False)]
+    # Only floats can stand for a null.
+    required = [name for port, its in fed if port.dtype.kind != "f" for name in its]
+    is_one_by_one = any(port.shape[0] == 1 for port in ports)
+
+    def score(feeds: dict[str, Any], rows: int) -> Floats:
+        return as_outputs(session.run([core.output], feeds)[0], order.model.head, rows)
+
+    def run(table: pa.Table) -> Floats:
+        outputs, is_known = np.full((len(table), order.model.outputs), np.nan), np.ones(len(table), bool)
+        for name in required:
+            is_known &= ~pc.is_null(table[name], nan_is_null=True).to_numpy()
+        if not is_known.any():
+            return outputs
+        known = table if is_known.all() else table.filter(is_known)
+        feeds = {port.name: _tensor(known, its, port) for port, its in fed}
+        if is_one_by_one:
+            each_row = ({name: each[at : at + 1] for name, each in feeds.items()} for at in range(len(known)))
+            outputs[is_known] = np.concatenate([score(row, 1) for row in each_row])
+        else:
+            outputs[slice(None) if known is table else is_known] = score(feeds, len(known))
+        return outputs
+
+    return run
+
+
+def _tensor(table: pa.Table, names: list[str], port: onnx_rules.Port) -> Any:
+    tensor = np.empty((len(table), len(names)), port.dtype)
+    for at, name in enumerate(names):
+        values = table[name]
+        is_number = values.type.id in _NUMBERS
+        if not (pa.types.is_large_string(values.type) if port.dtype.kind == "O" else is_number):
+            wanted = "text" if port.dtype.kind == "O" else "numbers"
+            raise QueryError(
+                f"Its input {port.name!r} takes {wanted}, unlike the column {name!r}. Check columns=."
+            )
+        if port.dtype.kind != "O":
+            # A float may be rounded, but nothing may be cut off to make a whole number.
+            wide = pa.float32() if port.dtype == np.float16 else pa.from_numpy_dtype(port.dtype)
+            values = values.cast(wide, safe=port.dtype.kind != "f")
+        tensor[:, at] = values.to_numpy()
+    return tensor if len(port.shape) == 2 else tensor[:, 0]
+
+
+_NUMBERS = {
+    each.id
+    for each in (
+        pa.null(),
+        pa.bool_(),
+        pa.int8(),
+        pa.int16(),
+        pa.int32(),
+        pa.int64(),
+        pa.float32(),
+        pa.float64(),
+    )
+}
+
+
+def _limit_memory(more: int) -> None:
+    """Other systems do not enforce such a limit."""
+    if sys.platform == "linux":
+        import resource
+
+        most = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + more
+        if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < most:
+            resource.setrlimit(resource.RLIMIT_AS, (most, most))

@@ -1,0 +1,106 @@
+"""The cores of models that their own library scores. The study keeps what they predict."""
+
+import math
+import re
+import reprlib
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskholdout._query.models.cores import MAX_WIDTH, is_array, require
+from daskholdout.errors import QueryError
+
+LOCAL_ONLY = (
+    'A model made with via="python" is code, and a server or a job runs nobody\'s code. Convert it to ONNX '
+    "and pass that to dh.predict, or have the custodian `attach` a table of its predictions."
+)
+NOT_ON_A_DOMAIN = (
+    "A study on a domain cannot take a Python or an ONNX model. Use one that dh.predict imports."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    columns: list[str] | None  # None for all those of the splits
+    scores: int
+
+    def check(self, features: int) -> None:
+        require(
+            self.columns is None or (_are_names(self.columns) and 1 <= len(self.columns) <= MAX_WIDTH),
+            f"it must name from 1 to {MAX_WIDTH:,} columns",
+        )
+        require(type(self.scores) is int and not features, "its inputs or outputs are out of place")
+
+
+@dataclass(frozen=True, eq=False)
+class Python(External):
+    """Stands for a pickle by its hash. The pickle is no part of the model's bytes."""
+
+    sha256: str
+
+    def check(self, features: int) -> None:
+        super().check(features)
+        require(isinstance(self.sha256, str) and re.fullmatch("[0-9a-f]{64}", self.sha256), "it has no hash")
+
+
+@dataclass(frozen=True, eq=False)
+class Onnx(External):
+    """The graph's inputs take the columns in order. Whoever runs it checks it first."""
+
+    graph: NDArray[np.uint8]
+    output: str
+
+    def check(self, features: int) -> None:
+        super().check(features)
+        require(
+            self.columns and is_array(self.graph, np.uint8) and isinstance(self.output, str),
+            "its graph, columns or output has the wrong type",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pickled:
+    """A Python model, and what another process needs to run it as this one would."""
+
+    data: bytes
+    method: str
+    dtypes: dict[str, Any] | None  # pandas' types of its columns, if the user showed them
+    modules: list[str]
+    path: list[str]
+    folder: str
+
+
+def _are_names(given: object) -> bool:
+    return isinstance(given, list) and all(isinstance(name, str) for name in given)
+
+
+def column_names(columns: Any) -> list[str]:
+    if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
+        raise QueryError("columns= takes a list of names or a DataFrame, in the order of the model's inputs.")
+    names = list(columns.columns if hasattr(columns, "columns") else columns)
+    if not names or not _are_names(names):
+        raise QueryError(
+            f"For this model columns= takes the names of columns, not {reprlib.repr(names)}. "
+            "Compute any other input inside the model."
+        )
+    return list(map(str, names))
+
+
+def class_labels(classes: Any) -> tuple[Any, ...]:
+    is_listed = isinstance(classes, Iterable) and not isinstance(classes, str | bytes | Set | Mapping)
+    labels = (
+        tuple(each.item() if isinstance(each, np.generic) else each for each in classes) if is_listed else ()
+    )
+    if (
+        not all(type(label) in (bool, int, float, str) for label in labels)
+        or any(isinstance(label, float) and not math.isfinite(label) for label in labels)
+        or not 2 <= len(labels) == len(set(labels))
+    ):
+        raise QueryError(
+            f"The classes must be a list of two or more distinct booleans, numbers or texts, not "
+            f"{reprlib.repr(classes)}. Give them as classes=, in the order of the model's probabilities."
+        )
+    return labels

@@ -1,0 +1,76 @@
+"""From any object with `predict` or `predict_proba`, or any function of a DataFrame, to a `Model`."""
+
+import hashlib
+import os
+import re
+import reprlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daskholdout._query.expr import Expr
+from daskholdout._query.models.external import Pickled, Python, class_labels, column_names
+from daskholdout._query.models.head import Head, Label
+from daskholdout._query.models.model import Model
+from daskholdout._query.models.pickling import snapshot
+from daskholdout.errors import QueryError
+
+
+def import_python(fitted: Any, method: str, columns: Any, classes: Any) -> Model:
+    wants_probabilities, method = method == "predict_proba", _method_of(fitted, method)
+    labels = _own_classes(fitted) if classes is None else class_labels(classes)
+    head = Head(classes=labels or (0, 1) * wants_probabilities, probabilities=wants_probabilities)
+    names = _inputs(fitted, columns)
+    dtypes = _dtypes(columns, names)
+    data, sha256, modules = snapshot(fitted)
+    # Categories are spelled out, since their repr is abridged.
+    types = [(str(each), list(getattr(each, "categories", ()))) for each in (dtypes or {}).values()]
+    identity = hashlib.sha256(repr([sha256, method, types]).encode()).hexdigest()
+    name = re.sub(r"\W", "", str(getattr(fitted, "__name__", type(fitted).__name__)))[:64] or "model"
+    core = Python(names, len(head.classes) or 1, identity)
+    pickled = Pickled(data, method, dtypes, modules, list(map(str, sys.path)), str(Path.cwd()))
+    return Model(name, (), core, head, np.zeros(0, np.uint8), pickled=pickled)
+
+
+def _method_of(fitted: Any, wanted: str) -> str:
+    if not isinstance(fitted, type | str | bytes | os.PathLike | Expr):
+        if callable(getattr(fitted, wanted, None)):
+            return wanted
+        if hasattr(fitted, "predict"):
+            raise QueryError(
+                f"This {type(fitted).__name__} has no {wanted}. Use dh.predict, or pass a function that "
+                "returns its probabilities."
+            )
+        if callable(fitted):
+            return "__call__"
+    raise QueryError(
+        f'via="python" takes a fitted object with a {wanted} method, or a function from a DataFrame to an '
+        f"array, not {reprlib.repr(fitted)}."
+    )
+
+
+def _own_classes(fitted: Any) -> tuple[Label, ...]:
+    found = getattr(fitted, "classes_", None)
+    return () if found is None or not len(found) else class_labels(found)
+
+
+def _inputs(fitted: Any, columns: Any) -> list[str] | None:
+    found = getattr(fitted, "feature_names_in_", getattr(fitted, "feature_names_", None))
+    fitted_names = [] if found is None else list(map(str, found))
+    # CatBoost and LightGBM number the columns of a bare array.
+    if all(name in (str(at), f"Column_{at}") for at, name in enumerate(fitted_names)):
+        fitted_names = []
+    if columns is None:
+        return fitted_names or None
+    given = column_names(columns)
+    return fitted_names if fitted_names and set(fitted_names) <= set(given) else list(dict.fromkeys(given))
+
+
+def _dtypes(columns: Any, names: list[str] | None) -> dict[str, Any] | None:
+    """Those of a pandas DataFrame."""
+    if not names or not hasattr(getattr(columns, "dtypes", None), "iloc"):
+        return None
+    given = dict(columns.dtypes.items())
+    return {name: given[name] for name in names}
