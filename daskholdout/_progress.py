@@ -11,6 +11,16 @@ display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 @contextmanager
+def hidden() -> Iterator[None]:
+    """For work whose very existence is a secret of the holdout."""
+    token = display.set(None)
+    try:
+        yield
+    finally:
+        display.reset(token)
+
+
+@contextmanager
 def track(label: str, total: int | None) -> Iterator[Advance]:
     """Yield a function that takes the number of steps just finished."""
     show = display.get()

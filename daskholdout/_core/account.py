@@ -7,7 +7,7 @@ import numpy as np
 
 from daskholdout._arrays import Floats, Ints
 
-RULE = 2  # recorded with every round, so that a later rule can tell these prices from its own
+RULE = 3  # recorded with every round, so that a later rule can tell these prices from its own
 ESTIMATES, DECISIONS = range(2)
 _ERROR_CHANCE = 0.01  # of a batch's weight
 

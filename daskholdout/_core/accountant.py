@@ -13,6 +13,7 @@ from daskholdout._arrays import Floats, Ints
 from daskholdout._core import bands, menus
 from daskholdout._core.account import Account
 from daskholdout._core.intervals import Records, Statistics
+from daskholdout._core.scale import U
 from daskholdout._core.sums import Moments
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Accountant:
         claims["reach"], claims["limits"] = np.inf, (-np.inf, np.inf)
         self.lanes, self.is_last, self.has_looked = lanes, is_last, True
         sample = Moments.of(list(map(self._holdout.of, measures)))
-        self._values, self._low, self._high = statistics.private(sample, claims["level"])
+        self._values, self._low, self._high, self._is_moved = statistics.private(sample, claims["level"])
 
     @_silent
     def locate(self, offered: Records) -> Records:
@@ -79,15 +80,16 @@ class Accountant:
         return claims
 
     @_silent
-    def cover(self, reach: Floats, doubt: Floats) -> Records:
+    def cover(self, reach: Floats, doubt: Floats, moved_chances: Floats) -> Records:
         """The next located checks' widenings, in order, up to the first that needs any."""
         rows = slice(self._covered, min(self._located, self._covered + len(doubt)))
         claims = self._claims[rows].copy()
-        claims["reach"], claims["reach_doubt"] = reach, doubt
+        claims["reach"], claims["reach_doubt"], claims["moved_chances"] = reach, doubt, moved_chances
         assert menus.are_sound(claims)
         claims["widenings"] = menus.widenings_for(claims, (self._low[rows], self._high[rows]))
         claims = _through_first(claims, claims["widenings"].any(axis=1))
-        claims["price"] -= np.log(menus.widening_chance(claims))
+        claims["moved"] = self._is_moved[rows][: len(claims)] & (menus.moved_chance(claims) < 1)
+        claims["price"] -= np.log(menus.widening_chance(claims) * menus.moved_chance(claims))
         claims["interval"] = menus.widened(claims)
         self._release(slice(rows.start, rows.start + len(claims)), claims)
         self._covered += len(claims)
@@ -109,13 +111,16 @@ class Accountant:
         """The last batch needs no menu, since no check comes after it to pay for one."""
         assert self.is_last
         self._claims["value"], self._claims["interval"] = self._values, np.transpose([self._low, self._high])
-        self._located = len(self._claims)
+        self._claims["moved"], self._located = self._is_moved, len(self._claims)
 
     def check_band(self, measure: Hashable, band: bands.Band) -> bands.Outcome:
         """One check under the lectures' rule. A study uses either this or priced claims."""
         self.has_looked, self.first_band = True, self.first_band or band
-        size, total, _ = self._holdout.of(measure).pooled()
-        return self.band_account.decide(band, total, size)
+        sums = self._holdout.of(measure)
+        (size, total, _), (shift, *doubts) = sums.pooled(), Moments.of([sums]).moved[:, 0]
+        # That rule's interval cannot grow, so it is void if it might miss the mean without clipping.
+        is_moved = abs(shift) + max(doubts) > (band.most - band.guess) / (2 * U)
+        return self.band_account.decide(band, total, 0 if is_moved else size)
 
     def _release(self, rows: slice | Ints, claims: Records) -> None:
         if not np.isfinite(claims["price"]).all():

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from daskholdout._arrays import Floats
+from daskholdout._core import curves
 
 Formula = float | tuple[Any, ...]
-Bounds = tuple[Floats, Floats]
+Bounds = curves.Bounds
 
 
 def _product(a: Bounds, b: Bounds) -> Bounds:
@@ -53,7 +54,18 @@ _OPERATORS: dict[str, Callable[..., Bounds]] = {
     "share": lambda a, b: (a[0] / (a[0] + b[1]), a[1] / (a[1] + b[0])),  # of two that are never negative
     "inverse": _inverse,
     "square": _square,
+    "at_least": lambda a: (a[0], np.full_like(a[1], np.inf)),
     "quantile": _quantile,
+    "step": curves.height,
+    "line": curves.height,
+    "precision_at_recall": curves.precision_at_recall,
+    "average_precision": curves.average_precision,
+}
+# Where the bounds leave a gap between two points even on exact means, these estimate what lies in it.
+_ESTIMATES: dict[str, Callable[..., Floats]] = {
+    "line": curves.height_between,
+    "precision_at_recall": curves.precision_estimate,
+    "average_precision": curves.average_precision_estimate,
 }
 
 
@@ -79,7 +91,11 @@ def value(formula: Formula, means: Sequence[Floats]) -> Floats:
     found = [value(each, means) for each in operands]
     if operator == "or_else":
         return np.where(np.isnan(found[0]), found[1], found[0])
+    if operator in _ESTIMATES:
+        return _ESTIMATES[operator](*found)
     low, high = _OPERATORS[operator](*[(each, each) for each in found])
     if operator == "quantile":
         return np.where(np.isnan(found[2]), np.nan, np.minimum(high, found[-2]))
+    if operator == "step":
+        return np.where(np.isnan(sum(found)), np.nan, low)
     return low

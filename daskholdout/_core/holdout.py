@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from daskholdout._core.sums import RankSums, Sums
+from daskholdout._core.sums import AnySums
 
 
 class HoldoutSums(NamedTuple):
-    of: Callable[[Any], Sums | RankSums]  # by measure
+    of: Callable[[Any], AnySums]  # by measure

@@ -18,7 +18,8 @@ from daskholdout._core.scale import ROUNDING
 from daskholdout._core.sums import Moments
 
 COUNT, BOUNDED, RARE_POSITIVES, RARE_NEGATIVES = range(4)
-# One mean of one check, with its method's constants. All are fixed before the batch.
+# One mean of one check, with its method's constants. All are fixed before the batch. One without a portion
+# stands for rows of a kind that only the holdout has: it is 0, and `Statistics.private` covers their count.
 MEAN = np.dtype(
     [("check", "<i4"), ("method", "<i4")]
     + [(name, "<f8") for name in ("portion", "low", "high", "centre", "size")]
@@ -28,6 +29,7 @@ Records = NDArray[Any]
 
 _MOST_EXACT_COUNT, _MOST_EXACT_LEVEL = 200, 600
 _CHERNOFF_PORTION = 0.03
+_MATERIAL = 0.25  # of a private interval's width
 _MOST_ODDS = 1000  # keeps λb clear of 1, whatever floats make of it
 
 
@@ -103,7 +105,7 @@ def mean_bounds(
         fallback = chernoff(at[:, rows], fewest, level[rows] - np.log(_CHERNOFF_PORTION))
         ends[:, rows] = np.fmax(at[:, rows] - reach, fallback)
     ends, width = np.fmax(0, ends - 2 * ROUNDING), means["high"] - means["low"]
-    return means["low"] + ends[0] * width, means["high"] - ends[1] * width
+    return means["low"] + ends[0] * width, (means["high"] - ends[1] * width) * (means["portion"] > 0)
 
 
 class Statistics(NamedTuple):
@@ -112,7 +114,7 @@ class Statistics(NamedTuple):
     means: Records  # of MEAN, in the order of their checks. A check's portions add up to at most 1
     first: Ints  # each check's first mean
     formulas: Sequence[tuple[Formula, int, Ints]]  # each with its number of means, and its checks
-    low: Floats  # each statistic's range
+    low: Floats  # the least and the most that each statistic can be
     high: Floats
 
     def subset(self, checks: Ints) -> tuple["Statistics", Ints]:
@@ -125,6 +127,7 @@ class Statistics(NamedTuple):
         kept = [
             (formula, count, np.flatnonzero(np.isin(checks, its))) for formula, count, its in self.formulas
         ]
+        kept = [each for each in kept if len(each[2])]
         first = np.searchsorted(means["check"], np.arange(len(checks)))
         return Statistics(means, first, kept, self.low[checks], self.high[checks]), places
 
@@ -142,10 +145,24 @@ class Statistics(NamedTuple):
             low[checks], high[checks] = formulas.bounds(formula, [(lows[at], highs[at]) for at in places])
         return np.fmin(np.fmax(low, self.low), self.high), np.fmax(np.fmin(high, self.high), self.low)
 
-    def private(self, sample: Moments, levels: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each check's value on the sample, and the ends of its private interval."""
+    def private(self, sample: Moments, levels: Floats) -> tuple[Floats, Floats, Floats, Records]:
+        """Each check's value on the sample, and the ends of its private interval.
+
+        These also cover the sample's value without clipping or binning, as a wider interval is still valid.
+        The last array says where that widened it materially.
+        """
         means, mean, centre = self.means, sample.mean, self.means["centre"]
         level = levels[means["check"]] - np.log(means["portion"])
         spreads = np.maximum(0, sample.square - 2 * centre * mean + centre**2) + 2 * ROUNDING
-        ends = mean_bounds(means, np.array([mean, mean]), sample.size, spreads, level)
-        return self.value(mean), *self.bounds(*ends)
+        lows, highs = mean_bounds(means, np.array([mean, mean]), sample.size, spreads, level)
+        (low, high), unseen = self.bounds(lows, highs), sample.size[0] * (means["portion"] == 0)
+        if not (sample.moved.any() or unseen.any()):
+            return self.value(mean), low, high, np.zeros(len(low), bool)
+        width = means["high"] - means["low"]
+        (shift, below, above), at = sample.moved * width, means["low"] + mean * width
+        # Rows beyond a range are few, and so tell little of how many the population has. Hence twice.
+        lows = np.fmin(lows + 2 * np.minimum(shift, 0), at + shift - below)
+        highs = np.fmax(highs + 2 * np.maximum(shift, 0), at + shift + above) + unseen
+        least, most = self.bounds(lows, highs)
+        is_moved = np.fmax(low - least, most - high) > _MATERIAL * np.nan_to_num(high - low, posinf=0)
+        return self.value(mean + sample.moved[0]), least, most, is_moved

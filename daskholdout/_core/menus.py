@@ -1,7 +1,8 @@
-"""Menus and their prices. A check releases up to three outcomes, and each menu's chances add up to at most 1.
+"""Menus and their prices. A check releases up to four outcomes, and each menu's chances add up to at most 1.
 
     cell       where the holdout's value lies, or that it has none
     widenings  how far the cell must be widened, on each side, to hold the private interval
+    moved      whether clipping or binning materially widened the private interval
     side       whether the private interval is below a limit, above it or across it
 
 A CLAIM is one check's menus, with their outcomes and the price. The mechanism chooses the menus, and no
@@ -24,6 +25,8 @@ CLAIM = np.dtype(
         *[(name, "<f8") for name in ("reach_doubt", "price", "guess", "value")],
         ("side", "i1"),
         *[(name, "?") for name in ("always_spends", "void_spends", "spent")],
+        ("moved_chances", "<f8", 2),  # without a widening, and with one. At 0 nothing is told
+        ("moved", "?"),
     ]
 )
 GROWTH, MOST_WIDENINGS = 1.25, 100  # the last widening is to the end of the range
@@ -100,6 +103,11 @@ def widening_chance(claims: Records) -> Floats:
     return np.where(steps.any(axis=1), doubt * 4 / 3 / ((steps + 1) * (steps + 2)).prod(axis=1), 1 - doubt)
 
 
+def moved_chance(claims: Records) -> Floats:
+    chance = np.where(claims["widenings"].any(axis=1), *claims["moved_chances"].T[::-1])
+    return np.where(claims["moved"], chance, 1 - chance)
+
+
 def side_of(claims: Records, private: Bounds) -> Records:
     return np.where(private[0] >= claims["limits"][:, 1], 1, -1 * (private[1] <= claims["limits"][:, 0]))
 
@@ -119,14 +127,14 @@ def interval(claims: Records) -> Floats:
 
 
 def price(claims: Records) -> Floats:
-    return np.asarray(-np.log(cell_chance(claims) * widening_chance(claims) * side_chance(claims)))
+    return -np.log(cell_chance(claims) * widening_chance(claims) * moved_chance(claims) * side_chance(claims))
 
 
 def are_sound(claims: Records) -> bool:
     """Whether the cells are in order and every chance is one, so that each menu adds up to at most 1."""
     (low, high), (least, most) = claims["centre_cell"].T, claims["band"].T
     chances = [claims[name] for name in ("cell_doubt", "void_chance", "reach_doubt")]
-    chances += [*claims["side_chances"].T, claims["side_chances"].sum(axis=1)]
+    chances += [*claims["side_chances"].T, claims["side_chances"].sum(axis=1), *claims["moved_chances"].T]
     positive = [claims["width"], *claims["spread"].T, *claims["reach"].T]
     ordered = (least <= low) & (low <= high) & (high <= most) & np.isfinite(claims["mean"] + claims["width"])
     ordered &= (low < np.inf) & (high > -np.inf)

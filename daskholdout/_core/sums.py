@@ -25,6 +25,23 @@ class Sums(NamedTuple):
         return self
 
 
+class ClippedSums(NamedTuple):
+    """Of a mean that clipping moved. Without clipping it is higher by `shift`.
+
+    That may be too high by `below`, or too low by `above`. All three are shares of the range.
+    """
+
+    size: int
+    total: int
+    squares: int
+    shift: float
+    below: float
+    above: float
+
+    def pooled(self) -> Sums:
+        return Sums(*self[:3])
+
+
 class RankSums(NamedTuple):
     """For an AUC: the sums of the positives' placements, and of the negatives'. Both have its mean."""
 
@@ -32,6 +49,9 @@ class RankSums(NamedTuple):
     total: int
     squares: int
     negatives: Sums
+    binning: float = (
+        0.0  # the most by which the AUC of the scores themselves differs, as a share of the range
+    )
 
     def pooled(self) -> Sums:
         """As a mean over the rarer class, with DeLong's variance."""
@@ -42,20 +62,27 @@ class RankSums(NamedTuple):
         return Sums(size, round(auc * U) * size, round((size * variance + auc**2) * U) * size)
 
 
+AnySums = Sums | ClippedSums | RankSums
+
+
 class Moments(NamedTuple):
     """Sums as shares of the range. `size` and `square` have a row for each class; a mean uses the first."""
 
     mean: Floats  # NaN without units
     size: Floats
     square: Floats  # the mean square, rounded up
+    moved: Floats  # by clipping or binning: the rows are the `shift`, `below` and `above` of `ClippedSums`
 
     @classmethod
-    def of(cls, sums: Sequence[Sums | RankSums]) -> "Moments":
-        table = np.zeros((2, len(sums), 3))
+    def of(cls, sums: Sequence[AnySums]) -> "Moments":
+        table, moved = np.zeros((2, len(sums), 3)), np.zeros((3, len(sums)))
         flat = np.fromiter(chain.from_iterable(map(itemgetter(0, 1, 2), sums)), np.float64, 3 * len(sums))
         table[0] = flat.reshape(-1, 3)
         for at in [at for at, each in enumerate(sums) if len(each) > 3]:
-            table[1, at] = sums[at][-1]
+            if isinstance(each := sums[at], RankSums):
+                table[1, at], moved[1:, at] = each.negatives, each.binning
+            else:
+                moved[:, at] = each[3:]
         size, total, squares = table.transpose(2, 0, 1)
         scale = np.where(size > 0, size * U, np.nan)
-        return cls(total[0] / scale[0], size, squares / scale + 2 / U)
+        return cls(total[0] / scale[0], size, squares / scale + 2 / U, moved)

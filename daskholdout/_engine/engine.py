@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -11,23 +12,24 @@ from distributed import Client, Future, Worker, as_completed
 
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
-from daskholdout._engine import cluster, rankings, tasks
+from daskholdout._engine import clipping, cluster, rankings, tasks
 from daskholdout._engine.cache import ColumnCache, Models
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.domains.cells import CellCounts
-from daskholdout._engine.requests import Cells, Distribution, Extent, Groups
 from daskholdout._engine.shards import Shard, cut
 from daskholdout._engine.summation import Summation
 from daskholdout._engine.surveys import Distributions, Extents, GroupKeys
 from daskholdout._engine.tasks import Job
 from daskholdout._progress import display, track
 from daskholdout._query.measures import Mean
+from daskholdout._query.requests import Cells, Distribution, Extent, Groups
 from daskholdout._query.typecheck import Types
 
 _FAN_IN = 16
 # For each kind of request, its job and the share of one plan that it takes up.
 _JOBS: dict[type, tuple[Callable[[Any, Types, bool], Job], float]] = {
     Mean: (Summation, 1 / 20_000),
+    clipping.Beyond: (Summation, 1 / 20_000),
     rankings.Tally: (Summation, 1 / 500),
     rankings.Placements: (Summation, 1 / 500),
     Extent: (Extents, 1 / 500),
@@ -66,7 +68,8 @@ class Engine:
         self, requests: Iterable[Any], splits: Sequence[str], types: Types
     ) -> dict[Any, tuple[Any, ...]]:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
-        return rankings.compute(requests, splits, lambda some, on: self._compute(some, on, types))
+        scan = partial(self._compute, types=types)
+        return clipping.compute(requests, splits, partial(rankings.compute, scan=scan))
 
     def drop_predictions(self) -> None:
         self._cache.drop_predictions()

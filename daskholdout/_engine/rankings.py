@@ -6,7 +6,7 @@ a joint histogram, which would have a million bins.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +20,8 @@ from daskholdout._engine.kernel.opcodes import NONE, TALLY_HEAD
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.measures import Ranking
+from daskholdout._query.requests import Results, Scan
 
-Results = dict[Any, tuple[Any, ...]]
 _NEGATIVES, _POSITIVES = range(2)
 _EMPTY = RankSums(0, 0, 0, Sums(0, 0, 0))
 
@@ -56,6 +56,12 @@ class Histograms(NamedTuple):
         negatives, positives = np.cumsum(self.shares, axis=1) - self.shares / 2
         return np.clip([1 - positives, negatives], 0, 1)
 
+    def binning(self, edges: bytes) -> float:
+        """Half the share of pairs that meet in a bin of several scores, and so count as ties by mistake."""
+        ends = np.concatenate([[-np.inf], np.frombuffer(edges), [np.nan]])
+        is_one_score = (np.nextafter(ends[:-1], np.inf) == ends[1:]) | (ends[:-1] == np.inf)
+        return float(self.shares.prod(axis=0)[~is_one_score].sum() / 2)
+
     def sums(self) -> RankSums:
         """With units, the squares are of rows' placements, which is at least that of their units' means."""
         if not min(self.sizes):
@@ -69,9 +75,7 @@ class Histograms(NamedTuple):
         return RankSums(*positives, negatives)
 
 
-def compute(
-    requests: Iterable[Any], splits: Sequence[str], scan: Callable[[Iterable[Any], Sequence[str]], Results]
-) -> Results:
+def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Results:
     """As `scan`, which takes every kind of request but a `Ranking`."""
     requests = list(requests)
     tallies = {
@@ -99,8 +103,15 @@ def compute(
         for ranking, both in pairs.items():
             [positives], [negatives] = map(placed.__getitem__, both)
             sums[ranking] = (
-                RankSums._make([*positives, negatives]) if positives.size and negatives.size else _EMPTY
+                RankSums._make([*positives, negatives, 0.0]) if positives.size and negatives.size else _EMPTY
             )
+        for ranking, scores in found.items():
+            if ranking.is_open:
+                own = [
+                    each[at].binning(binned.edges)
+                    for each, binned in zip(scores, ranking.scores, strict=True)
+                ]
+                sums[ranking] = sums[ranking]._replace(binning=sum(own) / len(own))
         by_split.append(sums)
     return results | {ranking: tuple(sums[ranking] for sums in by_split) for ranking in tallies}
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
-from daskholdout._engine import rankings, sweeps
+from daskholdout._engine import clipping, rankings, sweeps
+from daskholdout._engine.clipping import Beyond
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
@@ -21,7 +22,9 @@ from daskholdout._query.typecheck import Types
 
 
 class Summation:
-    def __init__(self, measures: Sequence[Mean | Tally | Placements], types: Types, by_unit: bool) -> None:
+    def __init__(
+        self, measures: Sequence[Mean | Beyond | Tally | Placements], types: Types, by_unit: bool
+    ) -> None:
         lowering = Lowering(types)
         ids = lowering.assembler.column(UNIT_IDS) if by_unit else NONE
         self._sweeps = [] if by_unit else sweeps.find(lowering, measures)
@@ -30,6 +33,8 @@ class Summation:
         self._layout = {
             at: _mean(lowering, measure, ids)
             if isinstance(measure, Mean)
+            else clipping.lower(lowering, measure)
+            if isinstance(measure, Beyond)
             else rankings.lower(lowering, measure, ids)
             for at, measure in enumerate(measures)
             if at not in swept
@@ -63,7 +68,7 @@ class Summation:
 
 
 def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
-    value, where, span = mean
+    value, where, span, _ = mean
     assembler = lowering.assembler
     chosen = lowering.slice(where)
     if ids == NONE and sweeps.is_count(lowering.types, value, span):

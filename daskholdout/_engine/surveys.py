@@ -1,4 +1,4 @@
-"""Jobs that describe the analyst's own splits. They are never run on the holdout."""
+"""Jobs that describe the analyst's own splits. On the holdout, only `clipping` runs one, for its own use."""
 
 import datetime as dt
 import math
@@ -16,9 +16,9 @@ from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._engine.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._query.dtypes import FLOAT, DType
 from daskholdout._query.nodes import MICROSECOND
+from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._query.typecheck import Types
 
 _MAX_POINTS = 1 << 15
@@ -122,8 +122,8 @@ class Distributions:
     def __init__(self, requests: Sequence[Distribution], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
         emit = cache(lowering.assembler.emit)
-        self._places = []
-        for value, where in requests:
+        self._places, self._stretches = [], [np.array(each.within) for each in requests]
+        for value, where, _ in requests:
             self._places.append(emit(lowering.value(value, FLOAT)))
             lowering.assembler.select(lowering.slice(where))
         if by_unit:
@@ -135,13 +135,19 @@ class Distributions:
         parts = []
         for emitted, selections in bound.selected_rows(at_once=self._by_unit):
             sketches = []
-            for place, chosen in zip(self._places, selections, strict=True):
+            for place, stretches, chosen in zip(self._places, self._stretches, selections, strict=True):
                 values, weights = emitted[place].view(np.float64).take(chosen), None
                 known = ~np.isnan(values)
                 if self._by_unit:
                     ids = emitted[-1].take(chosen)[known]
                     weights = U // np.bincount(ids)[ids]
-                sketches.append(_Sketch.of(0, _in_order((values[known] + 0.0).view(np.int64)), weights))
+                values = values[known] + 0.0
+                if len(stretches):
+                    inside = np.searchsorted(stretches[:, 0], values, "right") > np.searchsorted(
+                        stretches[:, 1], values
+                    )
+                    values, weights = values[inside], None if weights is None else weights[inside]
+                sketches.append(_Sketch.of(0, _in_order(values.view(np.int64)), weights))
             parts.append(sketches)
         return parts[0] if len(parts) == 1 else self.merge(parts)
 
@@ -158,12 +164,9 @@ class Distributions:
 
 
 def _histogram(sketch: _Sketch, weight_of_a_unit: int) -> Histogram:
-    points, units = (
-        _in_order(sketch.keys << sketch.dropped).view(np.float64),
-        sketch.weights / weight_of_a_unit,
-    )
+    starts, units = sketch.keys << sketch.dropped, sketch.weights / weight_of_a_unit
+    points, ends = (_in_order(each).view(np.float64) for each in (starts, starts + (1 << sketch.dropped) - 1))
     # Dropping bits rounds down, which takes minus infinity to NaN.
     finite, above = np.isfinite(points), points == math.inf
-    return Histogram(
-        points[finite], units[finite], (float(units[~finite & ~above].sum()), float(units[above].sum()))
-    )
+    infinite = float(units[~finite & ~above].sum()), float(units[above].sum())
+    return Histogram(points[finite], ends[finite], units[finite], infinite)

@@ -135,7 +135,7 @@ def _families(measures: Sequence[object]) -> list[tuple[_Family, dict[int, Node]
     for at, measure in enumerate(measures):
         if not isinstance(measure, Mean):
             continue
-        value, where, span = measure
+        value, where, span, _ = measure
         conditions = conjuncts(where)
         for place, cut in enumerate((*conditions, value)):
             if cut.op not in _CUTS or cut.args[1].op != "lit" or isinstance(cut.args[1].value, bool):

@@ -8,11 +8,13 @@ from pathlib import Path
 from daskholdout._arguments import shorten
 from daskholdout._jobs import exporting
 from daskholdout._jobs.jobfile import MAX_NAME, Gate, Job, Metric, Model
-from daskholdout._query import decisions, metrics
+from daskholdout._metrics import calibration_curve, confusion_matrix
+from daskholdout._query import decisions
 from daskholdout._query.expr import Expr, col
 from daskholdout._query.models.predict import Probabilities
 from daskholdout._query.nodes import column
 from daskholdout._query.query import Query, make
+from daskholdout._query.registry import builders
 from daskholdout._query.sql.statements import expression, sql
 from daskholdout._report.items import title
 from daskholdout.errors import QueryError
@@ -81,7 +83,7 @@ class Suite:
             self._job.pos_label is None
             or given.get("label") != self._label._node
             or given.keys() & {"pos_label", "labels", "average"}
-            or "pos_label" not in inspect.signature(getattr(metrics, query._kind)).parameters
+            or "pos_label" not in inspect.signature(builders()[query._kind]).parameters
         ):
             return query
         return make(query._kind, **given, pos_label=self._job.pos_label)
@@ -123,14 +125,14 @@ class Suite:
             if "calibration" in self._job.plots:
                 yield title("calibration", "plot", model=model), self._calibration(model)
             if "confusion" in self._job.plots:
-                matrix = metrics.confusion_matrix(self._label, self._output(model, "prediction"))
+                matrix = confusion_matrix(self._label, self._output(model, "prediction"))
                 yield title("confusion", "plot", model=model), matrix
 
     def _calibration(self, model: str) -> Query:
         probability, positive = self._output(model, "probability"), self._job.pos_label
         if positive is None and isinstance(probability, Probabilities) and len(probability.classes) > 2:
             raise QueryError("A calibration plot is of one class. Name it at the top, as pos_label.")
-        return metrics.calibration_curve(self._label, probability, pos_label=positive)
+        return calibration_curve(self._label, probability, pos_label=positive)
 
 
 def _quantity(query: Query) -> Query:

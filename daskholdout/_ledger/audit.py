@@ -19,9 +19,9 @@ from daskholdout._core import bands
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import MEAN, Records, Statistics
-from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding, migration
 from daskholdout._ledger.store import Ledger
+from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.band_plan import WORST_FIRST, combined
 from daskholdout._mechanisms.plans import FINAL, decision, digest, gate_decision
 from daskholdout._mechanisms.statistics import linked
@@ -124,7 +124,7 @@ class Audit:
                 )
                 assert number == 1 and first - 1 == old_checks
                 account = account._replace(paid=migration.opening_price(first - 1, spent, cost))
-            elif rule != RULE:
+            elif rule not in (2, RULE):
                 raise StudyError(f"Round {number} was made under rule {rule}. Upgrade daskholdout.")
             elif is_over or first != checks + 1:
                 raise mismatch(f"Check {checks + 1} is missing or out of place")
@@ -143,10 +143,11 @@ class Audit:
 
     def _replay(self, number: int, first: int, account: Account, lanes: Any, is_last: bool) -> Records:
         [row] = self._ledger.rows(
-            "SELECT portions, formulas, expressions, measures, means, claims FROM rounds WHERE id = ?", number
+            "SELECT portions, formulas, expressions, measures, means, claims, rule FROM rounds WHERE id = ?",
+            number,
         )
         portions, lines = np.frombuffer(row[0], "<f8"), [*row[2].split("\n"), ""]
-        means, stored = np.frombuffer(row[4], MEAN), np.frombuffer(row[5], CLAIM)
+        means, stored = np.frombuffer(row[4], MEAN), encoding.claims_from(*row[5:])
         formulas = [(formula, count, np.array(its, np.int64)) for formula, count, its in json.loads(row[1])]
         starts = np.searchsorted(means["check"], np.arange(len(stored)))
         statistics = Statistics(means, starts, formulas, *stored["range"].T)
@@ -164,7 +165,7 @@ class Audit:
         accountant.reveal() if is_last else _offer_again(accountant, stored)
         claims, names = (
             accountant.claims,
-            ["weight", "level", "cell", "widenings", "side", "interval", "price"],
+            ["weight", "level", "cell", "widenings", "moved", "side", "interval", "price"],
         )
         index = self._ledger.rows(
             "SELECT cause IS NOT NULL FROM claims WHERE number BETWEEN ? AND ? AND round = ? ORDER BY number",
@@ -179,8 +180,10 @@ class Audit:
         return claims
 
     def _read_claims(self, round_id: int) -> tuple[int, Records]:
-        [[first, data]] = self._ledger.rows("SELECT first_check, claims FROM rounds WHERE id = ?", round_id)
-        return first, np.frombuffer(data, CLAIM)
+        [[first, *data]] = self._ledger.rows(
+            "SELECT first_check, claims, rule FROM rounds WHERE id = ?", round_id
+        )
+        return first, encoding.claims_from(*data)
 
     def _claim(self, number: int) -> Any:
         [[round_id]] = self._ledger.rows("SELECT round FROM claims WHERE number = ?", number)
@@ -202,7 +205,13 @@ class Audit:
         ):
             answer, given = encoding.answer_from_row(row), json.loads(query)
             traits, parts = Traits.of(given["query"], given), list((answer.groups or {0: answer}).values())
-            decisions = [decision(traits, each.low, each.high) for each in parts]
+            found = [screens.unwrapped(each) for each in json.loads(sources or "[]")] or [
+                (None, False)
+            ] * len(parts)
+            decisions = [
+                decision(traits, each.low, each.high, is_withheld)
+                for each, (_, is_withheld) in zip(parts, found, strict=True)
+            ]
             is_sound = [
                 batch is not None and (sources is None) == (entries is None),
                 key in (digest(query), digest(FINAL + query)) and traits == tuple(row[13:16]),
@@ -211,7 +220,9 @@ class Audit:
                 answer.verdict == min((each.verdict for each in parts), key=WORST_FIRST.index),
             ]
             if sources is not None:
-                is_sound += [self._follows(*pair) for pair in zip(parts, json.loads(sources), strict=True)]
+                is_sound += [
+                    self._follows(part, source) for part, (source, _) in zip(parts, found, strict=True)
+                ]
             if not all(is_sound):
                 raise mismatch(f"The answer to {answer.query} is not what the data gives")
             count, spent = count + 1, spent + answer.spent
@@ -221,7 +232,7 @@ class Audit:
 
     def _follows(self, part: Answer, source: Any) -> bool:
         if source is None:
-            return part.value is None and (part.low, part.high) == part.range
+            return part.value is None and part.low <= part.range[0] and part.high >= part.range[1]
         value = math.nan
         if isinstance(source, dict):
             outcomes = [number and self._ledger.band_outcome(number) for number in source["checks"]]
@@ -229,7 +240,14 @@ class Audit:
             shares = [outcome and self._band_interval(outcome) for outcome in outcomes]
             link, (low, high) = (
                 source["link"],
-                combined(source["formula"], source["span"], source["ranges"], shares),
+                combined(
+                    source["formula"],
+                    source["span"],
+                    source["ranges"],
+                    shares,
+                    source.get("outer"),
+                    part.verdict,
+                ),
             )
         else:
             listed: list[Any] = source if isinstance(source, list) else [None, source]
@@ -256,7 +274,10 @@ def _is_decided_so(part: Answer, decided: str | None) -> bool:
 def _offer_again(accountant: Accountant, stored: Any) -> None:
     for ends, offer in (
         ((stored["cell"] != 0) | stored["always_spends"], accountant.locate),
-        (stored["widenings"].any(axis=1), lambda run: accountant.cover(run["reach"], run["reach_doubt"])),
+        (
+            stored["widenings"].any(axis=1),
+            lambda run: accountant.cover(run["reach"], run["reach_doubt"], run["moved_chances"]),
+        ),
     ):
         for run in np.split(stored, np.flatnonzero(ends[:-1]) + 1):
             if len(offer(run)) < len(run):

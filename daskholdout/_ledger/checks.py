@@ -65,9 +65,9 @@ class CheckTables:
         found, loaded, first, claims = {}, None, 0, np.zeros(0, CLAIM)
         for number, round_id, key in sorted(self._with_keys("SELECT number, round, key FROM claims", keys)):
             if round_id != loaded:
-                query = "SELECT first_check, claims FROM rounds WHERE id = ?"
-                first, data = self._db.execute(query, (loaded := round_id,)).fetchone()
-                claims = np.frombuffer(data, CLAIM)
+                query = "SELECT first_check, claims, rule FROM rounds WHERE id = ?"
+                first, *data = self._db.execute(query, (loaded := round_id,)).fetchone()
+                claims = encoding.claims_from(*data)
             found[key] = number, claims[number - first].copy()
         return found
 

@@ -9,6 +9,8 @@ import numpy as np
 from pydantic_core import to_json
 
 from daskholdout._answers.types import Answer
+from daskholdout._core.intervals import Records
+from daskholdout._core.menus import CLAIM
 from daskholdout._core.scale import Range
 from daskholdout._query.decoding import FindModel, decode
 from daskholdout._query.measures import Binned, Mean, Measure, Ranking
@@ -21,20 +23,34 @@ ANSWER = (
 )
 
 
+def claims_from(data: bytes, rule: int) -> Records:
+    """Rule 2 had no outcome `moved`, which is the same as giving it no chance."""
+    if rule > 2:
+        return np.frombuffer(data, CLAIM)
+    stored = np.frombuffer(data, CLAIM.descr[: CLAIM.names.index("moved_chances")])  # type: ignore[union-attr]
+    claims = np.zeros(len(stored), CLAIM)
+    claims[list(stored.dtype.names or ())] = stored
+    return claims
+
+
 def _value_text(measure: Measure) -> str:
     if isinstance(measure, Mean):
-        return measure.value.text
-    scores = (f'[{score.text},"{base64.b64encode(edges).decode()}"]' for score, edges in measure.scores)
-    return f"[{measure.positive.text},{','.join(scores)}]"
+        text = measure.value.text
+    else:
+        scores = (f'[{score.text},"{base64.b64encode(edges).decode()}"]' for score, edges in measure.scores)
+        text = f"[{measure.positive.text},{','.join(scores)}]"
+    return f'{{"open":{text}}}' if measure.is_open else text
 
 
 def measure_from(value: Any, where: Any, span: Sequence[float], find_model: FindModel) -> Measure:
     """From JSON data, in which the slice is a list of one condition or of none."""
     condition = decode(where[0], find_model) if where else None
+    if is_open := isinstance(value, dict) and "open" in value:
+        value = value["open"]
     if not isinstance(value, list):
-        return Mean(decode(value, find_model), condition, Range(*span))
+        return Mean(decode(value, find_model), condition, Range(*span), is_open)
     scores = tuple(Binned(decode(score, find_model), base64.b64decode(edges)) for score, edges in value[1:])
-    return Ranking(decode(value[0], find_model), scores, condition)
+    return Ranking(decode(value[0], find_model), scores, condition, is_open)
 
 
 def measure_to_json(measure: Measure) -> str:

@@ -1,10 +1,11 @@
-"""From format 1 to format 2. Old answers keep their intervals, and new checks take the weight left."""
+"""From format 1. Old answers keep their intervals, and new checks take the weight left."""
 
 import json
 import math
 import sqlite3
 
 import numpy as np
+from scipy.special import gammaln, logsumexp
 
 from daskholdout._answers import wire
 from daskholdout._ledger import encoding, schema
@@ -18,8 +19,6 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
 
     Those checks will never be made, so their weight is free. Any partial sum of it is safe.
     """
-    from scipy.special import gammaln, logsumexp
-
     if not checks:
         return 0.0
     later = np.arange(checks + 1, (until or checks + _TERMS) + 1, dtype=np.float64)

@@ -3,7 +3,7 @@
 import sqlite3
 from importlib.resources import files
 
-VERSION = 2
+VERSION = 3
 
 
 def complete(db: sqlite3.Connection) -> None:

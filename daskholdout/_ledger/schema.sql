@@ -1,4 +1,4 @@
--- Format version 2. Every table is append-only: `schema.complete` adds triggers that refuse changes.
+-- Format version 3. Every table is append-only: `schema.complete` adds triggers that refuse changes.
 
 CREATE TABLE IF NOT EXISTS events (
     id INTEGER PRIMARY KEY,

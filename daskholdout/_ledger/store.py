@@ -80,11 +80,13 @@ class Ledger(CheckTables):
             super().__init__(db)
             # Each batch touches scattered pages of the indexes, so checkpoints are better made seldom.
             self._db.executescript("PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 4000")
-            if self._version() == 1:
+            if 0 < self._version() < VERSION:
                 with self.transaction(write=True):
                     # Another process may have migrated it while this one waited for the lock.
                     if self._version() == 1:
                         migration.migrate(self._db, now())
+                    # Format 2 differs only in its rounds, each of which names its own rule.
+                    schema.complete(self._db)
             version = self._version()
         if version != VERSION:
             fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."

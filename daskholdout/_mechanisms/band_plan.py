@@ -11,6 +11,7 @@ from daskholdout._core.accountant import Accountant
 from daskholdout._core.bands import Band, Outcome
 from daskholdout._core.scale import Range, U
 from daskholdout._core.sums import Sums
+from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.plans import Allowance, BandCheck, Past, Question, Result, digest
 from daskholdout._mechanisms.statistics import Statistic, linked
 from daskholdout._query.measures import Measure
@@ -18,6 +19,7 @@ from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped
 
 WORST_FIRST = ("void", "corrected", "confirmed", "final", "too_small")
+_VOID_IF_MOVED = "the holdout has too few such rows, or too many beyond the range: set cap= or range="
 
 
 class Guesser(Protocol):
@@ -98,7 +100,7 @@ class BandPlan:
                 results.append(
                     self._result(part, keys)._replace(spent=spent) if keys else Result.too_small(part)
                 )
-            yield results
+            yield screens.withheld(question, results, None)
 
     def _result(self, part: Statistic, keys: dict[Measure, bytes]) -> Result:
         outcomes = [self._outcomes[keys[each]] if each in keys else None for each in part.measures]
@@ -113,28 +115,34 @@ class BandPlan:
                 values.append(guesses[-1])
         formula, ranges = part.compiled.formula, [each.range for each in part.measures]
         with np.errstate(all="ignore"):
-            value, guess = (float(formulas.value(formula, np.array(each))) for each in (values, guesses))  # type: ignore[arg-type]
+            value, guess = (formulas.value(formula, np.array(each)).item() for each in (values, guesses))  # type: ignore[arg-type]
         shares = [outcome and self._guesser.interval(outcome) for outcome in outcomes]
-        low, high = combined(formula, part.span, ranges, shares)
         verdict = min((each.verdict for each in outcomes if each), key=WORST_FIRST.index)
+        low, high = combined(formula, part.span, ranges, shares, part.outer, verdict)
         numbers = [outcome and outcome.number for outcome in outcomes]
         source = {
             "formula": formula,
             "span": part.span,
+            "outer": part.outer,
             "link": part.link,
             "ranges": ranges,
             "checks": numbers,
         }
         value = min(max(value, low), high) if math.isfinite(value) and verdict != "void" else math.nan
         guess = linked(part.link, guess, low, high)[0]
-        return Result(
-            *linked(part.link, value, low, high), verdict, None if math.isnan(guess) else guess, source=source
-        )
+        remark = _VOID_IF_MOVED if verdict == "void" and part.if_moved else None
+        shown = None if math.isnan(guess) else guess
+        return Result(*linked(part.link, value, low, high), verdict, shown, remark=remark, source=source)
 
 
 @np.errstate(all="ignore")
 def combined(
-    formula: Any, span: Sequence[float], ranges: Sequence[Sequence[float]], shares: Sequence[Any]
+    formula: Any,
+    span: Sequence[float],
+    ranges: Sequence[Sequence[float]],
+    shares: Sequence[Any],
+    outer: Sequence[float] | None,
+    verdict: str,
 ) -> tuple[float, float]:
     """By interval arithmetic, since all intervals hold at once. A mean without one may be anything."""
     ends: Any = np.array(
@@ -143,5 +151,7 @@ def combined(
             for each, share in zip(ranges, shares, strict=True)
         ]
     )
-    low, high = formulas.bounds(formula, ends)
-    return float(np.fmax(low, span[0])), float(np.fmin(high, span[1]))
+    (low, high), (least, most) = formulas.bounds(formula, ends), outer or span
+    if outer and verdict == "void":
+        return least, most
+    return low.item() if low > span[0] else least, high.item() if high < span[1] else most

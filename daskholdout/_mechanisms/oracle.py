@@ -78,7 +78,7 @@ class Oracle:
         return Sums(1, self._guesser.guess(self._splits.cell_values(as_mean(measure))), 0)
 
     def learn(self, measure: Measure, outcome: Outcome) -> str:
-        value, _, (low, high) = mean = as_mean(measure)
+        value, _, (low, high), _ = mean = as_mean(measure)
         text = f"[{value.text},{low!r},{high!r}]"
         self._learnt.append((text, outcome))
         self._guesser.correct(self._splits.cell_values(mean), outcome.band.guess, is_above(outcome))

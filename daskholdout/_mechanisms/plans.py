@@ -37,6 +37,9 @@ class Question:
     groups: Sequence[tuple[Any, ...]] | None = None
     board: str | None = None
     family: bytes | None = None  # shared by the same metric of other models on the same rows
+    screens: Sequence[
+        "Question"
+    ] = ()  # of a decision: whether the holdout has too many rows that it leaves out
 
     def refusal(self, reason: object) -> str:
         return f"Query {self.title}: {reason}" if self.title else str(reason)
@@ -62,15 +65,19 @@ class Result(NamedTuple):
     spent: int = 0
     remark: str | None = None
     source: Any = None  # the checks that it rests on, as JSON data for the audit
+    is_moved: bool = False  # whether clipping or binning mattered
+    left_out: str | None = None  # why no decision may rest on it
 
     @classmethod
     def too_small(cls, statistic: Statistic, reason: str | None = TOO_FEW_ROWS) -> "Result":
-        return cls(float("nan"), *statistic.range, "too_small", remark=reason)
+        return cls(float("nan"), *statistic.bounds, "too_small", remark=reason)
 
 
-def decision(traits: Traits, low: float, high: float) -> str | None:
+def decision(traits: Traits, low: float, high: float, is_withheld: bool = False) -> str | None:
     """Of a gate or a comparison. It is taken from the interval, never from the estimate."""
     kind, limit, direction = traits
+    if is_withheld and kind in ("gate", "compare"):
+        return "undecided"
     if kind == "compare":
         if not (low > 0 or high < 0):
             return "undecided"

@@ -5,14 +5,14 @@ from typing import Protocol
 
 from daskholdout._arrays import Ints
 from daskholdout._core.account import Account
-from daskholdout._core.sums import RankSums, Sums
+from daskholdout._core.sums import AnySums
 from daskholdout._mechanisms.plans import Plan, Question
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.query import DEFAULT
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
-GuessSums = Mapping[Measure, Sums | RankSums]
+GuessSums = Mapping[Measure, AnySums]
 Planner = Callable[[Sequence[Question], Account], Plan]
 
 

@@ -13,6 +13,7 @@ from daskholdout._query.query import Options
 
 # A formula of `_core.formulas` with measures in place of numbered means. ("minor", tree) marks measures that
 # only enter small terms, and so can do with a small portion of the check's chance to miss.
+# ("unseen", measure) is from 0 to the number of its rows on the holdout. The analyst's splits have none.
 Tree = Any
 # A rising function that is applied to the answer, by name. For a quantile, the only points that it can take.
 Link = str | Sequence[float] | None
@@ -38,13 +39,17 @@ class Compiled(NamedTuple):
 @dataclass(slots=True)
 class Statistic:
     tree: Tree
-    span: tuple[float, float]  # the tree's range
+    span: tuple[float, float]  # the tree's range, with every row clipped
     options: Options
     link: Link = None
     note: str | None = None
     origin: Any = None  # what a comparison needs in order to pair it
     guess_note: str | None = None  # true of the guessing split
     rivals: int = 1  # the number of means of which it takes the largest
+    outer: tuple[float, float] | None = None  # the tree's range without default clipping, if that is wider
+    if_moved: str | None = None  # the note if clipping or binning mattered on the holdout
+    left_out: str | None = None  # why no decision may rest on it
+    is_read_off: bool = False  # whether its value is only read off some fixed points
     _compiled: Compiled | None = None
 
     @property
@@ -57,10 +62,18 @@ class Statistic:
 
     @property
     def range(self) -> tuple[float, float]:
+        return self._linked(self.span)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that the metric can be."""
+        return self._linked(self.outer or self.span)
+
+    def _linked(self, ends: tuple[float, float]) -> tuple[float, float]:
         if not isinstance(self.link, str):
-            return self.span
+            return ends
         forward = _LINKS[self.link][0]
-        return forward(self.span[0]), forward(self.span[1])
+        return forward(ends[0]), forward(ends[1])
 
     @property
     def whole(self) -> Tree:
@@ -85,7 +98,7 @@ class Statistic:
     def before_link(self, number: float) -> float:
         if not isinstance(self.link, str):
             return number
-        low, high = self.range
+        low, high = self.bounds
         # Beyond the range any rising continuation will do.
         within = min(max(number, low), high)
         return _LINKS[self.link][1](within) + (number - within)
@@ -106,6 +119,7 @@ def linked(link: Link, value: float, low: float, high: float) -> tuple[float, fl
 
 def compile_tree(tree: Tree) -> Compiled:
     found: dict[Measure, list[Any]] = {}  # each one's number, whether it is major, and whether it is needed
+    unseen: set[Measure] = set()
 
     def formula(node: Tree, is_major: bool, is_needed: bool) -> Formula:
         if isinstance(node, float):
@@ -115,15 +129,21 @@ def compile_tree(tree: Tree) -> Compiled:
             entry[1:] = entry[1] or is_major, entry[2] or is_needed
             return "mean", entry[0]
         operator, *operands = node
+        if operator == "unseen":
+            unseen.add(operands[0])
+            return "or_else", formula(operands[0], False, False), 0.0
         if operator == "minor":
             return formula(operands[0], False, is_needed)
         return operator, *[formula(each, is_major, is_needed and operator != "or_else") for each in operands]
 
     whole = formula(tree, True, True)
     _, is_major, is_needed = zip(*found.values(), strict=True)
-    majors, minors = sum(is_major), len(found) - sum(is_major)
+    majors, minors = sum(is_major), len(found) - len(unseen) - sum(is_major)
     minor = _MINOR_PORTION if majors and minors else float(not majors)
-    portions = [(1 - minor) / majors if each else minor / minors for each in is_major]
+    portions = [
+        0.0 if each in unseen else (1 - minor) / majors if major else minor / minors
+        for each, major in zip(found, is_major, strict=True)
+    ]
     return Compiled(whole, list(found), portions, list(is_needed))
 
 

@@ -1,4 +1,4 @@
-"""Queries as frozen data: expressions, statistics, models and domains, read from Python, SQL or JSON."""
+"""Queries as frozen data: expressions, models and domains, read from Python, SQL or JSON."""
 
-# Importing these registers their queries, which JSON may then name.
-from daskholdout._query import decisions, metrics, statistics  # noqa: F401
+# Importing it registers its queries, which JSON may then name.
+from daskholdout._query import decisions  # noqa: F401

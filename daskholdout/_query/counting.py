@@ -8,10 +8,9 @@ from itertools import chain, combinations, islice, pairwise, product
 from typing import TYPE_CHECKING
 
 from daskholdout import _arguments as arguments
-from daskholdout._query.expr import Expr, col
+from daskholdout._query.expr import col
 from daskholdout._query.nodes import Node, call
-from daskholdout._query.query import Query
-from daskholdout._query.statistics import mean
+from daskholdout._query.query import Query, make
 from daskholdout.errors import QueryError
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ def _products(
     queries = {}
     for parts in chain.from_iterable(product(*factor) for factor in factors):
         names, nodes = zip(*parts, strict=True)
-        queries[" & ".join(names)] = mean(Expr(call("and", *nodes) if len(nodes) > 1 else nodes[0]))
+        queries[" & ".join(names)] = make("mean", value=call("and", *nodes) if len(nodes) > 1 else nodes[0])
     return queries
 
 

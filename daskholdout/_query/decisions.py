@@ -8,25 +8,10 @@ from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._query.nodes import Node
-from daskholdout._query.query import Query, make, statistic
+from daskholdout._query.query import Query, make
+from daskholdout._query.registry import Direction, metrics, named_in_json
 from daskholdout.errors import QueryError
 
-LOWER_IS_BETTER = {
-    *("false_positive_rate", "log_loss", "brier_score"),
-    *("mean_absolute_error", "mean_squared_error", "root_mean_squared_error"),
-}
-_HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "r2"}
-_SHARES = (
-    "rate",
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "f1",
-    "false_positive_rate",
-    "roc_auc",
-)
-_TABLES = ("histogram", "confusion_matrix", "calibration_curve", "select")
 DECISIONS = ("compare", "gap", "gate", "ladder")
 
 
@@ -47,24 +32,38 @@ class Traits(NamedTuple):
             return _of_metric(kind)
         inner = given["a" if kind == "compare" else "metric"]
         direction = _of_metric(inner._kind if isinstance(inner, Query) else inner["query"]).direction
-        return cls(kind, None, direction or ("higher" if kind == "ladder" else None))
+        return cls(kind, None, direction or given.get("better") or ("higher" if kind == "ladder" else None))
 
 
 @cache
 def _of_metric(kind: str) -> Traits:
-    return Traits(
-        kind, None, "lower" if kind in LOWER_IS_BETTER else "higher" if kind in _HIGHER_IS_BETTER else None
-    )
+    return Traits(kind, None, metrics()[kind].better if kind in metrics() else None)
 
 
-def _metric(user: str, metric: object, refused: tuple[str, ...]) -> Query:
+def _metric(user: str, metric: object, takes: tuple[str, ...] = (), takes_curves: bool = False) -> Query:
+    """`takes` names the decisions that may stand in place of a metric."""
     if not isinstance(metric, Query):
         raise QueryError(
             f"{user} takes queries, such as dh.accuracy(label, prediction), not {reprlib.repr(metric)}."
         )
-    if metric._kind in refused:
+    record = metrics().get(metric._kind)
+    if (record.is_table or (record.axes and not takes_curves)) if record else metric._kind not in takes:
         raise QueryError(f"{user} cannot take a {metric._kind}. Give it a single metric.")
+    if metric._kind == "compare":
+        _metric(user, metric._arguments["a"], takes_curves=takes_curves)
     return metric
+
+
+def _direction(metric: Query, better: object) -> object:
+    """As it is stored, which is not at all if the metric knows it."""
+    if better is not None:
+        arguments.choice("better", better, ("higher", "lower"), QueryError)
+    known = _of_metric(metric._kind).direction
+    if known and better not in (None, known):
+        raise QueryError(
+            f"A {known} {metric._kind} is better, but better={better!r} says otherwise. Drop it."
+        )
+    return None if known else better
 
 
 def grouping(query: Query) -> tuple[Node, ...]:
@@ -74,50 +73,54 @@ def grouping(query: Query) -> tuple[Node, ...]:
     return tuple(query._arguments.get("by", ()))
 
 
-@statistic
-def compare(a: Query, b: Query) -> Query:
+@named_in_json
+def compare(a: Query, b: Query, *, better: Direction | None = None) -> Query:
     """The metric `a` minus the metric `b`, paired row by row.
 
-    The answer's `decision` is "better" or "worse" (for means and quantiles "higher" or "lower") when its
-    interval excludes zero, and otherwise "undecided".
+    The answer's `decision` is "better" or "worse" when its interval excludes zero, and otherwise "undecided".
+    For a mean, a rate or a quantile, say which way is `better`, or the decision is "higher" or "lower".
     """
-    a, b = (_metric("compare", each, _TABLES + DECISIONS) for each in (a, b))
+    a, b = (_metric("compare", each, takes_curves=True) for each in (a, b))
     if a._kind != b._kind or grouping(a) != grouping(b):
         raise QueryError(f"compare needs the same metric and the same by= on both sides, not {a} and {b}.")
-    return make("compare", a=a, b=b)
+    return make("compare", a=a, b=b, better=_direction(a, better))
 
 
-@statistic
+@named_in_json
 def gate(metric: Query, *, at_least: float | None = None, at_most: float | None = None) -> Query:
     """Decide by the interval, never by the estimate: the `decision` is "passed", "failed" or "undecided"."""
     if (at_least is None) == (at_most is None):
         raise QueryError("A gate takes exactly one of at_least= and at_most=.")
     name, limit = ("at_most", at_most) if at_least is None else ("at_least", at_least)
-    metric = _metric("gate", metric, (*_TABLES, "gate", "ladder"))
+    metric = _metric("gate", metric, ("compare", "gap"), takes_curves=True)
     limit = arguments.finite(name, limit, QueryError) + 0.0
-    if metric._kind in _SHARES and not 0 <= limit <= 1:
+    if metric._kind in metrics() and metrics()[metric._kind].is_share and not 0 <= limit <= 1:
         raise QueryError(f"{metric._kind} lies between 0 and 1, and {name} is {limit:g}. Write 80% as 0.8.")
     return replace(make("gate", metric=metric, **{name: limit}), _name=metric._name)
 
 
-@statistic
+@named_in_json
 def gap(metric: Query) -> Query:
     """The largest value of a metric over its groups, minus the least."""
-    if not grouping(_metric("gap", metric, (*_TABLES, "gap", "gate", "ladder"))):
+    if not grouping(_metric("gap", metric, ("compare",))):
         raise QueryError("A gap is between groups. Give the metric by=, as in dh.recall(y, p, by='sex').")
     return make("gap", metric=metric)
 
 
-@statistic
-def ladder(metric: Query, *, name: str, board: str = "default") -> Query:
-    """Submit a metric to a leaderboard. It spends 1 only if it clearly beats the best so far."""
-    if grouping(_metric("ladder", metric, _TABLES + DECISIONS)):
+@named_in_json
+def ladder(metric: Query, *, name: str, board: str = "default", better: Direction | None = None) -> Query:
+    """Submit a metric to a leaderboard. It spends 1 only if it clearly beats the best so far.
+
+    A mean or a rate is taken to be better when higher. For a cost, give `better="lower"`.
+    """
+    if grouping(_metric("ladder", metric)):
         raise QueryError("A leaderboard ranks one number. Drop by=.")
     name, board = arguments.text("name", name, QueryError), arguments.text("board", board, QueryError)
-    return replace(make("ladder", metric=metric, name=name, board=board), _name=name)
+    query = make("ladder", metric=metric, name=name, board=board, better=_direction(metric, better))
+    return replace(query, _name=name)
 
 
-@statistic
+@named_in_json
 def select(names: tuple[str, ...], metrics: tuple[Query, ...]) -> Query:
     """Several named metrics as one answer, as a SQL statement gives them."""
     if not isinstance(names, list | tuple) or not isinstance(metrics, list | tuple):
@@ -128,5 +131,5 @@ def select(names: tuple[str, ...], metrics: tuple[Query, ...]) -> Query:
     return make(
         "select",
         names=names,
-        metrics=tuple(_metric("select", each, _TABLES + DECISIONS) for each in metrics),
+        metrics=tuple(_metric("select", each) for each in metrics),
     )

@@ -14,7 +14,7 @@ from daskholdout._query.dtypes import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, DType
 from daskholdout._query.nodes import COMPARISONS, MIRRORED, Node, call, column, literal
 from daskholdout._query.printing import show
 from daskholdout._query.query import Query
-from daskholdout._query.statistics import Bins, bins
+from daskholdout._query.scope import Bins, bins
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError, UsageError
 

@@ -5,24 +5,40 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from daskholdout._core.scale import UNIT, Range
+from daskholdout._query.expr import Expr
 from daskholdout._query.nodes import Node
 
 
 @lru_cache(maxsize=256)
-def _spelled(span: Range) -> str:
-    return f"{span.low + 0.0!r} {span.high + 0.0!r}"
+def _spelled(span: Range, is_open: bool) -> str:
+    return f"{span.low + 0.0!r} {span.high + 0.0!r}" + " open" * is_open
 
 
 class Mean(NamedTuple):
-    """The sums of `value` on the fixed-point scale, over rows where it is not null and `where` is true."""
+    """The sums of `value` on the fixed-point scale, over rows where it is not null and `where` is true.
+
+    It is open if the study chose the range. Then the scan also finds how far clipping moved the mean.
+    """
 
     value: Node
     where: Node | None
     range: Range
+    is_open: bool = False
 
     @property
     def text(self) -> str:
-        return f"{self.value.text} {self.where and self.where.text} {_spelled(self.range)}"
+        return f"{self.value.text} {self.where and self.where.text} {_spelled(self.range, self.is_open)}"
+
+    @property
+    def number(self) -> Expr:
+        """What a row counts as, for use in another mean. That mean is open if this one is."""
+        number = Expr(self.value).cast(float)
+        return number if self.is_open else number.clip(*self.range)
+
+    def minus(self, other: "Mean") -> "Mean":
+        """Row by row, on this one's slice."""
+        span = Range(self.range.low - other.range.high, self.range.high - other.range.low)
+        return Mean((self.number - other.number)._node, self.where, span, self.is_open or other.is_open)
 
     @property
     def covers_every_row(self) -> bool:
@@ -35,11 +51,18 @@ class Binned(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The AUC of one binned score. Of two, the first's AUC minus the second's, on the rows that have both."""
+    """The AUC of one binned score. Of two, the first's AUC minus the second's, on the rows that have both.
+
+    If it is open, the scan also finds how far binning may have moved it.
+    """
 
     positive: Node
     scores: tuple[Binned, ...]
     where: Node | None
+    is_open: bool = False
+
+    def minus(self, other: "Ranking") -> "Ranking":
+        return self._replace(scores=self.scores + other.scores)
 
     @property
     def range(self) -> Range:
@@ -53,7 +76,8 @@ class Ranking(NamedTuple):
     def text(self) -> str:
         scores = " ".join(each.score.text for each in self.scores)
         edges = " ".join(hashlib.sha256(each.edges).hexdigest() for each in self.scores)
-        return f"auc {self.positive.text} {scores} {self.where and self.where.text} {edges}"
+        text = f"auc {self.positive.text} {scores} {self.where and self.where.text} {edges}"
+        return text + " open" * self.is_open
 
 
 Measure = Mean | Ranking

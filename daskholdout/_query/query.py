@@ -6,10 +6,10 @@ import base64
 import inspect
 import json
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._arguments import shorten
@@ -18,12 +18,10 @@ from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.printing import show
+from daskholdout._query.registry import builders
 from daskholdout.errors import QueryError
 
 VERSION = 1
-
-Builder = TypeVar("Builder", bound=Callable[..., "Query"])
-_BUILDERS: dict[str, Callable[..., Query]] = {}
 
 
 class Options(NamedTuple):
@@ -97,12 +95,6 @@ class Query:
         return from_data(parse_json(text))
 
 
-def statistic(builder: Builder) -> Builder:
-    """Let JSON name this function, so that a query from JSON passes the same checks as one from Python."""
-    _BUILDERS[builder.__name__] = builder
-    return builder
-
-
 def operand(value: object) -> Node:
     """An argument of a statistic, where plain text names a column."""
     return column(value) if isinstance(value, str) else as_node(value)
@@ -124,7 +116,7 @@ def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
             if value is not None and value is not False
         }
         fields += [f'"{name}":{json.dumps(value)}' for name, value in chosen.items()]
-    positional = _BUILDERS[kind].__code__.co_argcount
+    positional = builders()[kind].__code__.co_argcount
     shown = [
         _show(value) if at < positional else f"{name}={_show(value)}"
         for at, (name, value) in enumerate(given.items())
@@ -180,17 +172,19 @@ def from_data(data: Any, find_model: FindModel | None = None, depth: int = 0) ->
             f"The query has version {reprlib.repr(version)}, but this release reads {VERSION}. "
             "Upgrade daskholdout."
         )
-    if (kind := given.pop("query")) not in _BUILDERS:
-        raise QueryError(f"There is no query {reprlib.repr(kind)}. {arguments.did_you_mean(kind, _BUILDERS)}")
+    if (kind := given.pop("query")) not in builders():
+        raise QueryError(
+            f"There is no query {reprlib.repr(kind)}. {arguments.did_you_mean(kind, builders())}"
+        )
     options = {name: given.pop(name) for name in Options._fields if name in given}
-    parameters = inspect.signature(_BUILDERS[kind]).parameters
+    parameters = inspect.signature(builders()[kind]).parameters
     if unknown := [name for name in given if name not in parameters]:
         hint = arguments.did_you_mean(unknown[0], [*parameters, *Options._fields])
         raise QueryError(f"The query {kind!r} has no field {reprlib.repr(unknown[0])}. {hint}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
             raise QueryError(f"The query {kind!r} needs the field {name!r}.")
-    return _BUILDERS[kind](
+    return builders()[kind](
         **{name: _argument(value, find_model, depth + 1) for name, value in given.items()}
     ).using(**options)
 

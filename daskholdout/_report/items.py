@@ -102,6 +102,8 @@ class Item:
     @property
     def standing(self) -> str:
         """Of a comparison: better, worse or undecided; higher or lower if neither is known to be better."""
+        if self.answer.decision == "undecided":
+            return "undecided"
         side = "higher" if self.answer.low > 0 else "lower" if self.answer.high < 0 else None
         if side and self.better:
             return "better" if side == self.better else "worse"

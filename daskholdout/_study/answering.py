@@ -7,13 +7,16 @@ from daskholdout._answers.types import Answer
 from daskholdout._answers.wire import group_named
 from daskholdout._mechanisms.band_plan import WORST_FIRST
 from daskholdout._mechanisms.plans import Past, Question, Result, decision, gate_decision
+from daskholdout._mechanisms.screens import KIND as SCREEN
+from daskholdout._mechanisms.screens import ahead_of
 from daskholdout._mechanisms.statistics import Statistic, joined
+from daskholdout._metrics.build import board_id, build, check_options, family, screens
+from daskholdout._metrics.facts import Facts, Pending
 from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT, Query
+from daskholdout._query.registry import metrics
 from daskholdout._study.batch import Batch
-from daskholdout._study.facts import Facts, Pending
-from daskholdout._study.recipes.build import board_id, build, check_options, family
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.state import State
 from daskholdout.errors import QueryError
@@ -32,7 +35,8 @@ def build_recipes(
 ) -> None:
     """Give each question its statistics, or refuse them all."""
     settings, waiting = state.settings, questions
-    facts = Facts(scanner.types, settings, as_in_format_1 or not settings.is_default)
+    by_lectures_rule = as_in_format_1 or not settings.is_default
+    facts = Facts(scanner.types, settings, by_lectures_rule, as_in_format_1, state.is_float32)
     while waiting:
         for question in waiting:
             try:
@@ -52,6 +56,10 @@ def build_recipes(
 def _build(question: Question, facts: Facts) -> None:
     query = question.query
     recipe = build(query, facts)
+    question.screens = [
+        Question(query, Traits(SCREEN, limit, "lower"), parts=[share])
+        for share, limit in screens(query, facts, recipe.values() if isinstance(recipe, dict) else [recipe])
+    ]
     if isinstance(recipe, dict):
         if not recipe:
             raise question.undefined()
@@ -59,7 +67,9 @@ def _build(question: Question, facts: Facts) -> None:
     else:
         question.parts, question.family = [recipe], family(query, recipe)
     if query._kind == "ladder":
-        question.board = board_id(query._arguments["board"], query._arguments["metric"])
+        question.board = board_id(
+            query._arguments["board"], query._arguments["metric"], question.traits.direction
+        )
     check_options(query._kind, question.parts)
 
 
@@ -75,7 +85,7 @@ def prepare(questions: Sequence[Question], state: State, scanner: Scanner) -> No
 
 
 def measures_of(questions: Sequence[Question]) -> dict[Measure, None]:
-    return {measure: None for question in questions for part in question.parts for measure in part.measures}
+    return {measure: None for each in ahead_of(questions) for part in each.parts for measure in part.measures}
 
 
 class Answers:
@@ -89,18 +99,20 @@ class Answers:
         if question.groups is None:
             return parts[0]
         span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
+        ends = min(part.bounds[0] for part in question.parts), max(part.bounds[1] for part in question.parts)
         verdict, decided = min({part.verdict for part in parts}, key=WORST_FIRST.index), None
         if question.traits.kind == "gate":
             decided = gate_decision(part.decision for part in parts)
         groups = dict(zip(map(group_named, question.groups), parts, strict=True))
         spent = sum(part.spent for part in parts)
-        answer = Answer(question.query._label, None, *span, verdict, span, decided, None, groups, None, spent)
+        answer = Answer(question.query._label, None, *ends, verdict, span, decided, None, groups, None, spent)
         answer.kind, answer.limit, answer.direction = question.traits
         return answer
 
     def _part(self, question: Question, statistic: Statistic, result: Result) -> Answer:
-        value, low, high, verdict, guess, spent, remark, _ = result
-        traits, note, decided = question.traits, statistic.note, None
+        value, low, high, verdict, guess, spent, remark, _, is_moved, left_out = result
+        traits, decided = question.traits, None
+        note = joined(statistic.note, statistic.if_moved) if is_moved else statistic.note
         if verdict == "confirmed" and traits.kind not in DECISIONS and statistic.options is DEFAULT:
             # Nearly every answer of a large batch.
             outcome = value, low, high, verdict, statistic.range, None, note, None, guess
@@ -111,13 +123,14 @@ class Answers:
             said = statistic.guess_note + " on the analyst's own rows" * (verdict != "confirmed")
             note = joined(said, note)
         if question.board:
-            value, decided, on_rank = self._rank(question, value if verdict == "corrected" else math.nan)
-            note, guess = joined(on_rank, note), None
+            own = value if verdict == "corrected" and not left_out else math.nan
+            value, decided, on_rank = self._rank(question, own)
+            note, guess = joined(left_out, on_rank, note, _on_direction(question.query)), None
         elif traits.kind in ("gate", "compare"):
-            decided = "undecided" if verdict == "too_small" else decision(traits, low, high)
+            decided = "undecided" if verdict == "too_small" else decision(traits, low, high, bool(left_out))
             if verdict != "too_small":
-                note = joined(_on_decision(traits, decided, low, high), note)
-            remark = remark if decided == "undecided" else None
+                note = joined(_on_decision(traits, decision(traits, low, high), low, high), left_out, note)
+            remark = remark if decided == "undecided" and not left_out else None
         if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):
             remark = joined(remark, "the holdout is too unlike the guess for the margin to be kept")
         shown, note = None if value != value else value, joined(note, remark) if remark else note
@@ -136,6 +149,11 @@ class Answers:
             self._bests[board] = value
             return value, "improved", None
         return best, "not_improved", "the value is the best so far, not this submission's"
+
+
+def _on_direction(ladder: Query) -> str | None:
+    is_known = "better" in ladder._arguments or metrics()[ladder._arguments["metric"]._kind].better
+    return None if is_known else "higher is taken as better: for a cost, give better='lower'"
 
 
 def _on_decision(traits: Traits, decided: str | None, low: float, high: float) -> str | None:

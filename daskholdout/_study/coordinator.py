@@ -23,9 +23,9 @@ from daskholdout._ledger.store import Entry, Request
 from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, digest
 from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import Planner
+from daskholdout._metrics.build import board_id
 from daskholdout._study import accounting, answering, custody, preview, releasing, verification
 from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
-from daskholdout._study.recipes.build import board_id
 from daskholdout._study.scanner import NewAccountant, Scanner
 from daskholdout._study.state import State
 

@@ -22,10 +22,10 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
     """
     from daskholdout._engine.domains.points import Points
     from daskholdout._mechanisms.statistics import Statistic
+    from daskholdout._metrics.build import build
+    from daskholdout._metrics.facts import Facts, Pending
     from daskholdout._query.measures import Mean
     from daskholdout._query.typecheck import Types
-    from daskholdout._study.facts import Facts, Pending
-    from daskholdout._study.recipes.build import build
 
     given = queries.values() if isinstance(queries, Mapping) else queries
     listed = list(given) if isinstance(given, Iterable) else [given]

@@ -13,9 +13,8 @@ from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.holdout import HoldoutSums
-from daskholdout._core.sums import RankSums, Sums
+from daskholdout._core.sums import AnySums, RankSums, Sums
 from daskholdout._data.watch import Watch
-from daskholdout._engine.requests import Cells, Extent, Groups
 from daskholdout._ledger.audit import MODELS_AT_ONCE
 from daskholdout._ledger.checks import now
 from daskholdout._mechanisms.lecture import LectureRule
@@ -25,6 +24,7 @@ from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import GuessSums, Rule
 from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.measures import Mean, Measure
+from daskholdout._query.requests import Cells, Extent, Groups
 from daskholdout._query.typecheck import Types
 from daskholdout._study.state import State
 from daskholdout.errors import DataChanged, EngineError, UsageError
@@ -108,7 +108,7 @@ class Scanner:
         sums = [each for chunk in chunks for each in self.on_holdout(chunk, restart=True)]
         return Accountant(HoldoutSums(sums.__getitem__), account, band_account)
 
-    def on_holdout(self, measures: Sequence[Measure], restart: bool = False) -> list[Sums | RankSums]:
+    def on_holdout(self, measures: Sequence[Measure], restart: bool = False) -> list[AnySums]:
         """For an audit alone, which tells the custodian no more than that a record does not match."""
         if restart:
             self.begin_with_few_models()
@@ -211,11 +211,9 @@ class Scanner:
         )
 
 
-def _scaled(sums: Sums | RankSums, factor: float) -> Sums | RankSums:
+def _scaled(sums: AnySums, factor: float) -> Any:
     size = max(1, round(sums.size * factor))
     same_means = Sums(size, *(size * each // sums.size for each in sums[1:3])) if sums.size else Sums(0, 0, 0)
-    return (
-        same_means
-        if isinstance(sums, Sums)
-        else RankSums(*same_means, _scaled(sums.negatives, factor).pooled())
-    )
+    if isinstance(sums, RankSums):
+        return RankSums(*same_means, _scaled(sums.negatives, factor), sums.binning)
+    return same_means

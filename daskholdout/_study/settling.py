@@ -10,13 +10,13 @@ from typing import Any
 
 from daskholdout._arguments import did_you_mean
 from daskholdout._data.manifest import Manifest
-from daskholdout._engine.requests import MAX_GROUPS, Cells, Groups
 from daskholdout._mechanisms.median import fallback_tolerance
 from daskholdout._mechanisms.oracle import new_guesser
 from daskholdout._mechanisms.settings import Mechanism, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.domain import Domain
 from daskholdout._query.expr import col
 from daskholdout._query.nodes import Node, column
+from daskholdout._query.requests import MAX_GROUPS, Cells, Groups
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import DataError, HoldoutWarning, UsageError
 

@@ -8,7 +8,7 @@ from typing import Any
 from daskholdout._answers.types import Status
 from daskholdout._core import bands
 from daskholdout._core.account import Account
-from daskholdout._data import files
+from daskholdout._data import files, parquet
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
 from daskholdout._ledger.store import Ledger
@@ -38,7 +38,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, Ledger(folder)
         self.attachments: list[Manifest] = []
-        self.retired, self._last_event = False, 0
+        self.retired, self._last_event, self._float32 = False, 0, dict[str, bool]()
         with self.ledger.transaction():
             self.catch_up()
         text = files.read_text(folder / MANIFEST)
@@ -54,6 +54,16 @@ class State:
         return {
             name: dtype for each in (self.manifest, *self.attachments) for name, dtype in each.schema.items()
         }
+
+    def is_float32(self, column: str) -> bool:
+        """The schema has one kind of float, so this asks the first file that can have the column."""
+        if column not in self._float32:
+            manifest = next(each for each in (self.manifest, *self.attachments) if column in each.schema)
+            with parquet.opened(next(iter(manifest.splits.values())).files[0].path) as file:
+                self._float32[column] = any(
+                    (each.name, each.type) == (column, "float") for each in file.schema_arrow
+                )
+        return self._float32[column]
 
     def catch_up(self) -> None:
         """Apply what the custodian has done since, from this process or another."""

@@ -116,7 +116,9 @@ def _reach(goal: Goal, n: int, is_gate: bool) -> float:
     means["method"], means["portion"] = BOUNDED if goal.disagreement else COUNT, 1
     means["low"], means["high"] = 1 - goal.parts, 1
     square = goal.variance / goal.parts**2 + share**2
-    guessed = Moments(np.array([share]), np.array([[n], [0.0]]), np.array([[square], [np.nan]]))
+    guessed = Moments(
+        np.array([share]), np.array([[n], [0.0]]), np.array([[square], [np.nan]]), np.zeros((3, 1))
+    )
     forecast = Forecast(
         Statistics(means, np.zeros(1, int), [], means["low"], means["high"]),
         guessed,

@@ -22,10 +22,10 @@ from daskholdout._mechanisms.refusals import budget_spent
 from daskholdout._mechanisms.reusable import anchors
 from daskholdout._mechanisms.reusable.forecast import Guesses
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
+from daskholdout._metrics.facts import Facts
 from daskholdout._query.expr import Expr
 from daskholdout._query.typecheck import Types
 from daskholdout._study import answering
-from daskholdout._study.facts import Facts
 
 # A holdout is the number of rows of each of three kinds.
 KINDS = pa.table({"a": [True, False, False], "b": [False, True, False], "c": [False, False, True]})
@@ -95,6 +95,9 @@ def tree(evaluate):
         own = [(counts[kind], point) for kind, point in points(measure).items()]
         return Sums(*map(sum, zip(*[(n, n * at, n * (at * at // U)) for n, at in own], strict=True)))
 
+    facts = Facts(TYPES, by_lectures_rule=False)
+    facts.sums = lambda measures: [sums(GUESSING, measure) for measure in measures]
+
     def finished(account):
         return Node(account, account.levels(account.weights(np.zeros(1, int), np.ones(1), True)), [], [])
 
@@ -103,7 +106,7 @@ def tree(evaluate):
             yield finished(account)
             return
         for question in questions:
-            answering._build(question, Facts(TYPES, by_lectures_rule=False))
+            answering._build(question, facts)
         guessed = {measure: sums(GUESSING, measure) for measure in answering.measures_of(questions)}
         guesses, branches = Guesses(guessed, sum(GUESSING), SIZE, TYPES), defaultdict(list)
         left = BUDGET - sum(made.claims["spent"].sum() for made in past.rounds)
@@ -119,7 +122,7 @@ def tree(evaluate):
             new = list(map(wording.of, questions, plan.results()))
             shown = [[getattr(answer, name) for name in answer.__slots__] for answer in new]
             view = repr([shown, plan.stop, made.account, made.memory, made.claims.tolist(), made.causes])
-            outcome = repr([made.claims[name].tolist() for name in ("cell", "widenings", "side")])
+            outcome = repr([made.claims[name].tolist() for name in ("cell", "widenings", "moved", "side")])
             branches[outcome].append((counts, view, made, new))
         firsts = [branch[0] for branch in branches.values()]
         outcomes = [accountant.closing(failed=True), *(made.account for _, _, made, _ in firsts)]

@@ -28,7 +28,7 @@ def private(sample, level, **constants):
         means[name] = value
     statistics = Statistics(means, np.arange(count), [], np.zeros(count), np.ones(count))
     with np.errstate(all="ignore"):
-        return statistics.private(sample, np.full(count, level))
+        return statistics.private(sample, np.full(count, level))[:3]
 
 
 def moments(counts, shares):
@@ -223,7 +223,7 @@ def formula_misses(name, size, level, off=0.0, shrink=1.0, runs=300):
         means.ravel(), checks * len(columns), [(formula, len(columns), checks)], -far, far
     )
     with np.errstate(all="ignore"):
-        found = statistics.private(sample, np.full(runs, level))
+        found = statistics.private(sample, np.full(runs, level))[:3]
         missed = (found[1] > truth, found[2] < truth) if shrink == 1 else misses(found, truth, shrink)
     return np.mean(missed, axis=1)
 

@@ -61,6 +61,7 @@ def totals(claim):
         menus.cell_chance(with_each(claim, "cell", [*cells_of(claim), np.nan])).sum(),
         menus.widening_chance(with_each(claim, "widenings", WIDENINGS)).sum(),
         menus.side_chance(with_each(claim, "side", [-1, 0, 1])).sum(),
+        menus.moved_chance(with_each(claim, "moved", [False, True])).sum(),
     )
 
 
@@ -117,6 +118,7 @@ def test_a_claim_holds_any_private_interval_whatever_the_value(quiet):
         {"cell_doubt": -0.1},
         {"void_chance": 1.1},
         {"reach_doubt": np.nan},
+        {"moved_chances": (0, 1.1)},
         {"side_chances": (0.6, 0.6)},
         {"side_chances": (-0.1, 0.6)},
     ],
@@ -175,9 +177,10 @@ def test_a_real_studys_menus_add_up_and_its_claims_hold(make_study, monkeypatch,
         claims = np.concatenate(
             [np.frombuffer(data, menus.CLAIM) for (data,) in db.execute("SELECT claims FROM rounds")]
         )
-    _, low, high = np.concatenate(privates, axis=1)
+    _, low, high, is_moved = np.concatenate(privates, axis=1)
     assert np.isnan(claims["cell"]).any() and (abs(claims["cell"]) > 0).any()
     assert claims["widenings"].any() and claims["side_chances"].any()
+    assert claims["moved"].any() and is_moved[claims["moved"]].all()
     assert np.max(list(map(totals, claims))) <= 1 + 1e-12
     assert (claims["interval"][:, 0] <= low).all() and (high <= claims["interval"][:, 1]).all()
     assert claims["price"] == pytest.approx(menus.price(claims))

@@ -141,7 +141,11 @@ def test_a_gate_decides_what_the_earlier_interval_cannot(make_study, metric, sid
     ]
     limit = plain.low + 0.003 if side == "at_least" else plain.high - 0.003
     answer = study.ask(dh.gate(metric("y", "m80"), **{side: limit}))
-    assert (answer.decision, answer.spent, study.status().checks) == ("passed", 0, 502)
+    assert (answer.decision, answer.spent, study.status().checks) == (
+        "passed",
+        0,
+        501 + 1 + 2,
+    )  # the side, and two screens
     assert (answer.kind, answer.limit, answer.direction) == (
         "gate",
         limit,
@@ -220,10 +224,13 @@ def test_a_gap_between_groups(study):
     )
     by_group = (TRAIN.y == TRAIN.unfair).groupby(TRAIN.group).mean()
     assert answer.value == pytest.approx(by_group.a - by_group.b)
-    assert 0.2 < answer.low <= 0.3 <= answer.high < 0.4
-    assert answer.note == "highest a, lowest b; 1 left out as too small: tiny"
-    assert (gated.decision, fair.decision, fair.low) == ("failed", "passed", 0)
-    assert "left out as too small: tiny" in fair.note
+    assert 0.2 < answer.low <= 0.3 and answer.high == 1
+    assert answer.note.startswith("highest a, lowest b; 1 too small to check, so the gap may be larger: tiny")
+    assert (gated.decision, fair.decision, fair.low) == ("failed", "undecided", 0)
+    assert "tiny (exclude with where=)" in fair.note
+    large = {"by": "group", "where": dh.col("group") != "tiny"}
+    assert 0.3 <= study.ask(dh.gap(accuracy("unfair", **large))).high < 0.4
+    assert study.ask(dh.gate(dh.gap(accuracy("m80", **large)), at_most=0.1)).decision == "passed"
 
 
 def test_a_gap_keeps_apart_groups_that_are_spelled_alike(make_study):

@@ -9,9 +9,9 @@ import pytest
 from sklearn import metrics
 
 import daskholdout as dh
+from daskholdout._metrics.rows import Rows
 from daskholdout._query.expr import Expr
 from daskholdout._study import answering
-from daskholdout._study.recipes.rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
@@ -219,7 +219,13 @@ def in_its_slice(measure):
 
 def test_every_derived_value_stays_within_its_declared_range(derived, evaluate):
     assert len(derived) > 50
-    for measure, column in zip(derived, evaluate(strange_rows(), *map(in_its_slice, derived)), strict=True):
+    closed = [measure for measure in derived if not measure.is_open]
+    assert len(closed) > 20
+    # An open one may pass its range on new rows, since the scan then covers the excess.
+    for measure, column in [
+        *zip(closed, evaluate(strange_rows(), *map(in_its_slice, closed)), strict=True),
+        *zip(derived, evaluate(TRAIN, *map(in_its_slice, derived)), strict=True),
+    ]:
         values, (low, high) = np.array([each for each in column if each is not None]), measure.range
         assert low - 1e-12 * (high - low) <= values.min(), measure.text
         assert values.max() <= high + 1e-12 * (high - low), measure.text

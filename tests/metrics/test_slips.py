@@ -40,7 +40,7 @@ def study(shared_study):
         (lambda: dh.sql("SELECT sex, said, avg(x) FROM holdout GROUP BY sex"), "'said'.*GROUP BY"),
         (lambda: dh.sql("recall(income, said, positive='high')"), r"recall\(label, prediction\[, pos_label="),
         (lambda: dh.sql("recall(income, said, 'high', pos_label='low')"), "Write recall"),
-        (lambda: dh.sql("accuracy(income, said, 'high')"), r"accuracy\(label, prediction\)"),
+        (lambda: dh.sql("accuracy(income, said, 'high')"), r"Write accuracy\(label, prediction"),
         (lambda: dh.roc_auc(chance, "rich"), "true label first"),
         (lambda: dh.roc_auc(is_high, chance), r"positive class is 'low'.*predict_proba\(model\)\["),
         (lambda: dh.recall("rich", x > 0, pos_label="yes"), "True or False.*Drop any pos_label"),
@@ -55,7 +55,7 @@ def study(shared_study):
         (lambda: dh.mean(x, where=dh.col("sex") == "female"), "spelling and case"),
         (lambda: dh.accuracy("income", by_text.predict(ROWS[["x"]])), r"dh\.predict\(model\).*attach"),
         (lambda: dh.mean(ROWS.x - x), r"Series.*dh\.predict\(model\).*attach"),
-        (lambda: dh.f1("income", text, average="weighted"), "not offered"),
+        (lambda: dh.f1("income", text, average=None), "not offered"),
     ],
 )
 def test_a_slip_is_refused_for_free_with_its_fix(study, build, message):

@@ -257,7 +257,9 @@ def test_the_ask_command(study, duck, tmp_path):
     assert answers[0]["name"] == "p"
     assert [a["value"] for a in answers] == pytest.approx(duck("SELECT avg(p), avg(y) FROM holdout")[0])
     assert "north" in ask("SELECT avg(p) FROM holdout GROUP BY g").stdout
-    assert [ask("avg(y = 1)", "--at-least", limit).exit_code for limit in ("0.2", "0.9")] == [0, 4]
+    known = "avg(y = 1) FILTER (WHERE y IS NOT NULL)"
+    assert [ask(known, "--at-least", limit).exit_code for limit in ("0.2", "0.9")] == [0, 4]
+    assert ask("avg(y = 1)", "--at-least", "0.2").exit_code == 4
     refused = ask("SELECT * FROM holdout")
     assert refused.exit_code == 2
     assert "would return rows" in refused.output

@@ -20,12 +20,12 @@ from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.manifest import freeze
 from daskholdout._engine import cluster, shards, tasks
 from daskholdout._engine.engine import Engine
-from daskholdout._engine.requests import Extent
 from daskholdout._engine.summation import Summation
+from daskholdout._metrics import build
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.measures import Mean
+from daskholdout._query.requests import Extent
 from daskholdout._query.typecheck import Types
-from daskholdout._study.recipes import build
 
 PARQUET = Path(__file__).parents[3] / "shared" / "parquet"
 x, g = dh.col("x"), dh.col("g")

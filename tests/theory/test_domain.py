@@ -13,9 +13,9 @@ from daskholdout._engine.columns import to_column
 from daskholdout._engine.domains.cells import CellCounts
 from daskholdout._engine.domains.points import Points, points
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._engine.requests import Cells
 from daskholdout._query.domain import Domain
 from daskholdout._query.measures import Mean
+from daskholdout._query.requests import Cells
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError, UsageError
 

@@ -7,8 +7,8 @@ import numpy as np
 from daskholdout._arrays import Ints
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.plan import BoundPlan
-from daskholdout._engine.requests import Cells
 from daskholdout._query.dtypes import INTEGER
+from daskholdout._query.requests import Cells
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import UsageError
 

@@ -136,7 +136,7 @@ class Points:
 
 
 def _on_scale(lowering: Lowering, mean: Mean) -> int:
-    value, _, span = mean
+    value, _, span, _ = mean
     if lowering.types.of(value) == BOOLEAN and span == UNIT:
         return lowering.add(oc.FROM_TRUTH, lowering.truth(value), k=U, m=0)
     # A null comes out negative.

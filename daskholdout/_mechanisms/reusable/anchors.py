@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._core.scale import Range
 from daskholdout._mechanisms.plans import Anchor, Past, Question
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.rules import GuessSums
-from daskholdout._query.expr import Expr
-from daskholdout._query.measures import Mean, Measure, Ranking
+from daskholdout._query.measures import Measure
 
 _LEAST_SHARE_OF_ROWS = 0.05
 _WORTHWHILE = 0.5  # the most that a new anchor may leave of its family's variance
@@ -75,13 +73,10 @@ def _first_typical(guesses: Sequence[float]) -> int:
     return next((at for at, guess in enumerate(guesses) if low <= guess <= high), 0)
 
 
-def _difference(a: Measure, b: Measure) -> Measure | None:
-    if isinstance(a, Ranking) and isinstance(b, Ranking):
-        return a._replace(scores=a.scores + b.scores)
-    assert isinstance(a, Mean) and isinstance(b, Mean)
-    span = Range(a.range.low - b.range.high, a.range.high - b.range.low)
-    value = Expr(a.value).cast(float).clip(*a.range) - Expr(b.value).cast(float).clip(*b.range)
-    return Mean(value._node, a.where, span) if span.high - span.low < math.inf else None
+def _difference(a: Any, b: Any) -> Measure | None:
+    """Only its variance is wanted, so what clipping or binning moves is of no interest."""
+    difference = a.minus(b)._replace(is_open=False)
+    return difference if difference.range.high - difference.range.low < math.inf else None
 
 
 def _variance(measure: Measure, sums: GuessSums) -> float:

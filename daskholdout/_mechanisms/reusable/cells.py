@@ -11,13 +11,14 @@ from daskholdout._core import menus
 from daskholdout._core.intervals import Records
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.checks import Checks
-from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
+from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast, columns
 from daskholdout._query.query import DEFAULT
 
 _LADDER_FINENESS = 5  # steps to a tolerance
 _NOISE_REACH = 5  # standard deviations
 _WIDTH_FOR_REACH = 0.15  # finer cells would cost nats and hardly narrow the claim
 _SPARE = 1.003
+_LEAST_REACH = 0.02  # of a tolerance, toward an end that clipped rows can pass
 _TINY = 1e-9
 _MARGIN_Z = 4.0
 _FEW_CHECKS = 6
@@ -32,14 +33,16 @@ class Cells:
         self, checks: Checks, forecast: Forecast, weights: Floats, levels: Floats, noise: float
     ) -> None:
         self._forecast, self._weights, self._levels = forecast, weights, levels
-        self._span, count = np.array([forecast.statistics.low, forecast.statistics.high]), len(weights)
+        # Rows are clipped to the span, but those beyond it can take a value as far as the bounds.
+        self._bounds, count = np.array([forecast.statistics.low, forecast.statistics.high]), len(weights)
+        self._span = columns([each.span for each in checks.statistics])
         self.menus = offered = np.zeros(count, menus.CLAIM)
         self.refinable = np.ones(count, bool)
         self.margins, self.least_margins = np.full(count, np.nan), dict[int, float]()
         chosen = [at for at, each in enumerate(checks.statistics) if each.options != DEFAULT]
         share = forecast.slice_share()
         self._choose_z(checks, chosen, share)
-        claim = self._foretell()
+        claim = np.clip(self._foretell(), *self._span)
         self._centre_on_guesses()
         void, offered["void_spends"] = forecast.emptiness(checks.statistics)
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
@@ -58,10 +61,26 @@ class Cells:
             self._fix(at, -math.inf, math.inf)
             offered["void_chance"][at] = offered["always_spends"][at] = self.least_doubt[at] = 0
             self.margins[at] = np.nan
+        if len(checks.screens):
+            self._screen(
+                checks.screens, np.array([checks.questions[at].traits.limit for at in checks.screens])
+            )
+
+    def _screen(self, rows: Ints, limits: Floats) -> None:
+        """One cell up to the limit, and one beyond it. Neither spends."""
+        offered = self.menus
+        self._fix(rows, np.full(len(rows), -np.inf), limits)
+        offered["band"][rows], offered["width"][rows] = (-np.inf, np.inf), 1
+        offered["spread"][rows] = self._forecast.deviation(rows)[:, None] + _TINY
+        offered["void_spends"][rows] = self.is_too_small[rows] = False
+        offered["guess"][rows] = offered["mean"][rows] = np.nan_to_num(self._forecast.guess[rows])
+        self.least_doubt[rows] = policy.least_doubt(
+            self._weights.sum() / len(rows), np.array(policy.GATE_APPETITE)
+        )
 
     def _choose_z(self, checks: Checks, chosen: Sequence[int], share: Floats) -> None:
         # Many small slices get wide cells, or they would run up the price for everyone.
-        self._interest = np.minimum(1, np.maximum(np.sqrt(4 * share), _FEW_CHECKS / len(share)))
+        self._interest = np.minimum(1, np.maximum(np.sqrt(4 * share), _FEW_CHECKS / checks.estimates))
         gates = [at for at in checks.limits if checks.questions[at].traits.kind == "gate"]
         self._interest[gates] *= policy.GATE_APPETITE
         self.least_doubt = policy.least_doubt(self._weights, self._interest)
@@ -89,10 +108,10 @@ class Cells:
         widest = _largest_finite(spread)
         widest = np.where(widest > 0, widest, unit)
         # A side that reaches the range's end has no cell beyond it.
-        self._is_open = (self.planned == self._span).T
+        self._is_open = (self.planned == self._bounds).T
         spread = np.where(self._is_open.T, widest, np.maximum(spread, _TINY * unit))
         tolerances = np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * unit)
-        tolerances = np.where(band == self._span, np.inf, tolerances)
+        tolerances = np.where(band == self._bounds, np.inf, tolerances)
         offered["guess"] = offered["mean"] = guess
         offered["band"] = (guess + SIDES * tolerances).T
         offered["spread"] = np.minimum(spread, tolerances / self.z).T
@@ -206,6 +225,9 @@ class Cells:
     def reach_from(self, ends: Floats, is_centre: Records) -> Floats:
         """What to add to cells with these ends, so that they should hold the private interval."""
         forecast, reach = self._forecast, self._reach
+        # A value beyond the span owes that to clipping, for which a private interval reaches twice as far.
+        beyond = np.where(is_fixed := self._span == self._bounds, 0, SIDES * (ends - self._span))
+        least = np.where(is_fixed, 0, _LEAST_REACH * self._unit) + _largest_finite(np.fmax(beyond, 0))
         ends = np.clip(ends, self._span[0], self._span[1])
         moved = forecast.is_single & (abs(ends - self.planned) > _TINY * self._unit).any(axis=0)
         if moved.any():
@@ -214,7 +236,7 @@ class Cells:
             # A formula's reach was foretold at its centre cell, where the range may have cut it short.
             floor = np.maximum(_largest_finite(reach), self.menus["width"])
             reach = np.where(forecast.is_single | is_centre, reach, np.maximum(reach, floor))
-        return np.asarray(_SPARE * np.maximum(reach, 0) + _TINY * self._unit)
+        return np.asarray(_SPARE * np.maximum(reach, least) + _TINY * self._unit)
 
     def likely_reach(self, rows: Ints, values: Floats) -> tuple[Floats, Floats]:
         """Of the private intervals around these values, as two columns, and its standard deviation."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core.account import DECISIONS, ESTIMATES
+from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.plans import KEY_BYTES, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.query import DEFAULT, Options
@@ -66,6 +68,15 @@ class Checks:
                 self.also[at] = [claims_so_far(question, part, past) for part in question.parts]
             self._counts.append(len(self.keys) - before)
 
+    @cached_property
+    def screens(self) -> Ints:
+        return np.flatnonzero([each.traits.kind == screens.KIND for each in self.questions])
+
+    @property
+    def estimates(self) -> int:
+        """The number of checks that give an interval."""
+        return max(1, len(self.keys) - len(self.screens))
+
     def _add(self, key: bytes, statistic: Statistic, question: Question) -> int:
         self._known[key] = place = len(self.keys)
         self.keys.append(key)
@@ -96,12 +107,15 @@ class Checks:
             self.sides.setdefault(at, {})[place] = self._known[side_key]
 
     def lanes_and_portions(self) -> tuple[Ints, Floats]:
-        """A lane's weight is split equally among its questions, and a question's among its checks."""
+        """A lane's weight is split among its questions, and a question's equally among its checks."""
         counts = np.array(self._counts)
         counts = counts[counts > 0]
         firsts = (np.cumsum(counts) - counts).tolist()
         lanes = np.array([_lane(self.questions[at], self.statistics[at]) for at in firsts])
-        return np.repeat(lanes, counts), np.repeat(1 / (np.bincount(lanes)[lanes] * counts), counts)
+        parts = np.array([screens.part_of_weight(self.questions[at]) for at in firsts])
+        return np.repeat(lanes, counts), np.repeat(
+            parts / (np.bincount(lanes, parts)[lanes] * counts), counts
+        )
 
 
 def claims_so_far(question: Question, part: Statistic, past: Past) -> list[Earlier]:
@@ -117,7 +131,7 @@ def holds_limit(interval: Any, limits: Any) -> Any:
 
 
 def _lane(question: Question, statistic: Statistic) -> int:
-    decides = question.traits.kind in ("gate", "compare", "ladder") or statistic.options.precise
+    decides = question.traits.kind in ("gate", "compare", "ladder", screens.KIND) or statistic.options.precise
     return DECISIONS if decides else ESTIMATES
 
 
@@ -126,6 +140,8 @@ def _key(statistic: Statistic, question: Question) -> bytes:
     text, options, value = statistic.text, statistic.options, getattr(statistic.tree, "value", None)
     if question.board:
         text += f" ladder {question.board}"
+    elif question.traits.kind == screens.KIND:
+        text += f" screen {question.traits.limit}"
     elif options is not DEFAULT and options != DEFAULT:
         text += f" {tuple(options)}"
     return (crc32(value.text.encode()).to_bytes(4) if value else b"") + digest(text)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from daskholdout._core.accountant import Accountant
+from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.plans import Allowance, Past, Question, Result, Round, digest
 from daskholdout._mechanisms.refusals import retired
 from daskholdout._mechanisms.reusable import results
@@ -21,15 +22,16 @@ class FinalPlan:
 
     @np.errstate(all="ignore")
     def __init__(self, questions: Sequence[Question], guesses: Guesses, past: Past, is_retired: bool) -> None:
-        self._questions, self._memory, self._first_number = questions, past.memory(), past.last_check() + 1
-        self._past = past
+        self._questions = questions = screens.ahead_of(questions)
+        self._past, self._memory, self._first_number = past, past.memory(), past.last_check() + 1
         self._keys = [[digest(f"{part.text} final") for part in question.parts] for question in questions]
-        parts, portions = {}, dict[bytes, float]()
+        parts, portions, whole = {}, dict[bytes, float](), sum(map(screens.part_of_weight, questions))
         for question, keys in zip(questions, self._keys, strict=True):
             if question.board:
                 raise QueryError(question.refusal("A last batch ranks nothing. Give the metric itself."))
+            portion = screens.part_of_weight(question) / (whole * len(keys))
             for key, part in zip(keys, question.parts, strict=True):
-                parts[key], portions[key] = part, portions.get(key, 0) + 1 / (len(questions) * len(keys))
+                parts[key], portions[key] = part, portions.get(key, 0) + portion
         self._places = {key: at for at, key in enumerate(parts)}
         # After an error or a kill, the values may be in the ledger without their answers.
         self._claims = past.claims_by_key(list(parts))
@@ -39,7 +41,11 @@ class FinalPlan:
         forecast, self._measures = Forecast.of(list(parts.values()), guesses, Memory().tail(1))
         self._statistics, shares = forecast.statistics, forecast.slice_share()
         for question, keys in zip(questions, self._keys, strict=True):
-            if question.groups is None and not shares[self._places[keys[0]]]:
+            if (
+                question.groups is None
+                and question.traits.kind != screens.KIND
+                and not shares[self._places[keys[0]]]
+            ):
                 raise question.undefined()
 
     def most_spent(self) -> int:
@@ -62,8 +68,11 @@ class FinalPlan:
         return Round(accountant.closing(), True, self._memory, *planned, claims, keys, nothing, nothing, [])
 
     def results(self) -> Iterator[list[Result]]:
-        for question, keys in zip(self._questions, self._keys, strict=True):
-            yield [self._result(question, *pair) for pair in zip(question.parts, keys, strict=True)]
+        found = (
+            [self._result(question, *pair) for pair in zip(question.parts, keys, strict=True)]
+            for question, keys in zip(self._questions, self._keys, strict=True)
+        )
+        return screens.applied(self._questions, found)
 
     def _result(self, question: Question, part: Statistic, key: bytes) -> Result:
         result = results.of_earlier(Earlier(*self._claims[key]))
@@ -71,7 +80,5 @@ class FinalPlan:
             return Result.too_small(part)
         for earlier in claims_so_far(question, part, self._past):
             result = results.within(result, results.of_earlier(earlier))
-        remark = (
-            None if isinstance(part.link, str | None) else "the value is the nearest of some fixed points"
-        )
+        remark = "the value is read off some fixed points" if part.is_read_off else None
         return results.through_link(result, part.link)._replace(verdict="final", guess=None, remark=remark)

@@ -10,23 +10,21 @@ from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RARE_NEGATIVES, RARE_POSITIVES, Statistics
 from daskholdout._core.scale import UNIT
-from daskholdout._core.sums import Moments, RankSums, Sums
+from daskholdout._core.sums import AnySums, Moments
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
 
-_LEAST_ROOM_Z, _SIZE_ROOM = 1.5, 0.55
+_LEAST_ROOM_Z, _SIZE_ROOM, _BINNING_ROOM = 1.5, 0.55, 1.3
 SIDES = np.array([[-1.0], [1.0]])
 
 
 class Guesses:
     """The guessing split's sums, and the public sizes."""
 
-    def __init__(
-        self, sums: Mapping[Measure, Sums | RankSums], n_guess: int, n: int, types: Types | None
-    ) -> None:
+    def __init__(self, sums: Mapping[Measure, AnySums], n_guess: int, n: int, types: Types | None) -> None:
         """Without `types` no value counts as a boolean, as when a unit has several rows."""
         self.sums, self.n_guess, self.n, self._types = sums, n_guess, n, types
 
@@ -60,6 +58,7 @@ class Forecast:
             pooled = np.fmin(self._size * (self._variances / sizes).sum(axis=0), 0.25)
             self._variance = np.where(is_auc, pooled, self._variance)
         self._room = np.array([share, 1 - share])
+        self._binning = _BINNING_ROOM * is_auc * np.nan_to_num(guessed.moved[1], posinf=0)
         self._noise = (1 + n_guess / n) / self._size
         self._tails = tail * self._room
         self._tail = self._tails.max(axis=0)
@@ -88,9 +87,11 @@ class Forecast:
         for at in (at for places in alike.values() for at in places):
             means["portion"][first[at] : first[at] + counts[at]] = checks[at].compiled.portions
         means["method"] = guesses.methods(measures)
-        means["low"], means["high"] = _columns([each.range for each in measures])
+        means["low"], means["high"] = columns([each.range for each in measures])
         formulas = [(formula, int(counts[places[0]]), np.array(places)) for formula, places in alike.items()]
-        statistics = Statistics(means, first, formulas, *_columns([check.span for check in checks]))
+        statistics = Statistics(
+            means, first, formulas, *columns([check.outer or check.span for check in checks])
+        )
         guessed = Moments.of(list(map(guesses.sums.__getitem__, measures)))
         return cls(statistics, guessed, guesses.n_guess, guesses.n, tail), measures
 
@@ -98,6 +99,7 @@ class Forecast:
         """Of the statistics, when each mean may be off its guess by these shares."""
         means = self.statistics.means
         shares = np.where(self._size > 0, np.clip(self._share + SIDES * offsets, 0, 1), [[0], [1]])
+        shares *= means["portion"] > 0
         return np.array(self.statistics.bounds(*means["low"] + shares * (means["high"] - means["low"])))
 
     def band(self) -> Floats:
@@ -137,9 +139,11 @@ class Forecast:
         moved = np.maximum(moved, self._offsets(z).max(axis=0))
         spreads = self._variances + self._tail * moved + moved**2
         level = levels[checks] - np.log(means["portion"])
-        return np.array(
-            self.statistics.bounds(*intervals.mean_bounds(means, at, sizes, spreads, level, False))
-        )
+        low, high = intervals.mean_bounds(means, at, sizes, spreads, level, False)
+        if self._binning.any():
+            least, most = means["low"] + (at + SIDES * self._binning) * width
+            low, high = np.where(self._binning, [np.fmin(low, least), np.fmax(high, most)], [low, high])
+        return np.array(self.statistics.bounds(low, high))
 
     def _over_means(self, function: Any, values: Floats) -> Floats:
         return np.asarray(function.reduceat(values, self.statistics.first))
@@ -154,7 +158,9 @@ class Forecast:
             is_needed[first[at] : first[at] + len(checks[at].measures)] = checks[at].compiled.is_needed
         chance = is_needed * np.exp(-self._size * np.log1p(self._n / self._n_guess))
         is_sure = ~is_needed | (bounds.slice_floor(self._size, self._n_guess, self._n) >= 1)
-        return self._over_means(np.add, chance), self._over_means(np.logical_and, is_sure)
+        # The points of a curve share their slices, so a sum would count each many times.
+        chance = np.minimum(self._over_means(np.add, chance), 4 * self._over_means(np.maximum, chance))
+        return chance, self._over_means(np.logical_and, is_sure)
 
     def deviation(self, checks: Ints) -> Floats:
         """Of the holdout's value from the guess, for single means."""
@@ -162,5 +168,5 @@ class Forecast:
         return np.asarray(np.sqrt(self._variance * self._noise)[at] * (means["high"] - means["low"])[at])
 
 
-def _columns(pairs: Sequence[tuple[float, float]]) -> Floats:
+def columns(pairs: Sequence[tuple[float, float]]) -> Floats:
     return np.array(list(zip(*pairs, strict=True)), np.float64)

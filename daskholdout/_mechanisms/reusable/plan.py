@@ -11,6 +11,7 @@ from daskholdout._core import menus
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import Records
+from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.plans import TOO_FEW_ROWS, Allowance, Anchor, Past, Question, Result, Round
 from daskholdout._mechanisms.refusals import out_of_reach
 from daskholdout._mechanisms.reusable import decisions, policy, results
@@ -43,7 +44,7 @@ class ReusablePlan:
         noise: float,
     ) -> None:
         self._anchors, self._past, self._source = anchors, past, source
-        self._checks = checks = Checks(questions, past)
+        self._checks = checks = Checks(screens.ahead_of(questions), past)
         self._memory, self._first_number = policy.Memory.from_data(past.memory()), past.last_check() + 1
         self._bought: list[Anchor] = []
         self._not_bought: set[int] = set()
@@ -55,12 +56,12 @@ class ReusablePlan:
         self._lanes, self._portions = checks.lanes_and_portions()
         weights = account.weights(self._lanes, self._portions)
         self._forecast, self._measures = Forecast.of(
-            checks.statistics, guesses, self._memory.tail(len(weights))
+            checks.statistics, guesses, self._memory.tail(checks.estimates)
         )
         self._cells = cells = Cells(checks, self._forecast, weights, account.levels(weights), noise)
         is_made = ~cells.is_too_small
         for at in np.flatnonzero(self._forecast.slice_share() == 0).tolist():
-            if checks.questions[at].groups is None:
+            if checks.questions[at].groups is None and at not in checks.screens:
                 raise checks.questions[at].undefined()
         for at, least in cells.least_margins.items():
             if checks.questions[at].groups is None and at not in checks.follows:
@@ -74,7 +75,7 @@ class ReusablePlan:
         self._places = np.flatnonzero(is_made)
 
     def most_spent(self) -> int:
-        return len(set(self._places.tolist()) - self._checks.follows.keys())
+        return len(set(self._places.tolist()) - self._checks.follows.keys() - set(self._checks.screens))
 
     @np.errstate(all="ignore")
     def run(self, accountant: Accountant, allowance: Allowance) -> None:
@@ -170,10 +171,15 @@ class ReusablePlan:
         least = cells.least_doubt[rows]
         is_off = np.where(_is_surprise(claims), _WRONG_GUESS_DOUBT, _OFF_CENTRE_DOUBT)
         least = np.where(is_centre, least, np.maximum(least, is_off))
+        is_screen = np.isin(rows, self._checks.screens)
+        reach[is_screen], least[is_screen] = np.inf, 0
+        # Only where the answer is a surprise is it worth asking whether clipping or binning was the cause.
+        can_move = np.array([self._checks.statistics[at].if_moved is not None for at in rows.tolist()], bool)
+        moved = np.transpose([_is_surprise(claims), np.ones(len(rows))]) * can_move[:, None] / 2
         done, length = 0, len(rows)
         while done < len(rows):
             run = slice(done, done + length)
-            covered = accountant.cover(reach[run], surprises.doubt(least[run]) * (least[run] > 0))
+            covered = accountant.cover(reach[run], surprises.doubt(least[run]) * (least[run] > 0), moved[run])
             done, length = done + len(covered), _LEAST_RUN + 2 * len(covered)
             surprises.note(len(covered), bool(covered["widenings"][-1].any() and is_centre[done - 1]))
 
@@ -258,7 +264,8 @@ class ReusablePlan:
         made = self._places[: len(self._claims)].tolist()
         found = dict(zip(made, results.of_claims(self._claims, self._first_number), strict=True))
         unmade = set(self._places[len(made) :].tolist())
-        return results.Reader(self._checks, found, self._not_bought, self._why_unchecked).until(unmade)
+        reader = results.Reader(self._checks, found, self._not_bought, self._why_unchecked)
+        return screens.applied(self._checks.asked, reader.until(unmade))
 
 
 def _is_surprise(claims: Records) -> Records:

@@ -34,7 +34,8 @@ def of_claims(claims: Records, first_number: int) -> list[Result]:
     is_void, spent = np.isnan(claims["cell"]), claims["spent"].astype(int)
     columns = claims["value"], *claims["interval"].T, _VERDICTS[2 * is_void + spent], claims["guess"], spent
     numbers = range(first_number, first_number + len(claims))
-    return list(map(Result._make, zip(*[each.tolist() for each in columns], repeat(None), numbers)))
+    rest = repeat(None), numbers, claims["moved"].tolist(), repeat(None)
+    return list(map(Result._make, zip(*[each.tolist() for each in columns], *rest, strict=False)))
 
 
 def of_earlier(earlier: Earlier) -> Result:
@@ -96,7 +97,7 @@ class Reader:
 
 
 def through_link(result: Result, link: Link) -> Result:
-    value, low, high, verdict, guess, spent, remark, source = result
+    value, low, high, verdict, guess, spent, remark, source, is_moved, _ = result
     numbers = source[1:] if isinstance(source, list) else [source]
     guess = linked(link, guess or 0.0, low, high)[0]
-    return Result(*linked(link, value, low, high), verdict, guess, spent, remark, [link, *numbers])
+    return Result(*linked(link, value, low, high), verdict, guess, spent, remark, [link, *numbers], is_moved)

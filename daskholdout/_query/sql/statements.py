@@ -11,23 +11,21 @@ import sqlglot
 from sqlglot import exp
 
 from daskholdout._arguments import did_you_mean, shorten
-from daskholdout._query import metrics, statistics
 from daskholdout._query.decisions import select
 from daskholdout._query.expr import Expr
 from daskholdout._query.query import Query
+from daskholdout._query.registry import metrics
 from daskholdout._query.sql.scalars import Scalars, only, refuse
 from daskholdout.errors import QueryError
 
 MAX_CHARACTERS = 100_000
 
-_OPTIONS = ("pos_label", "average", "cap")
+# The statement itself gives the slice and the groups, and SQL has no list of columns for `labels`.
+_NOT_OPTIONS = ("where", "by", "labels")
 _METRICS: dict[str, Callable[..., Query]] = {
-    name: getattr(metrics, name)
-    for name in (
-        *("accuracy", "balanced_accuracy", "precision", "recall", "f1", "false_positive_rate"),
-        *("roc_auc", "log_loss", "brier_score"),
-        *("mean_absolute_error", "mean_squared_error", "root_mean_squared_error", "r2"),
-    )
+    name: record.builder
+    for name, record in metrics().items()
+    if "label" in inspect.signature(record.builder).parameters
 }
 _TOO_DEEP = "The SQL is nested too deeply. Flatten it."
 _WOULD_RETURN_ROWS = "It would return rows of the holdout. Select aggregates, such as avg(x)."
@@ -192,15 +190,24 @@ def _group_keys(statement: exp.Select) -> list[Any]:
 
 def _options(metric: str, given: list[Any], scalar: Scalars) -> dict[str, Any]:
     """Each is named, with =, := or =>. One without a name is the positive class."""
-    known = [name for name in _OPTIONS if name in inspect.signature(_METRICS[metric]).parameters]
+    parameters = list(inspect.signature(_METRICS[metric]).parameters.values())[2:]
+    known = {each.name: each.default is each.empty for each in parameters if each.name not in _NOT_OPTIONS}
+    listed = "".join(f", {name}=..." if is_needed else f"[, {name}=...]" for name, is_needed in known.items())
+    usage = f"Write {metric}(label, prediction{listed})."
     options: dict[str, Any] = {}
     for option in given:
         is_named = isinstance(option, exp.EQ | exp.PropertyEQ | exp.Kwarg)
         name, value = (option.this.name.lower(), option.expression) if is_named else ("pos_label", option)
         if name not in known or name in options:
-            listed = "".join(f"[, {each}=...]" for each in known)
-            raise refuse(option, f"Write {metric}(label, prediction{listed}).")
-        options[name] = scalar.constant(value)
+            raise refuse(option, usage)
+        if name == "sample_weight":
+            options[name] = scalar(value)
+        elif isinstance(value, exp.Array):
+            options[name] = list(map(scalar.constant, value.expressions))
+        else:
+            options[name] = scalar.constant(value)
+    if missing := [name for name, is_needed in known.items() if is_needed and name not in options]:
+        raise QueryError(f"{metric} needs {missing[0]}. {usage}")
     return options
 
 
@@ -208,19 +215,17 @@ def _aggregate(node: Any, scalar: Scalars, where: Expr | None, by: list[Expr]) -
     if isinstance(node, exp.Filter):
         condition = scalar(node.expression.this)
         return _aggregate(node.this, scalar, condition if where is None else where & condition, by)
-    name = _metric_name(node)
+    name, mean, quantile = _metric_name(node), metrics()["mean"].builder, metrics()["quantile"].builder
     if isinstance(node, exp.Avg) or (name == "mean" and len(node.expressions) == 1):
-        return statistics.mean(scalar(node.expressions[0] if name else node.this), where=where, by=by)
+        return mean(scalar(node.expressions[0] if name else node.this), where=where, by=by)
     if isinstance(node, exp.Median | exp.PercentileDisc | exp.PercentileCont | exp.Quantile):
         level = node.args.get("quantile") or node.expression
         q = scalar.constant(level) if level else 0.5
-        return statistics.quantile(scalar(node.this), q, where=where, by=by)
+        return quantile(scalar(node.this), q, where=where, by=by)
     if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileDisc | exp.PercentileCont):
         ordered, *more = node.expression.expressions
         if not more and not ordered.args.get("desc"):
-            return statistics.quantile(
-                scalar(ordered.this), scalar.constant(node.this.this), where=where, by=by
-            )
+            return quantile(scalar(ordered.this), scalar.constant(node.this.this), where=where, by=by)
     if name in _METRICS and len(node.expressions) >= 2:
         label, prediction, *options = node.expressions
         named = _options(name, options, scalar)

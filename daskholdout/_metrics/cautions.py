@@ -1,10 +1,10 @@
 """Notes on a metric that can be answered, but may well not be the one that was meant."""
 
 from daskholdout._mechanisms.statistics import Statistic, joined
+from daskholdout._metrics.rows import Rows
 from daskholdout._query.dtypes import BOOLEAN, INTEGER
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import predicted_class
-from daskholdout._study.recipes.rows import Rows
 
 
 def on_units(statistic: Statistic, rows: Rows) -> Statistic:

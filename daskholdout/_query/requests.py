@@ -1,6 +1,7 @@
 """What the engine can be asked about the analyst's own splits and about a domain, and what it gives back."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from daskholdout._query.nodes import Node
 
 MAX_GROUPS = 2000
+
+Results = dict[Any, tuple[Any, ...]]  # each request's, on each split
+Scan = Callable[[Iterable[Any], Sequence[str]], Results]
 
 
 class Extent(NamedTuple):
@@ -43,12 +47,30 @@ class Distribution(NamedTuple):
 
     value: Node
     where: Node | None
+    within: tuple[
+        tuple[float, float], ...
+    ] = ()  # if given, only the values in these stretches, ends included
 
 
 class Histogram(NamedTuple):
-    points: NDArray[np.float64]  # ascending; each stands for the values from it up to the next
+    points: NDArray[np.float64]  # ascending; each stands for the values from it up to its end
+    ends: NDArray[np.float64]
     units: NDArray[np.float64]
     infinite: tuple[float, float]  # the units at minus and at plus infinity, which have no point
+
+    def crowded(self, most_units: float) -> tuple[tuple[float, float], ...]:
+        """The stretches of those points that stand for several values, and for too many units."""
+        chosen = (self.units > most_units) & (self.ends > self.points)
+        return tuple(zip(self.points[chosen].tolist(), self.ends[chosen].tolist(), strict=True))
+
+    def refined(self, finer: "Histogram") -> "Histogram":
+        """With the points of another in place of those that they fall in."""
+        replaced = np.searchsorted(self.points, finer.points, "right") - 1
+        columns = [
+            np.append(np.delete(own, replaced), new) for own, new in zip(self[:3], finer[:3], strict=True)
+        ]
+        points, ends, units = np.array(columns)[:, np.argsort(columns[0])]
+        return Histogram(points, ends, units, self.infinite)
 
     def quantiles(self, levels: ArrayLike) -> NDArray[np.float64]:
         """Of the finite values."""

@@ -13,26 +13,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add, and_
-from typing import NamedTuple
 
-from daskholdout._core.scale import UNIT
-from daskholdout._mechanisms.statistics import Statistic, Tree, joined
-from daskholdout._query.expr import Expr, lit, when
+from daskholdout._mechanisms.statistics import Statistic, Tree
+from daskholdout._metrics.facts import each
+from daskholdout._metrics.rows import Rows, Weighted, ratio
+from daskholdout._query.expr import Expr, when
 from daskholdout._query.measures import Mean, Ranking
-from daskholdout._query.nodes import Node, call, conjuncts, literal
-from daskholdout._study.facts import each
-from daskholdout._study.recipes.rows import Rows, Weighted, ratio
+from daskholdout._query.nodes import Node, call, conjuncts
 
 # With fewer rows on the guessing split, a term's range would swamp what pairing it gains.
-_FEWEST_PAIRED = 30
+FEWEST_PAIRED = 30
 Term = tuple[float, Statistic]  # with its coefficient
-
-
-class MacroAverage(NamedTuple):
-    """The origin of a mean over classes."""
-
-    parts: Sequence[Statistic]
-    overlap: int
 
 
 def as_mean(statistic: Statistic) -> tuple[Mean, Node | None] | None:
@@ -40,21 +31,6 @@ def as_mean(statistic: Statistic) -> tuple[Mean, Node | None] | None:
     if isinstance(statistic.origin, Weighted):
         return statistic.origin
     return (statistic.tree, None) if isinstance(statistic.tree, Mean) else None
-
-
-def macro_average(rows: Rows, parts: Sequence[Statistic], overlap: int) -> Statistic:
-    if not parts:
-        return rows.within(lit(False)).mean(literal(False))
-    tree, _ = weighted_sum(rows, [(1 / len(parts), part) for part in parts], overlap, absent=0.0)
-    sizes = each(lambda part: _size(rows, part), parts)
-    few = sum(size < _FEWEST_PAIRED for size in sizes)
-    note = (
-        f"{few} of {len(parts)} classes have too few rows to check, which widens the interval"
-        if few
-        else None
-    )
-    note = joined(note, *(part.note for part in parts))
-    return Statistic(tree, UNIT, rows.options, None, note, MacroAverage(parts, overlap))
 
 
 def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float | None) -> tuple[Tree, bool]:
@@ -79,7 +55,7 @@ def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float 
         or not all(as_mean(s) and s.link != "sqrt" for _, s in terms)
     ):
         return ("add", *map(own, terms)), False
-    is_large = [size >= _FEWEST_PAIRED for size in each(lambda term: _size(rows, term[1]), terms)]
+    is_large = [size >= FEWEST_PAIRED for size in each(lambda term: size_of(rows, term[1]), terms)]
     large = [term for term, chosen in zip(terms, is_large, strict=True) if chosen]
     if len(large) < 2:
         return ("add", *map(own, terms)), False
@@ -87,7 +63,7 @@ def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float 
     return ("add", *_linearised(rows, large, overlap), *small), True
 
 
-def _size(rows: Rows, statistic: Statistic) -> int:
+def size_of(rows: Rows, statistic: Statistic) -> int:
     return min(sums.size for sums in rows.facts.sums(statistic.measures))
 
 
@@ -97,18 +73,20 @@ def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
         each for each in conjuncts(means[0][0].where) if all(each in conjuncts(m.where) for m, _ in means)
     ]
     rows = replace(rows, where=call("and", *shared) if len(shared) > 1 else shared[0] if shared else None)
+    is_open = any(mean.is_open or (weight and rows.facts.covers_clipping) for mean, weight in means)
 
     def parts(at: int) -> tuple[Expr, float, float, Tree]:
         (coefficient, statistic), (mean, weight_node) = terms[at], means[at]
         weight, heaviest = replace(rows, weight=weight_node).weights()
-        (low, high), share = mean.range, (Expr(mean.value).cast(float).clip(*mean.range) - mean.range.low)
+        (low, high), share = mean.range, mean.number - mean.range.low
         if statistic.link == "f1":
             # F1 is the same share as Jaccard's, with each true positive counted twice.
             weight, heaviest = weight * (1 + share), 2 * heaviest
         own = [Expr(each) for each in conjuncts(mean.where) if each not in shared]
         counts = reduce(and_, [*own, (weight * share).is_not_null()]).fill_null(False)
         is_plain = weight_node is None and statistic.link is None
-        total = rows.measure(counts if is_plain else when(counts).then(weight).otherwise(0.0), 0, heaviest)
+        weighed = counts if is_plain else when(counts).then(weight).otherwise(0.0)
+        total = rows.measure(weighed, 0, heaviest, is_open and weight_node is not None)
         reached = rows.measure(when(counts).then(weight * share).otherwise(0.0), 0, heaviest * (high - low))
         found, beta = rows.facts.guesses([reached, total])
         guess, scale = ratio([found, beta], high - low), ratio([coefficient, beta], math.inf)
@@ -120,4 +98,4 @@ def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
 
     linears, lows, highs, rests = zip(*each(parts, range(len(terms))), strict=True)
     low, high = sum(sorted(lows)[:overlap]), sum(sorted(highs, reverse=True)[:overlap])
-    return [rows.measure(reduce(add, linears), low, high), *rests]
+    return [rows.measure(reduce(add, linears), low, high, is_open), *rests]

@@ -6,18 +6,20 @@ from typing import Any, TypeVar
 
 from daskholdout._core.scale import Range, U
 from daskholdout._core.sums import Sums
-from daskholdout._engine.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.settings import Settings
 from daskholdout._query.measures import Measure
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
+from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram, Scan
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
 Item = TypeVar("Item")
 Built = TypeVar("Built")
-Compute = Callable[[Iterable[Any], Sequence[str]], dict[Any, tuple[Any, ...]]]
+
+_ROOM = 0.05  # of a default range's width, at each end
+_CROWDED = 1 / 1024  # of the units, in one point of a histogram
 
 
 class Pending(Exception):
@@ -38,20 +40,36 @@ def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
 
 
 class Facts:
-    def __init__(self, types: Types, settings: Settings | None = None, by_lectures_rule: bool = True) -> None:
-        """Under the lectures' rule each mean is a check of its own, so nothing is centred on a guess."""
-        self.types, self.by_lectures_rule = types, by_lectures_rule
+    def __init__(
+        self,
+        types: Types,
+        settings: Settings | None = None,
+        by_lectures_rule: bool = True,
+        as_in_format_1: bool = False,
+        is_stored_as_float32: Callable[[str], bool] = lambda column: False,
+    ) -> None:
+        """Under the lectures' rule each mean is a check of its own, so nothing is centred on a guess.
+
+        The audit of a format 1 ledger needs the ranges and bins that its answers were about.
+        """
+        self.types, self.by_lectures_rule, self.as_in_format_1 = types, by_lectures_rule, as_in_format_1
+        self._is_stored_as_float32 = is_stored_as_float32
         self._sizes = settings.sizes if settings else {"train": 0}
         self._on_domain = not settings or bool(settings.domain)
         self._guesses_from = settings.guesses_from if settings and not self._on_domain else "train"
         self._has_train, self.has_units = "train" in self._sizes, bool(settings and settings.unit)
+        # Whether intervals also cover what clipping to a default range moves. A domain fixes its own values.
+        self.covers_clipping = not (self._on_domain or as_in_format_1)
+        self.holdout_for_each_guessed = self._sizes.get("holdout", 1) / (
+            self._sizes.get(self._guesses_from) or 1
+        )
         self._open_splits = tuple(dict.fromkeys(["train", self._guesses_from]))
         self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
         self.surveys_of_slices = 0  # how often a fact of only some rows was wanted
         self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
         self._wanted: dict[tuple[str, ...], dict[Any, None]] = {}
 
-    def fetch(self, compute: Compute) -> None:
+    def fetch(self, compute: Scan) -> None:
         for splits, requests in self._wanted.items():
             self._known.setdefault(splits, {}).update(compute(requests, splits))
         self._wanted.clear()
@@ -92,7 +110,19 @@ class Facts:
 
     def range(self, value: Node) -> Range:
         """On train and validation, since a model's errors on its own training rows are too small."""
-        return _as_range(value, *self.extent(value))
+        low, high = _as_range(value, *self.extent(value))
+        if not self.covers_clipping:
+            return Range(low, high)
+        # Values that keep to one side of 0 or of 1 are taken to do so by nature.
+        least, most = (0.0 if low >= 0 else -math.inf), (0.0 if high <= 0 else 1.0 if high <= 1 else math.inf)
+        return _as_range(
+            value, max(least, -with_room(-low, high - low)), min(most, with_room(high, high - low))
+        )
+
+    def is_float32(self, value: Node) -> bool:
+        if value.op == "predict":
+            return not self.as_in_format_1 and getattr(value.models[0].core, "single", False)
+        return self.covers_clipping and value.op == "col" and self._is_stored_as_float32(value.value)
 
     def extent(self, value: Node) -> tuple[float, float]:
         extents = [extent for extent in self._get(Extent(value), self._open_splits) if extent]
@@ -122,6 +152,9 @@ class Facts:
         self._groups[request] = sorted(found, key=lambda group: [(part is None, part) for part in group])
         return self._groups[request]
 
+    def groups_to_report(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
+        return self.groups(keys, where)
+
     def classes(self, label: Node, where: Node | None = None) -> list[Any]:
         return [each for (each,) in self.groups([label], where) if each is not None]
 
@@ -133,7 +166,18 @@ class Facts:
     def distribution(self, value: Node, where: Node | None) -> Histogram:
         self.surveys_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
+        # A survey merges close values, such as scores near 1. Where it merged many, another looks closer.
+        while not self.as_in_format_1 and (crowded := histogram.crowded(_CROWDED * histogram.units.sum())):
+            histogram = histogram.refined(
+                *self._get(Distribution(value, where, crowded), (self._guesses_from,))
+            )
         return histogram
+
+
+def with_room(end: float, width: float) -> float:
+    """A little above the end, and round."""
+    places = 2 - math.floor(math.log10(width))
+    return max(end, round(end + _ROOM * width, places)) + 0.0
 
 
 def _as_range(value: Node, low: float, high: float) -> Range:

@@ -1,0 +1,51 @@
+"""No decision rests on a metric that leaves out too many rows.
+
+The guessing split tells of most such cases, for free. But the holdout alone may lack predictions, or have a
+group of its own. So a decision is preceded by screens: checks that tell only whether the share of such rows
+on the holdout is above a limit. Like any outcome that is priced, and it is nearly free when the share is low.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from daskholdout._mechanisms.plans import Question, Result
+from daskholdout._mechanisms.statistics import joined
+
+KIND = "screen"
+_PART_OF_WEIGHT = 1e-4
+
+
+def part_of_weight(question: Question) -> float:
+    """A screen claims no interval, so it needs next to none."""
+    return _PART_OF_WEIGHT if question.traits.kind == KIND else 1.0
+
+
+def ahead_of(questions: Sequence[Question]) -> list[Question]:
+    """Each question after its screens, so that a batch that stops never parts them."""
+    return [each for question in questions for each in (*question.screens, question)]
+
+
+def applied(questions: Sequence[Question], results: Iterable[list[Result]]) -> Iterator[list[Result]]:
+    """From the results of `ahead_of`'s questions to those of the ones that were asked."""
+    reason = None
+    for question, found in zip(questions, results, strict=False):
+        if question.traits.kind != KIND:
+            yield withheld(question, found, reason)
+            reason = None
+        elif found[0].value > (question.traits.limit or 0):
+            reason = joined(reason, question.parts[0].note)
+
+
+def withheld(question: Question, results: list[Result], reason: str | None) -> list[Result]:
+    return [
+        result._replace(left_out=part.left_out or reason, source={"withheld": result.source})
+        if part.left_out or reason
+        else result
+        for part, result in zip(question.parts, results, strict=True)
+    ]
+
+
+def unwrapped(source: Any) -> tuple[Any, bool]:
+    """A result's checks, and whether its decision was withheld."""
+    is_withheld = isinstance(source, dict) and "withheld" in source
+    return source["withheld"] if is_withheld else source, is_withheld

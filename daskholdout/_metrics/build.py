@@ -1,0 +1,257 @@
+"""From a query to its recipe: one statistic, or one for each group."""
+
+import json
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from daskholdout._core.scale import UNIT
+from daskholdout._mechanisms.plans import digest
+from daskholdout._mechanisms.statistics import Statistic, joined
+from daskholdout._metrics import left_out
+from daskholdout._metrics.facts import Facts, Pending, each
+from daskholdout._metrics.gaps import gap
+from daskholdout._metrics.pairing import paired, shared_range
+from daskholdout._metrics.rows import (
+    Group,
+    Grouped,
+    Rows,
+    for_each_group,
+    group_conditions,
+    group_name,
+    is_in_no_group,
+)
+from daskholdout._query.decisions import grouping
+from daskholdout._query.expr import Expr
+from daskholdout._query.measures import Mean
+from daskholdout._query.nodes import literal
+from daskholdout._query.query import DEFAULT, Query
+from daskholdout._query.registry import metrics
+from daskholdout._query.requests import MAX_GROUPS
+from daskholdout._query.typecheck import NUMBERS
+from daskholdout.errors import QueryError
+
+Recipe = Statistic | Grouped
+
+_SCOPE = ("where", "by", "sample_weight")
+_MAX_PARTS = 10 * MAX_GROUPS
+_DECIDING = ("gate", "compare", "ladder")
+
+
+def build(query: Query, facts: Facts) -> Recipe:
+    """Raises `Pending` until `facts` holds all that the query needs."""
+    return _build(query, Rows(facts, DEFAULT, is_decided_on=query._kind in _DECIDING))
+
+
+def _build(query: Query, asked: Rows) -> Recipe:
+    """`asked` has no slice yet. It carries what the queries around this one ask of it."""
+    facts, asked = asked.facts, _with_options(asked, query)
+    if query._kind == "select":
+        recipes = each(lambda metric: _build(metric, asked), query._arguments["metrics"])
+        return _flatten([(name,) for name in query._arguments["names"]], recipes)
+    if not (keys := grouping(query)):
+        return _for_group(query, asked, ())
+    groups = facts.groups_to_report(keys, _scope(_first_metric(query), asked).where)
+    if not groups:
+        raise QueryError("No row of train is in the slice, so there are no groups. Check the condition.")
+
+    conditions = group_conditions(tuple(keys), tuple(groups))
+
+    def for_group(group: Group) -> Recipe:
+        recipe = _for_group(query, asked, group)
+        _check_size(len(groups) * (len(recipe) if isinstance(recipe, dict) else 1))
+        return recipe
+
+    is_binned = any(key.op == "bin" for key in keys)
+    names = [tuple(map(group_name, keys, group)) for group in groups] if is_binned else groups
+    # Unless the first group's recipe looks at that group's own rows of train, it serves for all.
+    surveys_before = facts.surveys_of_slices
+    try:
+        first = for_group(conditions[0])
+    except Pending:
+        if facts.surveys_of_slices == surveys_before:
+            raise
+    else:
+        if (
+            facts.surveys_of_slices == surveys_before
+            and isinstance(first, Statistic)
+            and isinstance(first.tree, Mean)
+        ):
+            return dict(zip(names, for_each_group(first, conditions), strict=True))
+    return _flatten(names, each(for_group, conditions))
+
+
+def screens(query: Query, facts: Facts, parts: Iterable[Statistic]) -> list[left_out.Screen]:
+    """What a decision must first ask the holdout: whether it has more rows to leave out than foretold."""
+    if query._kind not in _DECIDING or facts.by_lectures_rule or all(part.left_out for part in parts):
+        return []
+    rows = Rows(facts, DEFAULT)
+    found = [
+        screen for metric in _metrics_in(query) for screen in left_out.screens(metric, _scope(metric, rows))
+    ]
+    if query._kind == "gate" and (keys := grouping(query)):
+        rows = _scope(_first_metric(query), rows)
+        conditions = group_conditions(tuple(keys), tuple(groups := facts.groups_to_report(keys, rows.where)))
+        sizes = [Mean(literal(True), _within(rows, group).where, UNIT) for group in conditions]
+        # Beside groups that are too small to pass, new ones are no surprise, and would not be worth a price.
+        if facts.is_sure_of_rows(sizes):
+            found.append(left_out.screen_for_groups(is_in_no_group(keys, groups), rows))
+    return found
+
+
+def board_id(board: str, metric: Query | None = None, better: str | None = None) -> str:
+    """Submissions compete only with those of the same metric on the same rows. Without one, the prefix."""
+    if metric is None:
+        return json.dumps(board) + " "
+    given = metric._arguments
+    settings = [
+        f" {each}" for name, each in given.items() if type(each) is float and name not in ("cap", "pos_label")
+    ]
+    settings += [" lower"] * (better == "lower" and metrics()[metric._kind].better is None)
+    where = given["where"].text if "where" in given else ""
+    return f"{json.dumps(board)} {metric._kind} {where}{''.join(settings)}"
+
+
+def family(query: Query, statistic: Statistic) -> bytes | None:
+    """The same for one metric of different models on the same rows. A plain mean is of no model."""
+    metric = _first_metric(query)
+    if "label" not in metric._arguments or not statistic.is_single or statistic.options != DEFAULT:
+        return None
+    measure, is_difference = statistic.tree, statistic.span[0] < 0
+    if query._kind == "ladder" or (is_difference and not isinstance(measure, Mean)):
+        return None
+    rows = metric._arguments["label"].text, measure.where and measure.where.text
+    return digest(f"{metric._kind} {is_difference} {rows}")
+
+
+def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
+    cells: Grouped = {}
+    for name, recipe in zip(names, recipes, strict=True):
+        cells |= (
+            {name: recipe}
+            if isinstance(recipe, Statistic)
+            else {name + key: statistic for key, statistic in recipe.items()}
+        )
+    _check_size(len(cells))
+    return cells
+
+
+def _check_size(parts: int) -> None:
+    if parts > _MAX_PARTS:
+        raise QueryError(f"The answer could have more than {_MAX_PARTS:,} parts. Use fewer groups.")
+
+
+def _metrics_in(query: Query) -> Iterator[Query]:
+    if query._kind in metrics():
+        yield query
+    for inner in query._arguments.values():
+        yield from _metrics_in(inner) if isinstance(inner, Query) else ()
+
+
+def _first_metric(query: Query) -> Query:
+    return next(_metrics_in(query))
+
+
+def _with_options(asked: Rows, *queries: Query) -> Rows:
+    """The outermost options win."""
+    if asked.options is DEFAULT:
+        for query in queries:
+            if query._options is not DEFAULT:
+                return replace(asked, options=query._options)
+    return asked
+
+
+def _scope(metric: Query, asked: Rows) -> Rows:
+    where, weight, types = (
+        metric._arguments.get("where"),
+        metric._arguments.get("sample_weight"),
+        asked.facts.types,
+    )
+    if where:
+        types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
+    if weight:
+        types.expect(weight, NUMBERS, "sample_weight=")
+    return replace(asked, where=where, weight=weight) if where or weight else asked
+
+
+def _within(rows: Rows, group: Group) -> Rows:
+    for condition in group:
+        rows = rows.within(Expr(condition))
+    return rows
+
+
+def _for_group(query: Query, asked: Rows, group: Group) -> Recipe:
+    kind, given, asked = query._kind, query._arguments, _with_options(asked, query)
+    if kind in metrics():
+        return _metric(query, _within(_scope(query, asked), group))
+    if kind == "gate":
+        return _for_group(given["metric"], asked, group)
+    if kind == "gap":
+        return _gap(given["metric"], asked)
+    if kind == "compare":
+        return _compare(given["a"], given["b"], asked, group)
+    metric = _for_group(given["metric"], asked, group)
+    assert isinstance(metric, Statistic)
+    if not metric.is_single or metric.options._replace(tolerance=None) != DEFAULT:
+        raise QueryError(
+            "A leaderboard needs a metric that is one unweighted check, such as accuracy, F1, AUC or "
+            "log loss. Its only option is tolerance, the step by which a submission must win."
+        )
+    if metric.left_out and not asked.facts.as_in_format_1:
+        raise QueryError(f"It cannot be ranked: {metric.left_out}.")
+    return metric
+
+
+def _metric(query: Query, rows: Rows) -> Recipe:
+    given = {name: value for name, value in query._arguments.items() if name not in _SCOPE}
+    if not rows.is_decided_on:
+        return metrics()[query._kind].recipe(rows, **given)
+    steps: list[Callable[[], Any]] = [
+        lambda: metrics()[query._kind].recipe(rows, **given),
+        lambda: left_out.foretold(query, rows),
+    ]
+    recipe, (note, reason) = each(operator.call, steps)
+    for part in recipe.values() if isinstance(recipe, dict) else [recipe]:
+        part.note, part.left_out = joined(part.note, note), reason
+    return recipe
+
+
+def _gap(metric: Query, asked: Rows) -> Statistic:
+    groups, keys, rows = _build(metric, asked), grouping(metric), _scope(_first_metric(metric), asked)
+    assert isinstance(groups, dict)
+    options = metric._options._replace(guess=None) if asked.options is DEFAULT else asked.options
+    is_new = is_in_no_group(keys, asked.facts.groups_to_report(keys, rows.where))
+    return gap(Rows(asked.facts, options, rows.where), groups, is_new)
+
+
+def _compare(a: Query, b: Query, asked: Rows, group: Group) -> Recipe:
+    asked = replace(_with_options(asked, a, b), is_compared=True)
+    first, second = each(lambda side: _for_group(side, asked, group), (a, b))
+    if isinstance(first, dict) and isinstance(second, dict):
+        if first.keys() != second.keys():
+            raise QueryError("compare needs curves with the same points. Give both the same ones.")
+        return dict(zip(first, each(lambda key: paired(asked, first[key], second[key]), first), strict=True))
+    assert isinstance(first, Statistic) and isinstance(second, Statistic)
+    # With a cap of its own, a model that overfits would have its worst errors forgiven.
+    if asked.facts.covers_clipping and not asked.shared and (shared := shared_range(first, second)):
+        return _compare(a, b, replace(asked, shared=shared), group)
+    return paired(asked, first, second)
+
+
+def check_options(kind: str, statistics: Iterable[Statistic]) -> None:
+    for statistic in statistics:
+        options = statistic.options
+        if options is DEFAULT or kind == "ladder":
+            continue
+        if statistic.link is not None and (options.guess is not None or options.tolerance or options.margin):
+            raise QueryError(
+                f"guess, tolerance and margin do not apply to this {kind}, which is a function of a "
+                "plain mean or a quantile. They do to a comparison of two. "
+                "For a narrower interval use precise=True."
+            )
+        low, high = statistic.bounds
+        if options.guess is not None and not low <= options.guess <= high:
+            raise QueryError(
+                f"The guess {options.guess:g} is outside the range {low:g} to {high:g}. Change one of them."
+            )

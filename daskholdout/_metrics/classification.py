@@ -1,0 +1,237 @@
+"""Metrics of predicted classes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+from daskholdout import _arguments as arguments
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._metrics import averages, cautions, operands
+from daskholdout._metrics.facts import each
+from daskholdout._metrics.labels import MAX_CLASSES, check_predicted, classes_of, positive_class, with_both
+from daskholdout._metrics.rows import Grouped, Rows, both_known
+from daskholdout._query.expr import Expr
+from daskholdout._query.models.head import Label
+from daskholdout._query.nodes import Node
+from daskholdout._query.printing import show
+from daskholdout._query.query import Query, make
+from daskholdout._query.registry import metric
+from daskholdout._query.scope import By, Operand, scope
+from daskholdout.errors import QueryError
+
+__all__ = [
+    "accuracy",
+    "balanced_accuracy",
+    "confusion_matrix",
+    "f1",
+    "false_positive_rate",
+    "precision",
+    "recall",
+]
+
+_MAX_MATRIX_CLASSES = 100
+
+Average = Literal["binary", "macro", "weighted"]
+OfOneClass = Callable[[Rows, Expr, Expr], Statistic]
+
+
+def _of_classes(label: object, prediction: object, pos_label: object, average: object) -> dict[str, Any]:
+    if str(average) == "micro":
+        raise QueryError("A micro average over all the classes is the accuracy. Use dh.accuracy.")
+    if average is None:
+        raise QueryError("average=None is not offered. Use 'macro', or ask for each class with pos_label=.")
+    arguments.choice("average", average, ("binary", "macro", "weighted"), QueryError)
+    if average != "binary" and pos_label is not None:
+        raise QueryError(f"A {average} average covers every class. Drop pos_label or average.")
+    chosen = {
+        "pos_label": operands.class_value(pos_label),
+        "average": None if average == "binary" else average,
+    }
+    return {**operands.predicted(label, prediction), **chosen}
+
+
+def _for_class(rows: Rows, of_one: OfOneClass, label: Node, prediction: Node, positive: Any) -> Statistic:
+    statistic = of_one(rows, Expr(label) == positive, Expr(prediction) == positive)
+    return cautions.on_order(cautions.on_units(statistic, rows), label, prediction)
+
+
+def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
+    """`overlap` is the most classes in whose slices one row can be."""
+
+    def recipe(
+        rows: Rows, label: Node, prediction: Node, pos_label: Any = None, average: str = "binary"
+    ) -> Statistic:
+        check_predicted(rows, label, prediction)
+        if average == "binary":
+            positive = positive_class(rows, label, pos_label, ", or use average='macro'")
+            return _for_class(rows, of_one, label, prediction, positive)
+        if (average, of_one) == ("weighted", _recall):
+            return _accuracy(rows, label, prediction)
+        scored, sides = with_both(rows, label, prediction), (label, prediction)[: 1 + (average == "macro")]
+        classes = classes_of(scored, *sides)
+        parts = each(lambda one: _for_class(rows, of_one, label, prediction, one), classes)
+        if average == "weighted":
+            return averages.weighted(rows, parts, overlap, classes, both_known(Expr(label), Expr(prediction)))
+        return averages.with_unseen_classes(averages.macro(rows, parts, overlap), scored, classes, sides)
+
+    return recipe
+
+
+def _accuracy(rows: Rows, label: Node, prediction: Node) -> Statistic:
+    check_predicted(rows, label, prediction)
+    return rows.mean((Expr(label) == Expr(prediction))._node)
+
+
+@metric(_accuracy, better="higher", is_share=True)
+def accuracy(
+    label: Operand,
+    prediction: Operand,
+    *,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of rows whose prediction equals the label."""
+    return make("accuracy", **operands.predicted(label, prediction), **scope(where, by, sample_weight))
+
+
+def _precision(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
+    return rows.within(predicted).mean(actual._node)
+
+
+@metric(_by_class(_precision, 1), better="higher", is_share=True)
+def precision(
+    label: Operand,
+    prediction: Operand,
+    *,
+    pos_label: Label | None = None,
+    average: Average = "binary",
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of predicted positives that are positive."""
+    given = _of_classes(label, prediction, pos_label, average)
+    return make("precision", **given, **scope(where, by, sample_weight))
+
+
+def _recall(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
+    return rows.within(actual).mean(predicted._node)
+
+
+@metric(_by_class(_recall, 1), better="higher", is_share=True)
+def recall(
+    label: Operand,
+    prediction: Operand,
+    *,
+    pos_label: Label | None = None,
+    average: Average = "binary",
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of positives that are predicted so."""
+    given = _of_classes(label, prediction, pos_label, average)
+    return make("recall", **given, **scope(where, by, sample_weight))
+
+
+def _false_positive_rate(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
+    return rows.within(~actual).mean(predicted._node)
+
+
+@metric(_by_class(_false_positive_rate, MAX_CLASSES), better="lower", is_share=True)
+def false_positive_rate(
+    label: Operand,
+    prediction: Operand,
+    *,
+    pos_label: Label | None = None,
+    average: Average = "binary",
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of negatives that are predicted positive."""
+    given = _of_classes(label, prediction, pos_label, average)
+    return make("false_positive_rate", **given, **scope(where, by, sample_weight))
+
+
+def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
+    jaccard = rows.within(actual | predicted).mean((actual & predicted)._node)
+    return replace(jaccard, link="f1")
+
+
+@metric(_by_class(_f1, 2), better="higher", is_share=True)
+def f1(
+    label: Operand,
+    prediction: Operand,
+    *,
+    pos_label: Label | None = None,
+    average: Average = "binary",
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The harmonic mean of precision and recall."""
+    given = _of_classes(label, prediction, pos_label, average)
+    return make("f1", **given, **scope(where, by, sample_weight))
+
+
+def _balanced_accuracy(rows: Rows, label: Node, prediction: Node) -> Statistic:
+    check_predicted(rows, label, prediction)
+    classes = classes_of(scored := with_both(rows, label, prediction), label)
+    parts = each(lambda one: _for_class(rows, _recall, label, prediction, one), classes)
+    return averages.with_unseen_classes(averages.macro(rows, parts, 1), scored, classes, [label])
+
+
+@metric(_balanced_accuracy, better="higher", is_share=True)
+def balanced_accuracy(
+    label: Operand,
+    prediction: Operand,
+    *,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The mean of each class's recall."""
+    return make(
+        "balanced_accuracy", **operands.predicted(label, prediction), **scope(where, by, sample_weight)
+    )
+
+
+def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str = "all") -> Grouped:
+    check_predicted(rows, label, prediction)
+    classes, cells = classes_of(replace(rows, where=None), label, prediction, most=_MAX_MATRIX_CLASSES), {}
+    if not classes:
+        raise QueryError(
+            f"{show(label)} is null on every row of train. Check the expression and its columns."
+        )
+    for truth in classes:
+        for guess in classes:
+            is_truth, is_guess = Expr(label) == truth, Expr(prediction) == guess
+            if normalize == "all":
+                cell = rows.mean(both_known(is_truth & is_guess, Expr(label), Expr(prediction))._node)
+            else:
+                cell = (_recall if normalize == "true" else _precision)(rows, is_truth, is_guess)
+                cautions.on_units(cell, rows)
+            cells[truth, guess] = cautions.on_order(cell, label, prediction)
+    return cells
+
+
+@metric(_confusion_matrix, better=None, is_table=True)
+def confusion_matrix(
+    label: Operand,
+    prediction: Operand,
+    *,
+    normalize: Literal["all", "true", "pred"] = "all",
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """For each (label, prediction), its share of all rows, of that label's, or of that prediction's."""
+    arguments.choice("normalize", normalize, ("all", "true", "pred"), QueryError)
+    return make(
+        "confusion_matrix",
+        **operands.predicted(label, prediction),
+        normalize=None if normalize == "all" else normalize,
+        **scope(where, by, sample_weight),
+    )

@@ -1,0 +1,146 @@
+"""Means, quantiles and histograms."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from daskholdout import _arguments as arguments
+from daskholdout._arrays import Floats
+from daskholdout._core.scale import UNIT, Range
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value
+from daskholdout._query import scope as scopes
+from daskholdout._query.dtypes import BOOLEAN
+from daskholdout._query.expr import Expr
+from daskholdout._query.measures import Mean
+from daskholdout._query.nodes import Node
+from daskholdout._query.query import Query, make, operand
+from daskholdout._query.registry import metric
+from daskholdout._query.scope import By, Operand, group_key, scope
+from daskholdout._query.typecheck import NUMBERS
+from daskholdout.errors import QueryError
+
+__all__ = ["histogram", "mean", "quantile", "rate"]
+
+# In standard errors of the guessing split. Under the lectures' rule each point takes a check.
+_LECTURE_STEPS = (0, 11, 14, 19, 28, 45, 90, math.inf)
+_STEPS = (*np.arange(0, 10, 0.8).tolist(), 11, 13, 15, 18, 22, 28, 45, 90, math.inf)
+_RANGE_MOVED = (
+    "the holdout has values beyond those of train and validation, and the interval was widened to cover "
+    "them: set range=, or fit no model on validation"
+)
+_AS_NUMBER = (
+    "Compare it with something to get a share, or turn it into a number, as .cast(float) does for text."
+)
+
+
+def _mean(rows: Rows, value: Node, range: tuple[float, float] | None = None) -> Statistic:
+    dtype = rows.facts.types.expect(value, NUMBERS, "A mean", _AS_NUMBER)
+    if range or dtype == BOOLEAN:
+        return rows.mean(value, Range(*range) if range else UNIT)
+    if not rows.facts.covers_clipping:
+        return rows.mean(value, rows.facts.range_on_train(value))
+    statistic = rows.mean(value, rows.shared.range if rows.shared else rows.facts.range(value), is_open=True)
+    statistic.outer, statistic.if_moved = (-math.inf, math.inf), either(_RANGE_MOVED, statistic.if_moved)
+    return statistic
+
+
+@metric(_mean, better=None)
+def mean(
+    value: Operand,
+    *,
+    where: Operand | None = None,
+    range: tuple[float, float] | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The mean of a number, or the share of rows where a condition holds.
+
+    Rows are left out where `value` is null or `where` is not true. With `range`, numbers are clipped to it.
+    """
+    span = None if range is None else arguments.span("range", range, QueryError)
+    return make("mean", value=operand(value), range=span, **scope(where, by, sample_weight))
+
+
+def _rate(rows: Rows, condition: Node) -> Statistic:
+    rows.facts.types.expect(condition, ["boolean"], "A rate", "Give it a comparison, or use dh.mean.")
+    return rows.mean(condition)
+
+
+@metric(_rate, better=None, is_share=True)
+def rate(
+    condition: Operand,
+    *,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of rows where the condition holds, among those where it is not null."""
+    return make("rate", condition=operand(condition), **scope(where, by, sample_weight))
+
+
+def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
+    rows.facts.types.expect(value, NUMBERS, "A quantile", _AS_NUMBER)
+    histogram, number = rows.facts.distribution(value, rows.where), Expr(value)
+    finite, (below, above) = float(histogram.units.sum()), histogram.infinite
+    if not (size := below + finite + above):
+        return rows.mean((number < 0)._node)
+
+    def points_at(levels: Floats) -> list[float]:
+        """Infinities count, but the nearest finite value stands for them."""
+        if not finite:
+            return [0.0]
+        return list(dict.fromkeys(histogram.quantiles(levels * (size / finite) - below / finite).tolist()))
+
+    steps = np.array(_LECTURE_STEPS if rows.facts.by_lectures_rule else _STEPS)
+    steps *= math.sqrt(q * (1 - q) / size) + 3 / size
+    lower, upper = points_at(q - steps)[::-1], points_at(q + steps)
+    # A point can stand for several values, and the quantile may be any of them short of the next point.
+    upper = sorted({*upper, *histogram.points[histogram.points > upper[0]][:1].tolist()})
+    shares = [(point, number < point) for point in lower] + [(point, number <= point) for point in upper]
+    operands = [each for point, share in shares for each in (point, Mean(share._node, rows.where, UNIT))]
+    points = tuple(sorted({*lower, *upper}))
+    statistic = Statistic(
+        ("quantile", q, *operands), (-math.inf, math.inf), rows.options, points, is_read_off=True
+    )
+    if not below < q * size <= below + finite:
+        statistic.note = "it is infinite on the analyst's own rows, and the value is only a finite stand-in"
+    return statistic
+
+
+@metric(_quantile, better=None)
+def quantile(value: Operand, q: float, *, where: Operand | None = None, by: By | None = None) -> Query:
+    """The least number that a share `q` of the values do not exceed."""
+    return make(
+        "quantile", value=operand(value), q=arguments.probability("q", q, QueryError), **scope(where, by)
+    )
+
+
+def _histogram(rows: Rows, value: Node) -> Grouped:
+    if value.op == "bin":
+        rows.facts.types.of(value)
+        return {
+            (group_name(value, at),): rows.mean(is_value(value, at)._node) for at in range(len(value.args))
+        }
+    groups = rows.facts.groups([value], rows.where)
+    cells = {each: is_value(value, each).fill_null(False) for (each,) in groups}
+    other = "(other)"
+    while other in cells:
+        other = f"({other})"
+    cells[other] = is_in_no_group([value], groups)
+    return {(name,): rows.mean(cell._node) for name, cell in cells.items()}
+
+
+@metric(_histogram, better=None, is_table=True)
+def histogram(
+    value: Operand,
+    *,
+    bins: Iterable[float] | None = None,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The share of rows in each bin, or without `bins` in each category seen on train and in all others."""
+    key = group_key(value if bins is None else scopes.bins(bins, value))
+    return make("histogram", value=key, **scope(where, by, sample_weight))

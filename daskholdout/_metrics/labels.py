@@ -1,0 +1,127 @@
+"""The classes of a label, and whether predictions and probabilities fit them on the analyst's own splits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from daskholdout._arguments import shorten
+from daskholdout._metrics.facts import each
+from daskholdout._metrics.rows import Rows
+from daskholdout._query.dtypes import BOOLEAN, FLOAT, TEXT
+from daskholdout._query.expr import Expr
+from daskholdout._query.nodes import Node
+from daskholdout._query.printing import predicted_class, show
+from daskholdout._query.typecheck import NUMBERS
+from daskholdout.errors import QueryError
+
+MAX_CLASSES = 200
+
+
+def probable_outcomes(rows: Rows, label: Node, **given: Any) -> list[tuple[Expr, Expr]]:
+    """As `scored_outcomes`, where the scores must be probabilities."""
+    check_probabilities(rows, label, **given)
+    return scored_outcomes(rows, label, **given)
+
+
+def check_probabilities(
+    rows: Rows, label: Node, probability: Any, labels: Sequence[Any] = (), **_: Any
+) -> None:
+    scores = [score for score in _scores(rows, label, probability, labels) if score.op != "predict"]
+    for score, (low, high) in zip(scores, each(rows.facts.extent, scores), strict=True):
+        if low < -1e-6 or high > 1 + 1e-6:
+            raise QueryError(
+                f"{show(score)} runs from {low:.4g} to {high:.4g} on train, "
+                "so it is not a probability. Rescale it."
+            )
+
+
+def _scores(rows: Rows, label: Node, probability: Any, labels: Sequence[Any]) -> Sequence[Node]:
+    if label.op == "predict":
+        raise QueryError(
+            f"The label {show(label)} is a model's score. Give the true label first, then the probability."
+        )
+    scores: Sequence[Node] = probability if labels else [probability]
+    for score in scores:
+        rows.facts.types.expect(score, NUMBERS, "A probability", "Use dh.predict_proba(model).")
+    return scores
+
+
+def scored_outcomes(
+    rows: Rows, label: Node, probability: Any, pos_label: Any = None, labels: Sequence[Any] = ()
+) -> list[tuple[Expr, Expr]]:
+    """For each class that has a score: whether a row is of it, and that score."""
+    columns = _scores(rows, label, probability, labels)
+    classes = labels or [positive_class(rows, label, pos_label, ", or give a condition as the label")]
+    outcomes = [(Expr(label) == each, Expr(column)) for each, column in zip(classes, columns, strict=True)]
+    for actual, _ in outcomes:
+        rows.facts.types.of(actual._node)
+    if labels and (others := [each for each in rows.facts.classes(label, rows.where) if each not in labels]):
+        raise QueryError(
+            f"There is no probability for {others[0]!r}, which {show(label)} takes on train. "
+            "Add that class, or leave its rows out with where=."
+        )
+    return outcomes
+
+
+def check_predicted(rows: Rows, label: Node, prediction: Node) -> None:
+    if rows.facts.types.common((label, prediction)) == TEXT:
+        _check_shared_classes(rows, label, prediction)
+    for node in (prediction, label):
+        if rows.facts.types.of(node) == FLOAT and True in rows.facts.classes(
+            (Expr(node) != Expr(node).floor())._node
+        ):
+            raise QueryError(
+                f"{show(node)} has fractions, so it is a score and not a class. "
+                "Give the label and then dh.predict(model), or compare the score with a threshold."
+            )
+
+
+def _check_shared_classes(rows: Rows, *sides: Node) -> None:
+    def values(node: Node) -> set[Any]:
+        if node.op == "lit":
+            return {node.value} - {None}
+        return {*node.models[0].head.classes} if predicted_class(node) else rows.facts.all_values(node)
+
+    actual, predicted = each(values, sides)
+    if actual and predicted and actual.isdisjoint(predicted):
+        label, prediction = (
+            f"{show(node)} takes {shorten(', '.join(map(repr, sorted(found))), 80)}"
+            for node, found in zip(sides, (actual, predicted), strict=True)
+        )
+        raise QueryError(
+            f"The label and the prediction share no class on train: {label}, and {prediction}. "
+            "Check that this is the model's label, with the same spelling and case."
+        )
+
+
+def with_both(rows: Rows, label: Node, prediction: Node) -> Rows:
+    return rows.within(Expr(label).is_not_null() & Expr(prediction).is_not_null())
+
+
+def classes_of(rows: Rows, *nodes: Node, most: int = MAX_CLASSES) -> list[Any]:
+    found = each(lambda node: rows.facts.classes(node, rows.where), nodes)
+    if len(classes := sorted({one for listed in found for one in listed})) > most:
+        raise QueryError(
+            f"{show(nodes[0])} has more than {most} classes. Merge some, or use a regression metric."
+        )
+    return classes
+
+
+def positive_class(rows: Rows, label: Node, pos_label: Any, alternative: str) -> Any:
+    if rows.facts.types.of(label) == BOOLEAN:
+        if pos_label in (None, False, True):
+            return pos_label is None or bool(pos_label)
+        raise QueryError(
+            f"The label {show(label)} is True or False, but the positive class is {pos_label!r}. Drop any "
+            "pos_label=. Of a model's probabilities, pick the class for which the label is True: "
+            "dh.predict_proba(model)[that_class]."
+        )
+    classes = rows.facts.classes(label)
+    if pos_label in classes or (pos_label is None and any({*classes} <= {other, 1} for other in (0, -1))):
+        return 1 if pos_label is None else pos_label
+    listed = shorten(", ".join(map(repr, classes)))
+    problem = (
+        "Name the positive class" if pos_label is None else f"No row has the label {pos_label!r}. Name one"
+    )
+    raise QueryError(
+        f"On train, {show(label)} takes the values {listed}. {problem} with pos_label={alternative}."
+    )

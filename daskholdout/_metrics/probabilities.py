@@ -1,0 +1,117 @@
+"""Metrics of predicted probabilities."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, cast
+
+from daskholdout import _arguments as arguments
+from daskholdout._core.scale import Range
+from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._metrics import cautions, operands
+from daskholdout._metrics.facts import each
+from daskholdout._metrics.labels import check_probabilities, probable_outcomes, scored_outcomes
+from daskholdout._metrics.rows import Grouped, Rows
+from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.models.head import Label
+from daskholdout._query.nodes import Node
+from daskholdout._query.query import Query, make
+from daskholdout._query.registry import metric
+from daskholdout._query.scope import MAX_BINS, Bins, By, Operand, group_key, scope
+from daskholdout.errors import QueryError
+
+__all__ = ["brier_score", "calibration_curve", "log_loss"]
+
+_LN_2 = 0.6931471805599453  # spelled out, since the C library's may differ between machines
+
+
+def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Statistic:
+    def capped() -> Statistic:
+        outcomes = scored_outcomes(rows, label, **given)
+        if len(outcomes) == 1:
+            [(actual, probability)] = outcomes
+            of_truth: Expr = when(actual).then(probability).when(~actual).then(1 - probability)
+        else:
+            of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
+        # As in scikit-learn, no probability counts as less than its own type's precision.
+        bits = 23 if all(rows.facts.is_float32(each._node) for _, each in outcomes) else 52
+        statistic = rows.loss(-of_truth.clip(2.0**-bits, 1.0).log(), "loss", cap, bits * _LN_2)
+        return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
+
+    # One survey of train then checks the probabilities and finds the cap.
+    steps: list[Callable[[], Any]] = [lambda: check_probabilities(rows, label, **given), capped]
+    return cast(Statistic, each(operator.call, steps)[1])
+
+
+@metric(_log_loss, better="lower")
+def log_loss(
+    label: Operand,
+    probability: Operand | Sequence[Operand],
+    *,
+    pos_label: Label | None = None,
+    labels: Sequence[Label] | None = None,
+    cap: float | None = None,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The mean of -ln(the probability given to the true class). A row counts as at most `cap`."""
+    given = operands.scored(label, probability, pos_label, labels)
+    return make("log_loss", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
+
+
+def _brier_score(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Statistic:
+    outcomes = probable_outcomes(rows, label, **given)
+    first, *rest = [(probability - actual) ** 2 for actual, probability in outcomes]
+    loss, most = sum(rest, first), 2.0 if rest else 1.0
+    statistic = rows.loss(loss, "loss", cap, most) if cap else rows.mean(loss._node, Range(0.0, most))
+    return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
+
+
+@metric(_brier_score, better="lower")
+def brier_score(
+    label: Operand,
+    probability: Operand | Sequence[Operand],
+    *,
+    pos_label: Label | None = None,
+    labels: Sequence[Label] | None = None,
+    cap: float | None = None,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """The mean squared error of the probability, summed over the classes if there are more than two."""
+    given = operands.scored(label, probability, pos_label, labels)
+    return make("brier_score", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
+
+
+def _calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Grouped:
+    [(actual, probability)] = probable_outcomes(rows, label, **given)
+    edges = [at / n_bins for at in range(n_bins + 1)]
+    # A probability on an edge belongs to the bin below it, as in scikit-learn.
+    binned = Expr(group_key(Bins(tuple(math.nextafter(edge, 2) for edge in edges[1:-1]), probability)))
+    names = [f"{'(' if low else '['}{low:.4g}, {high:.4g}]" for low, high in pairwise(edges)]
+    shares = {name: rows.within(binned == at).mean(actual._node) for at, name in enumerate(names)}
+    return {
+        (name,): cautions.on_probability(share, rows, label, probability._node)
+        for name, share in shares.items()
+    }
+
+
+@metric(_calibration_curve, better=None, is_table=True)
+def calibration_curve(
+    label: Operand,
+    probability: Operand,
+    *,
+    pos_label: Label | None = None,
+    n_bins: int = 10,
+    where: Operand | None = None,
+    by: By | None = None,
+    sample_weight: Operand | None = None,
+) -> Query:
+    """For each of `n_bins` equal bins of the probability, the share of its rows that are positive."""
+    if arguments.whole("n_bins", n_bins, 2, QueryError) > MAX_BINS:
+        raise QueryError(f"n_bins can be at most {MAX_BINS}.")
+    given = operands.scored_for_one_class("A calibration curve", label, probability, pos_label)
+    return make("calibration_curve", **given, n_bins=int(n_bins), **scope(where, by, sample_weight))

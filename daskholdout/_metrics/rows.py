@@ -1,0 +1,209 @@
+"""The rows that a statistic covers, and its means over them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskholdout._core import formulas
+from daskholdout._core.scale import UNIT, Range
+from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
+from daskholdout._metrics.facts import Facts, with_room
+from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.measures import Mean
+from daskholdout._query.nodes import Node, call, chain, conjuncts, literal
+from daskholdout._query.query import Options
+from daskholdout.errors import QueryError
+
+_CAP_MOVED = (
+    "the holdout has rows beyond that cap, and the interval was widened to cover them: "
+    "set cap=, or fit no model on validation"
+)
+_WEIGHTS_MOVED = (
+    "the holdout has heavier weights, and the interval was widened to cover them: clip sample_weight"
+)
+
+Group = tuple[Node, ...]  # the conditions that its rows meet
+Grouped = dict[tuple[Any, ...], Statistic]  # one for each group, under the parts of its name
+
+
+class Weighted(NamedTuple):
+    """The origin of a weighted mean."""
+
+    mean: Mean
+    weight: Node
+
+
+class Composite(NamedTuple):
+    """The origin of a sum of statistics that a comparison can pair, and of a small rest that it cannot."""
+
+    mains: Sequence[Statistic]
+    rest: Tree
+
+
+@dataclass(slots=True)
+class Rows:
+    facts: Facts
+    options: Options
+    where: Node | None = None
+    weight: Node | None = None
+    is_decided_on: bool = False
+    is_compared: bool = False
+    shared: Mean | None = None  # in a comparison, one whose range serves both sides
+
+    def within(self, condition: Expr) -> "Rows":
+        node = condition._node
+        return replace(self, where=node if self.where is None else chain("and", self.where, node))
+
+    def weights(self) -> tuple[Expr, float]:
+        """Each row's weight, and the most that it can be."""
+        if self.weight is None:
+            return lit(1.0), 1.0
+        lightest, heaviest = self.facts.extent(self.weight)
+        if lightest < 0:
+            raise QueryError("sample_weight is negative on some rows of train. Weights must be at least 0.")
+        if heaviest == 0:
+            raise QueryError("sample_weight is 0 on every row of train. Give some rows a positive weight.")
+        return Expr(self.weight).cast(float).clip(
+            0.0, None if self.facts.covers_clipping else heaviest
+        ), heaviest
+
+    def on_weights(self) -> str | None:
+        return self.weight and f"weights are capped at {self.weights()[1]:.4g}"
+
+    def measure(self, value: Expr, low: float, high: float, is_open: bool = False) -> Mean:
+        """Of a value that the study has derived. It passes the ends only if it is open, or by its weight."""
+        if not high - low < math.inf:
+            raise QueryError(
+                "The values are too large for a float to hold their squares or products. Rescale them."
+            )
+        span = Range(low + 0.0, high + 0.0 if high > low else low + max(1, abs(low)))
+        return Mean(
+            value._node, self.where, span, is_open or bool(self.weight and self.facts.covers_clipping)
+        )
+
+    def mean(self, value: Node, span: Range = UNIT, is_open: bool = False) -> Statistic:
+        mean = Mean(value, self.where, span, is_open)
+        if self.weight is None:
+            return Statistic(mean, span, self.options)
+        (weight, heaviest), width = self.weights(), span.high - span.low
+        share = (mean.number - span.low) / width
+        reached, missed = (self.measure(weight * side, 0, heaviest) for side in (share, 1 - share))
+        tree: Any = "share", reached, missed
+        if not self.facts.by_lectures_rule:
+            # About the guess the numerator's mean is near 0, so the denominator's error hardly counts.
+            total = self.measure(both_known(weight, share), 0, heaviest)
+            guess = ratio(self.facts.guesses([reached, total]))
+            rest = self.measure(weight * (share - guess), -guess * heaviest, (1 - guess) * heaviest)
+            tree = "add", guess, ("mul", rest, ("inverse", ("minor", total)))
+        tree, origin = ("add", span.low, ("mul", width, tree)), Weighted(mean, self.weight)
+        return Statistic(tree, span, self.options, None, self.on_weights(), origin, if_moved=_WEIGHTS_MOVED)
+
+    def loss(self, loss: Expr, name: str, cap: float | None, most: float = math.inf) -> Statistic:
+        """The mean of a value from 0 to `most`, under the user's cap or else under one that is open."""
+        if self.shared:
+            cap, is_open = self.shared.range.high, self.shared.is_open
+        elif cap is None:
+            cap = self.facts.extent(loss._node)[1] or 1.0
+            cap = min(most, with_room(cap, cap)) if self.facts.covers_clipping else cap
+            is_open = self.facts.covers_clipping and cap < most
+        else:
+            is_open = False
+        if cap == math.inf:
+            raise QueryError(
+                "The cap is too large for a float to hold. Set a lower cap=, or rescale the values."
+            )
+        statistic = self.mean(loss._node, Range(0.0, cap), is_open)
+        statistic.note = joined(f"each row's {name} is capped at {cap:.4g}", statistic.note)
+        if is_open:
+            statistic.outer, statistic.if_moved = (
+                (0.0, max(cap, most)),
+                either(_CAP_MOVED, statistic.if_moved),
+            )
+        return statistic
+
+    def unseen(self, condition: Expr) -> Tree:
+        """From 0 to the number of the holdout's rows that meet a condition, as none of the analyst's do."""
+        return "unseen", Mean(literal(False), self.within(condition).where, UNIT)
+
+    def has_any(self, condition: Expr) -> bool:
+        return True in self.facts.classes(condition._node, self.where)
+
+    def guess(self, statistic: Statistic) -> float:
+        """Its value on the guessing split, or NaN."""
+        formula, measures, *_ = compile_tree(statistic.whole)
+        with np.errstate(all="ignore"):
+            return float(formulas.value(formula, list(np.array(self.facts.guesses(measures)))).item())
+
+
+def either(*causes: str | None) -> str:
+    return ", or else ".join(filter(None, causes))
+
+
+def composite(mains: Sequence[Statistic], rest: Tree, span: Range) -> Statistic:
+    tree, note = ("add", *[each.whole for each in mains], rest), joined(*(each.note for each in mains))
+    if_moved = joined(*(each.if_moved for each in mains))
+    return Statistic(tree, span, mains[0].options, None, note, Composite(mains, rest), if_moved=if_moved)
+
+
+def ratio(pair: Sequence[float], most: float = 1.0) -> float:
+    """A guess. Any would be valid, so where there is none it is 0."""
+    return min(most, pair[0] / pair[1]) if pair[1] > 0 else 0.0
+
+
+def is_value(key: Node, value: Any) -> Expr:
+    """A condition that is never null for a null `value`, and otherwise null where the key is."""
+    return Expr(key).is_null() if value is None else Expr(key) == value
+
+
+@lru_cache(maxsize=4)
+def _conditions(keys: tuple[Node, ...], groups: tuple[tuple[Any, ...], ...], _spelling: str) -> list[Group]:
+    return [
+        tuple(is_value(key, value)._node for key, value in zip(keys, group, strict=True)) for group in groups
+    ]
+
+
+def group_conditions(keys: tuple[Node, ...], groups: tuple[tuple[Any, ...], ...]) -> list[Group]:
+    """A batch's queries often share their groups. The spelling tells 1, 1.0 and True apart."""
+    return _conditions(keys, groups, repr(groups[0]))
+
+
+def for_each_group(first: Statistic, groups: Sequence[Group]) -> Iterator[Statistic]:
+    """The first group's statistic, which is a single mean, for each of the groups."""
+    value, where, span, is_open = first.tree
+    conditions = conjuncts(where)
+    start = next(at for at, each in enumerate(conditions) if each is groups[0][0])
+    before, after = conditions[:start], conditions[start + len(groups[0]) :]
+    for group in groups:
+        where = call("and", *before, *group, *after) if len(conditions) > 1 else group[0]
+        mean = Mean(value, where, span, is_open)
+        yield Statistic(
+            mean, span, first.options, first.link, first.note, outer=first.outer, if_moved=first.if_moved
+        )
+
+
+def is_in_no_group(keys: Sequence[Node], groups: Sequence[tuple[Any, ...]]) -> Expr:
+    if len(keys) > 1:
+        conditions = [call("and", *group) for group in group_conditions(tuple(keys), tuple(groups))]
+        return ~Expr(call("or", *conditions, literal(False))).fill_null(False)
+    seen = [each for (each,) in groups]
+    return ~Expr(keys[0]).is_in([each for each in seen if each is not None]).fill_null(None in seen)
+
+
+def group_name(key: Node, value: Any) -> Any:
+    if key.op != "bin" or value is None:
+        return value
+    edges = [-math.inf, *sorted(edge.value for edge in key.args[1:]), math.inf]
+    low, high = (f"{edge:.15g}" for edge in edges[value : value + 2])
+    return f"< {high}" if low == "-inf" else f">= {low}" if high == "inf" else f"[{low}, {high})"
+
+
+def both_known(value: Expr, *needed: Expr) -> Expr:
+    """The value, or null wherever one of the needed expressions is."""
+    known = lit(True)
+    for expr in needed:
+        known &= expr.is_not_null()
+    return when(known).then(value)

@@ -1,0 +1,165 @@
+"""Statistics of a score at public thresholds, which the guessing split places.
+
+A cut is the condition `score >= threshold`. The shares of each class that meet some cuts are points of a
+curve, and `_core.curves` bounds a metric by the bands on those points.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from daskholdout._arrays import Floats
+from daskholdout._core.scale import UNIT, Range
+from daskholdout._mechanisms.statistics import Statistic, Tree
+from daskholdout._metrics.rows import Rows, both_known, composite
+from daskholdout._query.expr import Expr, when
+from daskholdout._query.measures import Binned, Mean, Ranking
+from daskholdout._query.requests import Histogram
+
+# Distances from the level that is asked for, in standard errors.
+_STEPS = np.array([*range(9), 10, 13, 18, 30])
+_FEWEST_BINS, _MOST_BINS, _BINS_FOR_ROOT = 1024, 8192, 4
+_FEWEST_STEPS, _MOST_STEPS, _STEPS_FOR_ROOT = 48, 256, 2
+_BINS_MOVED = (
+    "the holdout's scores crowd together where the guessing split has few, and the interval was widened to "
+    "cover their exact AUC: guess from a validation split on which the model was not fitted"
+)
+_ENDS_IN_TIES = "the share ends among tied scores, and the interval covers every way to break the tie"
+
+
+def _above(point: float) -> float:
+    return math.nextafter(point, math.inf)
+
+
+def _tied(histogram: Histogram, least_units: float = 1) -> set[float]:
+    return set(
+        histogram.points[(histogram.units > least_units) & (histogram.ends == histogram.points)].tolist()
+    )
+
+
+def _from_the_top(histogram: Histogram, shares: Floats) -> list[float]:
+    """For each share, the least value above which no more than that share lies."""
+    if not len(histogram.points):
+        return [0.0] * len(shares)
+    finite, (below, above) = histogram.units.sum(), histogram.infinite
+    return list(
+        histogram.quantiles(((1 - shares) * (below + finite + above) - below) / finite - 1e-12).tolist()
+    )
+
+
+def _around(rows: Rows, histogram: Histogram, level: float) -> tuple[list[float], list[float]]:
+    """Thresholds from the level's own upward, and from it downward."""
+    size = max(1.0, histogram.units.sum() * min(1.0, rows.facts.holdout_for_each_guessed))
+    steps = _STEPS * (math.sqrt(level * (1 - level) / size) + 1 / size)
+    higher, lower = (list(dict.fromkeys(_from_the_top(histogram, level + each))) for each in (-steps, steps))
+    return higher, lower
+
+
+def _share(rows: Rows, score: Expr, cut: float) -> Mean:
+    return Mean((score >= cut)._node, rows.where, UNIT)
+
+
+def _beyond(rows: Rows, score: Expr, cut: float, base: float) -> Tree:
+    """The share that meets the cut, less the share that meets the base. Few rows lie between the two."""
+    between = Mean(score.is_between(min(cut, base), max(cut, base), "left")._node, rows.where, UNIT)
+    return 0.0 if cut == base else between if cut < base else ("neg", between)
+
+
+def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
+    """A score that many rows share gets a bin to itself, so that its ties are true ones."""
+    facts = rows.facts
+    histogram, bins = facts.distribution(score._node, rows.where), _FEWEST_BINS
+    if facts.covers_clipping:
+        # Binning must move an AUC by less than its interval reaches, which shrinks with the root of the size.
+        size = histogram.units.sum() * facts.holdout_for_each_guessed
+        bins = int(np.clip(_BINS_FOR_ROOT * math.sqrt(size), _FEWEST_BINS, _MOST_BINS))
+    edges = histogram.points
+    if len(edges) > bins:
+        edges = np.unique(histogram.quantiles(np.arange(1, bins) / bins))
+    if facts.covers_clipping:
+        tied = _tied(histogram, max(1, histogram.units.sum() / bins / 2))
+        tied |= {end for end, units in zip((-math.inf, math.inf), histogram.infinite, strict=True) if units}
+        edges = np.union1d(edges, list({*tied, *map(_above, tied)} - {-math.inf}))
+    ranking = Ranking(
+        actual._node, (Binned(score._node, edges.tobytes()),), rows.where, facts.covers_clipping
+    )
+    return Statistic(ranking, UNIT, rows.options, if_moved=_BINS_MOVED)
+
+
+def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
+    positives, negatives, score = rows.within(actual), rows.within(~actual), score.cast(float)
+    higher, lower = _around(rows, rows.facts.distribution(score._node, negatives.where), rate)
+    # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
+    points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
+    points += [(_share(negatives, score, each), _above(each)) for each in lower]
+    if rows.is_compared:
+        base = _above(higher[0])
+        rest = chain(*[(x, _beyond(positives, score, cut, base)) for x, cut in points])
+        main = Statistic(_share(positives, score, base), UNIT, rows.options)
+        statistic = composite([main], ("step", rate, 0.0, -1.0, *rest, 2.0, 1.0), UNIT)
+    else:
+        curve = chain(*[(x, _share(positives, score, cut)) for x, cut in points])
+        statistic = Statistic(("step", rate, 0.0, 0.0, *curve, 2.0, 1.0), UNIT, rows.options)
+    statistic.is_read_off = True
+    return statistic
+
+
+def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statistic:
+    """From the count of whichever class is the fewer in the top share, since that count varies less."""
+    score = both_known(score.cast(float), actual)
+    histogram = rows.facts.distribution(score._node, rows.where)
+    (higher, lower), tied = _around(rows, histogram, share), _tied(histogram)
+    base, points = _above(higher[0]), {*higher, *lower}
+    cuts = sorted({*map(_above, points), *(points & tied), higher[0]}, reverse=True)
+    [precision] = rows.facts.guesses([Mean(actual._node, rows.within(score >= higher[0]).where, UNIT)])
+    counted = ~actual if (counts_misses := precision > 0.5) else actual
+    own, everything = (
+        when(counted).then(score).when(score.is_not_null()).then(-math.inf),
+        both_known(counted, score),
+    )
+    scale, start = (-1 / share, 1.0) if counts_misses else (1 / share, 0.0)
+
+    def line(first: Tree, heights: Sequence[Tree], last: Tree) -> Tree:
+        curve = chain(*zip([_share(rows, score, cut) for cut in cuts], heights, strict=True))
+        return "mul", scale, ("line", share, 0.0, first, *curve, 1.0, last)
+
+    last = Mean(everything._node, rows.where, UNIT)
+    if rows.is_compared:
+        value, span = start + scale * (own >= base).cast(float), Range(*sorted((start, start + scale)))
+        first = "neg", ("minor", _share(rows, own, base))
+        rest = line(first, [_beyond(rows, own, cut, base) for cut in cuts], ("add", ("minor", last), first))
+        statistic = composite([rows.mean(value._node, span)], rest, UNIT)
+    else:
+        tree = "add", start, line(0.0, [_share(rows, own, cut) for cut in cuts], last)
+        statistic = Statistic(tree, UNIT, rows.options)
+    ends_in_ties = higher[0] in _tied(histogram, max(1, 0.05 * share * histogram.units.sum()))
+    statistic.is_read_off, statistic.note = True, _ENDS_IN_TIES if ends_in_ties else None
+    return statistic
+
+
+def _roc(rows: Rows, actual: Expr, score: Expr, points: Sequence[float], tied: set[float]) -> Iterator[Tree]:
+    """The prevalence, and then the points as `curves.precision_at_recall` takes them."""
+    yield Mean(both_known(actual, score)._node, rows.where, UNIT)
+    classes = rows.within(actual), rows.within(~actual)
+    for point in sorted(set(points), reverse=True):
+        for is_tied, cut in [(0.0, _above(point)), (1.0, point)] if point in tied else [(0.0, point)]:
+            yield from (is_tied, *(_share(members, score, cut) for members in classes))
+    yield from (0.0, 1.0, 1.0)
+
+
+def precision_at_recall(rows: Rows, actual: Expr, score: Expr, recall: float) -> Statistic:
+    score = score.cast(float)
+    histogram = rows.facts.distribution(score._node, rows.within(actual).where)
+    roc = _roc(rows, actual, score, [*chain(*_around(rows, histogram, recall))], _tied(histogram))
+    return Statistic(("precision_at_recall", recall, *roc), UNIT, rows.options, is_read_off=True)
+
+
+def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
+    score = score.cast(float)
+    histogram = rows.facts.distribution(score._node, rows.within(actual).where)
+    size = histogram.units.sum() * rows.facts.holdout_for_each_guessed
+    steps = int(np.clip(_STEPS_FOR_ROOT * math.sqrt(size), _FEWEST_STEPS, _MOST_STEPS))
+    roc = _roc(rows, actual, score, _from_the_top(histogram, np.arange(steps + 1) / steps), _tied(histogram))
+    return Statistic(("average_precision", *roc), UNIT, rows.options, is_read_off=True)

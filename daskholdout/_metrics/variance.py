@@ -1,0 +1,51 @@
+"""A mean over the variance of a label, as R² and a difference of two need it."""
+
+import math
+from typing import NamedTuple
+
+from daskholdout._mechanisms.statistics import Tree
+from daskholdout._metrics.rows import Rows, ratio
+from daskholdout._query.expr import Expr
+from daskholdout._query.measures import Mean
+from daskholdout._query.nodes import Node
+
+
+class RSquared(NamedTuple):
+    """The origin of an R²."""
+
+    mean: Mean  # of the squared error
+    weight: Node | None
+    label: Node
+
+
+def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
+    """On the rows that have the mean's value."""
+    rows, facts, span = rows.within(Expr(mean.value).is_not_null()), rows.facts, mean.range
+    (weight, heaviest), labels = rows.weights(), facts.range(label)
+
+    def weighted(value: Expr, low: float, high: float) -> Mean:
+        scaled = value if rows.weight is None else weight * value
+        return rows.measure(scaled, min(low, 0) * heaviest, max(high, 0) * heaviest, facts.covers_clipping)
+
+    value, number = mean.number, Mean(label, None, labels, facts.covers_clipping).number
+    total, height = (
+        rows.measure(weight, 0, heaviest),
+        weighted(number - labels.low, 0, labels.high - labels.low),
+    )
+    centre = labels.low + ratio(facts.guesses([height, total]), labels.high - labels.low)
+    farthest = max(labels.high - centre, centre - labels.low)
+    distance, square = number - centre, (number - centre) ** 2
+    spread, offset = weighted(square, 0, farthest * farthest), weighted(distance, -farthest, farthest)
+    guess = (
+        0.0 if facts.by_lectures_rule else ratio(facts.guesses([weighted(value, *span), spread]), math.inf)
+    )
+    moved = -guess * farthest * farthest
+    rest = weighted(value - guess * square, span.low + min(0, moved), span.high + max(0, moved))
+    by_spread, by_total = ("inverse", ("minor", spread)), ("inverse", ("minor", total))
+    # The spread about the centre exceeds the variance by the square of the mean's offset, which is tiny.
+    excess = (
+        "mul",
+        ("square", ("minor", offset)),
+        (by_spread if rows.weight is None else ("mul", by_spread, by_total)),
+    )
+    return "mul", ("add", guess, ("mul", rest, by_spread)), ("inverse", ("add", 1.0, ("neg", excess)))
