@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from daskholdout._data import files, s3
 from daskholdout._data.manifest import SPLIT_NAMES, Manifest
@@ -15,10 +16,22 @@ RECORD = "daskholdout-split.json"
 MARK = "holdout-used-by.txt"
 
 
+class _Record(NamedTuple):
+    key: tuple[str, ...] | None
+    time: str | None
+
+
 def write_record(
-    folder: files.Place, seed: int, key: Sequence[str] | None, shares: Mapping[str, float]
+    folder: files.Place,
+    seed: int,
+    key: Sequence[str] | None,
+    shares: Mapping[str, float],
+    time: str | None,
+    cutoff: str | float | None,
 ) -> None:
-    record = {"version": VERSION, "seed": seed, "key": key, "shares": shares}
+    record: dict[str, object] = {"version": VERSION, "seed": seed, "key": key, "shares": shares}
+    if time is not None:
+        record |= {"time": time, "cutoff": cutoff}
     files.create_text(folder / RECORD, json.dumps(record, indent=1) + "\n")
 
 
@@ -74,16 +87,29 @@ def claim(manifest: Manifest, study: Path, *, insist: bool) -> Iterator[None]:
 
 def split_key(manifest: Manifest) -> tuple[str, ...] | None:
     """The key that `split` kept on one side, if it wrote this holdout with one."""
-    keys = {_recorded_key(folder / RECORD) for folder in _split_folders(manifest)}
+    keys = {_read_record(folder / RECORD).key for folder in _split_folders(manifest)}
     return keys.pop() if len(keys) == 1 else None
 
 
-def _recorded_key(path: files.Place) -> tuple[str, ...] | None:
+def is_split_in_time(manifest: Manifest) -> bool:
+    """Whether `split` wrote this holdout from the rows after a cutoff."""
+    folders = _split_folders(manifest)
+    return bool(folders) and all(_read_record(folder / RECORD).time is not None for folder in folders)
+
+
+def is_train_the_past(manifest: Manifest) -> bool:
+    """Whether train is what that same split put before the cutoff."""
+    own = {folder / "train" for folder in _split_folders(manifest)}
+    train = manifest.splits["train"].files
+    return is_split_in_time(manifest) and all(files.target(file.path).parent in own for file in train)
+
+
+def _read_record(path: files.Place) -> _Record:
     try:
         record = json.loads(files.read_text(path))
         if record["version"] != VERSION:
             raise DataError(f"{path} was written by another release. Upgrade daskholdout.")
-        return tuple(record["key"]) if record["key"] else None
+        return _Record(tuple(record["key"]) if record["key"] else None, record.get("time"))
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{path} is damaged. Restore it, or split the table again.") from None
 

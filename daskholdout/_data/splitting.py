@@ -1,5 +1,6 @@
 """Deals the rows of a table to train, validation and holdout."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from daskholdout._arguments import did_you_mean
 from daskholdout._data import delimited, files, marks
+from daskholdout._data.cutoff import Cutoff, Moment
 from daskholdout._data.keys import hash_keys, hash_positions
 from daskholdout._data.sources import Stream, open_source
 from daskholdout._data.writing import SplitWriter
@@ -41,6 +43,8 @@ def split(
     validation: float = 0.2,
     seed: int | None = None,
     key: str | Sequence[str] | None = None,
+    time: str | None = None,
+    cutoff: Moment | None = None,
     separator: str | None = None,
     skip_rows: int | None = None,
     decimal: str | None = None,
@@ -59,6 +63,9 @@ def split(
         validation: the same for validation. With 0 there is no validation split.
         seed: the same seed and table give the same splits. By default a fresh one is drawn.
         key: the column or columns whose equal values must stay on one side, such as a customer id.
+        time: a column of dates, timestamps or numbers to split on. Train is then the rows before `cutoff`.
+            The others go to validation and holdout in the ratio of their shares, by `key` if there is one.
+        cutoff: the first moment that is not train, such as "2024-11-01".
         separator: CSV only, like those below. The character between fields.
         skip_rows: the number of lines above the header.
         decimal: the decimal mark, "." or ",".
@@ -67,7 +74,8 @@ def split(
         text_columns: columns to keep as text, whatever they look like.
         encoding: the file's encoding, if it is not UTF-8.
     """
-    shares = _shares(holdout, validation)
+    _check_time(time, cutoff)
+    shares = _shares(holdout, validation) if time is None else _later_shares(holdout, validation)
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise UsageError(f"`seed` must be a whole number, 0 or more, not {seed!r}.")
     seed = secrets.randbits(53) if seed is None else int(seed)
@@ -81,13 +89,14 @@ def split(
         try:
             stream = open_source(source, csv)
             _check_key(key or (), stream.schema.names)
-            rows = _deal(stream, staging, shares, seed, key)
+            edge = None if time is None or cutoff is None else Cutoff.of(time, cutoff, stream.schema)
+            rows = _deal(stream, staging, shares, seed, key, edge)
         except pa.ArrowException as error:
             raise DataError(
                 f"The table cannot be written as Parquet ({error}). Drop or convert the column at fault."
             ) from error
-        _refuse_empty(rows, key)
-        marks.write_record(staging, seed, key, shares)
+        _refuse_empty(rows, key, edge)
+        marks.write_record(staging, seed, key, shares, time, edge.recorded if edge else None)
     validation_folder = folder / "validation" if validation else None
     return Splits(folder, folder / "train", validation_folder, folder / "holdout", rows, seed)
 
@@ -101,6 +110,28 @@ def _shares(holdout: float, validation: float) -> dict[str, float]:
         )
     shares = {"train": 1 - (holdout + validation), "validation": validation, "holdout": holdout}
     return {name: float(share) for name, share in shares.items() if share}
+
+
+def _later_shares(holdout: float, validation: float) -> dict[str, float]:
+    """Of the rows from the cutoff on, none of which is train."""
+    numeric = isinstance(holdout, Real) and isinstance(validation, Real)
+    if not (numeric and holdout > 0 and validation >= 0 and math.isfinite(holdout + validation)):
+        raise UsageError(
+            f"`holdout` ({holdout!r}) and `validation` ({validation!r}) give the ratio in which the rows "
+            "from the cutoff on are divided, such as 0.5 and 0.5. The holdout's must be above 0."
+        )
+    shares = {"validation": validation, "holdout": holdout}
+    return {name: float(share / (holdout + validation)) for name, share in shares.items() if share}
+
+
+def _check_time(time: str | None, cutoff: Moment | None) -> None:
+    if (time is None) != (cutoff is None):
+        raise UsageError(
+            f"`{'time' if time is None else 'cutoff'}` is missing. A split in time needs both the column "
+            "and the first moment that is not train, as in time='day', cutoff='2024-11-01'."
+        )
+    if time is not None and not isinstance(time, str):
+        raise UsageError(f"`time` must be the name of one column, not {time!r}.")
 
 
 def _names(option: str, given: str | Sequence[str] | None) -> tuple[str, ...] | None:
@@ -119,32 +150,62 @@ def _check_key(key: Sequence[str], columns: list[str]) -> None:
 
 
 def _deal(
-    stream: Stream, folder: files.Place, shares: dict[str, float], seed: int, key: Sequence[str] | None
+    stream: Stream,
+    folder: files.Place,
+    shares: dict[str, float],
+    seed: int,
+    key: Sequence[str] | None,
+    cutoff: Cutoff | None,
 ) -> dict[str, int]:
     # The holdout takes the lowest draws, so the share of validation has no effect on it.
     order = list(reversed(shares))
     edges = np.cumsum([shares[name] for name in order[:-1]])
-    position = 0
+    if cutoff:
+        order.append("train")
+    position = untimed = 0
     with ExitStack() as stack, track("Splitting", stream.rows) as advance:
         writers = {
-            name: stack.enter_context(closing(SplitWriter(folder / name, stream.schema))) for name in shares
+            name: stack.enter_context(closing(SplitWriter(folder / name, stream.schema)))
+            for name in reversed(order)
         }
         for batch in stream.batches:
             hashes = hash_keys(batch, key, seed) if key else hash_positions(position, len(batch), seed)
             sides = np.searchsorted(edges, hashes / 2.0**64, side="right")
+            if cutoff:
+                before, later = cutoff.sides(batch)
+                sides[before] = order.index("train")
+                untimed += int(np.count_nonzero(~(before | later)))
             for side, name in enumerate(order):
                 writers[name].write(batch.filter(pa.array(sides == side)))
             position += len(batch)
             advance(len(batch))
+        if cutoff and untimed:
+            raise DataError(
+                f"{cutoff.column!r} is missing in {untimed:,} of {position:,} rows, which are then neither "
+                "before the cutoff nor after it. Drop those rows, or fill in their times."
+            )
         for writer in writers.values():
             writer.flush()
     return {name: writer.rows for name, writer in writers.items()}
 
 
-def _refuse_empty(rows: dict[str, int], key: Sequence[str] | None) -> None:
-    if not any(rows.values()):
+def _refuse_empty(rows: dict[str, int], key: Sequence[str] | None, cutoff: Cutoff | None) -> None:
+    dealt = sum(rows.values())
+    if not dealt:
         raise DataError("The table has no rows, so there is nothing to split. Check the source.")
+    where, fix = "", "more data"
+    if cutoff:
+        dealt -= rows["train"]
+        if not rows["train"] or not dealt:
+            side, name, way = ("before", "train", "later") if dealt else ("from", "holdout", "earlier")
+            raise DataError(
+                f"The {name} split would be empty: no row has {cutoff.column!r} {side} {cutoff.recorded}"
+                f"{'' if dealt else ' on'}. Move the cutoff {way}."
+            )
+        where, fix = " from the cutoff on", "an earlier cutoff"
     for name, count in rows.items():
         if not count:
-            cause = "the key has too few distinct values" if key else f"{sum(rows.values())} rows are too few"
-            raise DataError(f"The {name} split would be empty: {cause}. Use more data or a larger share.")
+            cause = (
+                f"the key has too few distinct values{where}" if key else f"{dealt} rows{where} are too few"
+            )
+            raise DataError(f"The {name} split would be empty: {cause}. Use {fix} or a larger share.")

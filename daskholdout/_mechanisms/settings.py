@@ -113,6 +113,7 @@ class Settings:
     manifest_sha256: str
     fingerprint: str
     unit: list[str] | None
+    is_split_in_time: bool = False  # whether the holdout is of the rows after a cutoff
 
     def to_data(self) -> dict[str, Any]:
         given = {field.name: _plain(getattr(self.mechanism, field.name)) for field in fields(self.mechanism)}

@@ -58,6 +58,7 @@ def create(
         manifest_sha256=sha256(text),
         fingerprint=manifest.fingerprint,
         unit=list(key.columns) if key else None,
+        is_split_in_time=marks.is_split_in_time(manifest),
     )
     with marks.claim(manifest, folder, insist=reuse_holdout), files.new_folder(folder) as staging:
         files.create_text(staging / MANIFEST, text)
@@ -82,7 +83,9 @@ def _sizes(manifest: Manifest, key: Key | None) -> dict[str, int]:
             )
         return {name: split.rows for name, split in manifest.splits.items()}
     units = distinct_units(manifest, key)
-    for name in sorted(units.keys() - {"holdout"}):
+    # The past holds a unit whichever side its later rows go to, so it tells nothing of that draw.
+    exempt = {"holdout", "train"} if marks.is_train_the_past(manifest) else {"holdout"}
+    for name in sorted(units.keys() - exempt):
         if len(np.intersect1d(units[name], units["holdout"], assume_unique=True)):
             _warn(
                 f"Some values of {', '.join(key.columns)} occur in both {name} and the holdout, so the "

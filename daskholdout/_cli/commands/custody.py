@@ -47,6 +47,12 @@ def split(
     key: Annotated[
         list[str] | None, typer.Option(help="Keep rows that share this column on one side.")
     ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="Split in time, on this column of dates or numbers.")
+    ] = None,
+    cutoff: Annotated[
+        str | None, typer.Option(help="The first moment that is not train, such as 2024-11-01.")
+    ] = None,
     separator: Annotated[str | None, typer.Option(help="Between fields.", rich_help_panel=_CSV)] = None,
     skip_rows: Annotated[
         int | None, typer.Option(help="Lines above the header.", rich_help_panel=_CSV)
@@ -75,6 +81,8 @@ def split(
             validation=validation,
             seed=seed,
             key=key or None,
+            time=time,
+            cutoff=cutoff,
             separator="\t" if separator == "\\t" else separator,
             skip_rows=skip_rows,
             decimal=decimal,
