@@ -45,6 +45,7 @@ class Helper:
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self.why_ended = "Its process crashed, exited or ran out of memory."
+        self._is_killed = False
         if sys.platform == "linux":
             import fcntl
 
@@ -56,6 +57,7 @@ class Helper:
             send(self._requests, request)
             reply = receive(self._replies)
         except (OSError, EOFError):
+            self.kill()
             raise Refused(self.why_ended) from None
         if reply[:1] != DONE:
             raise Refused(reply[1:].decode(errors="replace"))
@@ -68,11 +70,15 @@ class Helper:
 
     def rest(self) -> None:
         """End the task, and wait for another if this helper can serve one."""
+        if self._is_killed or sys.platform != "linux":
+            self.close()
+            return
         with suppress(OSError):
             send(self._requests)
-        _idle.append(self) if sys.platform == "linux" else self.close()
+        _idle.append(self)
 
     def kill(self) -> None:
+        self._is_killed = True
         if self._process.returncode is None:
             with suppress(OSError):
                 self._process.kill() if os.name == "nt" else os.killpg(self._process.pid, signal.SIGKILL)
@@ -94,6 +100,9 @@ def loaded(
         with _watched(helper, seconds, is_cancelled):
             helper.exchange(pickle.dumps((order, is_holdout)))
             yield helper.score
+    except Refused:
+        helper.rest()
+        raise
     except BaseException:
         helper.close()
         raise
