@@ -1,14 +1,16 @@
 """Times Python and ONNX models in a study beside their library's own predict, on one core, on the flights.
 
-    python benchmarks/any_model.py [--copies 3] [--repeats 3] [--only CatBoost]
+    python benchmarks/any_model.py [--copies 1] [--repeats 3] [--only CatBoost]
 
-The library scores the three splits from DataFrames in memory, and again from their files. Our side is all of
+The library scores the three splits from DataFrames in memory; reading them is timed apart. Our side is all of
 `ask` on a new study: it pickles and checks the model, reads, scores, stores, sums and commits. The stored
 predictions are compared with the library's. The sides take turns, and the best processor time of each is
 shown, with that of the helper processes. It needs Linux, to keep every process on the same core.
 """
 
+# ruff: noqa: E402
 import argparse
+import importlib.util
 import os
 import tempfile
 import time
@@ -19,8 +21,6 @@ from options import at_least, one_of
 # Before any library counts the cores.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import importlib.util
 
 import catboost
 import numpy as np
@@ -64,7 +64,10 @@ MODELS = {
         ["note"],
     ),
     "PyTorch as ONNX": (NETWORK, NUMBERS),
+    "PyTorch as ONNX, in blocks": (NETWORK, NUMBERS),
 }
+# A study runs ONNX Runtime on this many rows at a time, which is quicker than the usual single call.
+BLOCK = 2048
 
 
 def flights(copies):
@@ -88,7 +91,7 @@ def timed(work):
     return processor_seconds() - before, result
 
 
-def prepared(model, columns, train):
+def prepared(model, columns, train, in_blocks):
     """The library's own function from a DataFrame to probabilities, and our arguments."""
     if model is not NETWORK:
         model.fit(train[columns], train.late)
@@ -100,26 +103,28 @@ def prepared(model, columns, train):
 
     def predict(frame):
         rows = np.ascontiguousarray(frame.to_numpy("float32"))
-        # In blocks, which is quicker than all at once.
+        step = BLOCK if in_blocks else len(rows)
         return np.concatenate(
-            [session.run(None, {given.name: rows[at : at + 2**15]})[0] for at in range(0, len(rows), 2**15)]
+            [session.run(None, {given.name: rows[at : at + step]})[0] for at in range(0, len(rows), step)]
         )
 
     return predict, {}
 
 
-def measure(model, columns, splits, client, repeats):
+def measure(title, splits, client, repeats):
+    model, columns = MODELS[title]
+
     def read():
         return [pd.read_parquet(splits / name, columns=columns) for name in SPLITS]
 
     predict, options = prepared(
-        model, columns, pd.read_parquet(splits / "train").sample(20_000, random_state=0)
+        model, columns, pd.read_parquet(splits / "train").sample(20_000, random_state=0), "blocks" in title
     )
     frames, times = read(), []
     # The first turn starts the helper, and is shown apart.
     for _ in range(1 + repeats):
         in_memory, theirs = timed(lambda: list(map(predict, frames)))
-        from_files, _ = timed(lambda: list(map(predict, read())))
+        from_files = in_memory + timed(read)[0]
         with tempfile.TemporaryDirectory() as folder:
             study_folder = Path(folder, "study")
             named = {name: splits / name for name in SPLITS}
@@ -140,7 +145,7 @@ def measure(model, columns, splits, client, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--copies", type=at_least(1), default=3, help="of the 327,346 flights")
+    parser.add_argument("--copies", type=at_least(1), default=1, help="of the 327,346 flights")
     parser.add_argument("--repeats", type=at_least(1), default=3)
     parser.add_argument("--only", type=one_of(MODELS))
     arguments = parser.parse_args()
@@ -152,7 +157,7 @@ def main():
         )
         print("|---|--:|--:|--:|--:|--:|--:|")
         for name in [arguments.only] if arguments.only else MODELS:
-            alone, with_reading, ours, first = measure(*MODELS[name], splits, client, arguments.repeats)
+            alone, with_reading, ours, first = measure(name, splits, client, arguments.repeats)
             print(
                 f"| {name} | {alone:.2f} | {with_reading:.2f} | {ours:.2f} | {ours / alone - 1:.0%} | "
                 f"{ours / with_reading - 1:.0%} | {first:.2f} |",

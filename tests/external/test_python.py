@@ -17,7 +17,6 @@ import pytest
 from external.support import kept, rows, with_secret
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -53,19 +52,22 @@ def study(make_study):
 def test_calibration_a_stack_and_tfidf_equal_scikit_learns_own(make_study, splits):
     train, holdout, study = splits["train"], splits["holdout"], make_study(**splits)
     parts = [("tree", DecisionTreeClassifier(max_depth=4)), ("bayes", GaussianNB())]
-    words = make_column_transformer((TfidfVectorizer(), "note"))
     models = {
         "calibrated": CalibratedClassifierCV(LinearSVC(), method="isotonic").fit(train[NUMBERS], train.late),
         "stack": StackingClassifier(parts, cv=2).fit(train[NUMBERS], train.late),
-        "text": make_pipeline(words, LogisticRegression()).fit(train[["note"]], train.late),
+        "text": make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train.note, train.late),
     }
-    late = {name: dh.predict_proba(model, via="python")["late"] for name, model in models.items()}
+    inputs = {"calibrated": NUMBERS, "stack": NUMBERS, "text": "note"}
+    late = {
+        name: dh.predict_proba(model, via="python", columns=["note"] if name == "text" else None)["late"]
+        for name, model in models.items()
+    }
     losses = {name: dh.brier_score(dh.col("late") == "late", each) for name, each in late.items()}
     paired = study.ask(dh.compare(losses["stack"], losses["text"]))
     final = study.finish(losses | {"accuracy": dh.accuracy("late", python(models["stack"]))})
     theirs = {}
     for name, model in models.items():
-        own = model.predict_proba(holdout[model.feature_names_in_])[:, 0]
+        own = model.predict_proba(holdout[inputs[name]])[:, 0]
         np.testing.assert_allclose(kept(study, late[name]), own, rtol=0, atol=1e-12)
         theirs[name] = metrics.brier_score_loss(holdout.late == "late", own)
         assert final[name].value == pytest.approx(theirs[name], abs=1e-8)

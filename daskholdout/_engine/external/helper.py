@@ -26,8 +26,19 @@ from daskholdout.errors import QueryError
 
 _IDLE_SECONDS = 600
 _SERVED = 97  # an exit status that a model's own `exit` is unlikely to have
-# Others may start threads when imported, and a fork would lack those.
-_FORKABLE = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "xgboost", "catboost", "torch", "onnx")
+# Others may start pools of threads when imported, and a fork would lack those.
+_FORKABLE = (
+    "numpy",
+    "pandas",
+    "scipy",
+    "sklearn",
+    "lightgbm",
+    "xgboost",
+    "catboost",
+    "torch",
+    "onnx",
+    "onnxruntime",
+)
 
 
 def main() -> None:

@@ -95,7 +95,7 @@ def loaded(
     order: Order, is_holdout: bool, seconds: float, is_cancelled: Callable[[], bool]
 ) -> Iterator[Callable[[pa.Table], Floats]]:
     """A function that scores rows, in a process that holds nothing from any earlier task."""
-    helper = _ready(order.model.pickled.modules if order.model.pickled else ["onnx"])
+    helper = _ready(order.model.pickled.modules if order.model.pickled else ["onnx", "onnxruntime"])
     try:
         with _watched(helper, seconds, is_cancelled):
             helper.exchange(pickle.dumps((order, is_holdout)))

@@ -13,8 +13,8 @@ from daskholdout.errors import QueryError
 _ROUNDING = 1e-5
 
 
-def as_outputs(returned: Any, head: Head, rows: int) -> Floats:
-    """A row for each row: the value, or the class's place and then any probabilities. NaN is null."""
+def by_row(returned: Any, rows: int) -> Any:
+    """As a matrix with a row for each row."""
     values = np.asarray(returned)
     # A model that squeezes its result drops the axis of a single row.
     if returned is None or not values.size or (values.shape[:1] != (rows,) and rows != 1):
@@ -22,7 +22,11 @@ def as_outputs(returned: Any, head: Head, rows: int) -> Floats:
             f"It returned a {type(returned).__name__} of shape {values.shape} for {rows:,} rows. "
             "Return an array with one prediction for each row."
         )
-    values = values.reshape(rows, -1)
+    return values.reshape(rows, -1)
+
+
+def as_outputs(values: Any, head: Head) -> Floats:
+    """For each row the value, or the class's place and then any probabilities. NaN is null."""
     if head.outputs > 1:
         return _probabilities(values, len(head.classes))
     if values.shape[1] == len(head.classes) and values.dtype.kind == "f":

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from daskholdout._arrays import Floats
 from daskholdout._engine.external import frames
 from daskholdout._engine.external.messages import Order
-from daskholdout._engine.external.outputs import as_outputs
+from daskholdout._engine.external.outputs import as_outputs, by_row
 from daskholdout._query.models import onnx_rules
 from daskholdout._query.models.external import Onnx, Pickled
 from daskholdout.errors import QueryError
@@ -24,6 +24,8 @@ Runner = Callable[[pa.Table], Floats]
 
 # Beyond four times the graph's own size.
 _ONNX_BYTES = 2 << 30
+# A small network's layers then stay in the processor's cache.
+_ONNX_ROWS = 2048
 
 
 def load(order: Order) -> Runner:
@@ -43,7 +45,8 @@ def _python(order: Order, pickled: Pickled) -> Runner:
         outputs = np.empty((len(table), order.model.outputs))
         for places, frame in frames.frames(table, order.columns):
             rows = len(frame)
-            outputs[places] = as_outputs(predict(frame), order.model.head, rows)
+            returned = predict(frame.iloc[:, 0] if pickled.takes_series else frame)
+            outputs[places] = as_outputs(by_row(returned, rows), order.model.head)
         return outputs
 
     return run
@@ -67,10 +70,11 @@ def _onnx(order: Order, core: Onnx) -> Runner:
     fed = [(port, names[start:stop]) for port, start, stop in zip(ports, ends, ends[1:], strict=False)]
     # Only floats can stand for a null.
     required = [name for port, its in fed if port.dtype.kind != "f" for name in its]
-    is_one_by_one = any(port.shape[0] == 1 for port in ports)
+    step = 1 if any(port.shape[0] == 1 for port in ports) else _ONNX_ROWS
 
-    def score(feeds: dict[str, Any], rows: int) -> Floats:
-        return as_outputs(session.run([core.output], feeds)[0], order.model.head, rows)
+    def score(feeds: dict[str, Any], start: int, stop: int) -> Any:
+        [result] = session.run([core.output], {name: each[start:stop] for name, each in feeds.items()})
+        return by_row(result, stop - start)
 
     def run(table: pa.Table) -> Floats:
         outputs, is_known = np.full((len(table), order.model.outputs), np.nan), np.ones(len(table), bool)
@@ -80,11 +84,9 @@ def _onnx(order: Order, core: Onnx) -> Runner:
             return outputs
         known = table if is_known.all() else table.filter(is_known)
         feeds = {port.name: _tensor(known, its, port) for port, its in fed}
-        if is_one_by_one:
-            each_row = ({name: each[at : at + 1] for name, each in feeds.items()} for at in range(len(known)))
-            outputs[is_known] = np.concatenate([score(row, 1) for row in each_row])
-        else:
-            outputs[slice(None) if known is table else is_known] = score(feeds, len(known))
+        results = [score(feeds, at, min(at + step, len(known))) for at in range(0, len(known), step)]
+        places = slice(None) if known is table else is_known
+        outputs[places] = as_outputs(np.concatenate(results), order.model.head)
         return outputs
 
     return run

@@ -67,6 +67,7 @@ class Pickled:
 
     data: bytes
     method: str
+    takes_series: bool  # in place of a DataFrame of one column
     dtypes: dict[str, Any] | None  # pandas' types of its columns, if the user showed them
     modules: list[str]
     path: list[str]

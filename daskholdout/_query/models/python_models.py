@@ -24,13 +24,15 @@ def import_python(fitted: Any, method: str, columns: Any, classes: Any) -> Model
     head = Head(classes=labels or (0, 1) * wants_probabilities, probabilities=wants_probabilities)
     names = _inputs(fitted, columns)
     dtypes = _dtypes(columns, names)
+    if (takes_series := _reads_documents(fitted)) and len(names or ()) != 1:
+        raise QueryError("The model reads one column of text. Name it, as in columns=['review'].")
     data, sha256, modules = snapshot(fitted)
     # Categories are spelled out, since their repr is abridged.
     types = [(str(each), list(getattr(each, "categories", ()))) for each in (dtypes or {}).values()]
     identity = hashlib.sha256(repr([sha256, method, types]).encode()).hexdigest()
     name = re.sub(r"\W", "", str(getattr(fitted, "__name__", type(fitted).__name__)))[:64] or "model"
     core = Python(names, len(head.classes) or 1, identity)
-    pickled = Pickled(data, method, dtypes, modules, list(map(str, sys.path)), str(Path.cwd()))
+    pickled = Pickled(data, method, takes_series, dtypes, modules, list(map(str, sys.path)), str(Path.cwd()))
     return Model(name, (), core, head, np.zeros(0, np.uint8), pickled=pickled)
 
 
@@ -66,6 +68,14 @@ def _inputs(fitted: Any, columns: Any) -> list[str] | None:
         return fitted_names or None
     given = column_names(columns)
     return fitted_names if fitted_names and set(fitted_names) <= set(given) else list(dict.fromkeys(given))
+
+
+def _reads_documents(fitted: Any) -> bool:
+    """Given a DataFrame, scikit-learn's text vectorizers would read the names of its columns."""
+    first = getattr(fitted, "best_estimator_", fitted)
+    while type(first).__name__ == "Pipeline" and getattr(first, "steps", None):
+        first = first.steps[0][1]
+    return hasattr(first, "build_analyzer")
 
 
 def _dtypes(columns: Any, names: list[str] | None) -> dict[str, Any] | None:
