@@ -10,14 +10,10 @@ from matplotlib.axes import Axes
 from daskholdout._answers.display import figures, group_text, printable
 from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
+from daskholdout._query.registry import metrics
 from daskholdout.errors import UsageError
 
-# For each kind of curve, what its keys and its values are.
-_CURVES = {
-    "calibration_curve": ("predicted probability", "share that were positive"),
-    "roc_curve": ("false positive rate", "recall"),
-    "precision_recall_curve": ("recall", "precision"),
-}
+_CURVES = {name: metric.axes for name, metric in metrics().items() if metric.axes}
 _TALLEST = 50  # in rows
 _INCHES_PER_LABEL = 0.17
 _MOST_IN_LEGEND = 12

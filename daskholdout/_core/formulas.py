@@ -54,6 +54,7 @@ _OPERATORS: dict[str, Callable[..., Bounds]] = {
     "share": lambda a, b: (a[0] / (a[0] + b[1]), a[1] / (a[1] + b[0])),  # of two that are never negative
     "inverse": _inverse,
     "square": _square,
+    "both": lambda a, b: (np.fmax(a[0], b[0]), np.fmin(a[1], b[1])),  # two forms of one quantity
     "at_least": lambda a: (a[0], np.full_like(a[1], np.inf)),
     "quantile": _quantile,
     "step": curves.height,
@@ -61,8 +62,9 @@ _OPERATORS: dict[str, Callable[..., Bounds]] = {
     "precision_at_recall": curves.precision_at_recall,
     "average_precision": curves.average_precision,
 }
-# Where the bounds leave a gap between two points even on exact means, these estimate what lies in it.
+# For those whose bounds leave a gap between two points, even on exact means.
 _ESTIMATES: dict[str, Callable[..., Floats]] = {
+    "both": lambda a, b: a,
     "line": curves.height_between,
     "precision_at_recall": curves.precision_estimate,
     "average_precision": curves.average_precision_estimate,

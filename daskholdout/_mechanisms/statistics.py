@@ -46,6 +46,7 @@ class Statistic:
     origin: Any = None  # what a comparison needs in order to pair it
     guess_note: str | None = None  # true of the guessing split
     rivals: int = 1  # the number of means of which it takes the largest
+    scatter: float = 1.0  # its error, as a share of what it would be if all its means erred the same way
     outer: tuple[float, float] | None = None  # the tree's range without default clipping, if that is wider
     if_moved: str | None = None  # the note if clipping or binning mattered on the holdout
     left_out: str | None = None  # why no decision may rest on it

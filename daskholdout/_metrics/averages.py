@@ -39,7 +39,7 @@ def _average(rows: Rows, terms: Sequence[Term], overlap: int) -> Statistic:
     note = f"{few} of {len(parts)} classes have too few rows to check, which widens the interval" * bool(few)
     statistic = Statistic(tree, UNIT, rows.options, None, joined(note, *(part.note for part in parts)))
     statistic.origin, statistic.if_moved = Average(terms, overlap), joined(*(part.if_moved for part in parts))
-    statistic.is_read_off = parts[0].is_read_off
+    statistic.is_read_off, statistic.scatter = parts[0].is_read_off, parts[0].scatter
     return statistic
 
 

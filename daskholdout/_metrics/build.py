@@ -54,7 +54,7 @@ def _build(query: Query, asked: Rows) -> Recipe:
         return _for_group(query, asked, ())
     groups = facts.groups_to_report(keys, _scope(_first_metric(query), asked).where)
     if not groups:
-        raise QueryError("No row of train is in the slice, so there are no groups. Check the condition.")
+        raise QueryError("None of the analyst's own rows is in the slice, so there are no groups. Check the condition.")
 
     conditions = group_conditions(tuple(keys), tuple(groups))
 

@@ -17,6 +17,7 @@ from daskholdout.errors import QueryError
 
 Item = TypeVar("Item")
 Built = TypeVar("Built")
+Splits = tuple[str, ...]
 
 _ROOM = 0.05  # of a default range's width, at each end
 _CROWDED = 1 / 1024  # of the units, in one point of a histogram
@@ -64,17 +65,19 @@ class Facts:
             self._sizes.get(self._guesses_from) or 1
         )
         self._open_splits = tuple(dict.fromkeys(["train", self._guesses_from]))
-        self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
+        is_in_time = bool(settings and settings.is_split_in_time and "validation" in self._sizes)
+        self._period_splits = ("validation",) if is_in_time else self._open_splits
+        self._known: dict[Splits, dict[Any, tuple[Any, ...]]] = {}
         self.surveys_of_slices = 0  # how often a fact of only some rows was wanted
-        self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
-        self._wanted: dict[tuple[str, ...], dict[Any, None]] = {}
+        self._groups: dict[tuple[Groups, Splits], list[tuple[Any, ...]]] = {}
+        self._wanted: dict[Splits, dict[Any, None]] = {}
 
     def fetch(self, compute: Scan) -> None:
         for splits, requests in self._wanted.items():
             self._known.setdefault(splits, {}).update(compute(requests, splits))
         self._wanted.clear()
 
-    def _get(self, request: Any, splits: tuple[str, ...]) -> tuple[Any, ...]:
+    def _get(self, request: Any, splits: Splits) -> tuple[Any, ...]:
         if request not in self._known.get(splits, ()):
             self._wanted.setdefault(splits, {})[request] = None
             raise Pending
@@ -132,18 +135,18 @@ class Facts:
             )
         return min(low for low, _ in extents), max(high for _, high in extents)
 
-    def groups(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
+    def groups(self, keys: Sequence[Node], where: Node | None, splits: Splits | None = None) -> list[tuple[Any, ...]]:
         """The distinct keys, in order, with nulls last."""
         for key in keys:
             kinds = ("boolean", "integer", "float", "text", "date")
             self.types.expect(
                 key, kinds, "A group", "Group by a part of it, such as .dt.month() or .dt.date()."
             )
-        request = Groups(tuple(keys), where)
+        request = Groups(tuple(keys), where), splits or self._open_splits
         self.surveys_of_slices += where is not None
         if request in self._groups:
             return self._groups[request]
-        found = set().union(*self._get(request, self._open_splits))
+        found = set().union(*self._get(*request))
         if len(found) > MAX_GROUPS:
             raise QueryError(
                 f"{', '.join(map(show, keys))} has more than {MAX_GROUPS:,} distinct values. "
@@ -153,7 +156,8 @@ class Facts:
         return self._groups[request]
 
     def groups_to_report(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
-        return self.groups(keys, where)
+        """Where train is the past, those of the period under test."""
+        return self.groups(keys, where, self._period_splits)
 
     def classes(self, label: Node, where: Node | None = None) -> list[Any]:
         return [each for (each,) in self.groups([label], where) if each is not None]

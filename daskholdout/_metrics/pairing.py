@@ -15,6 +15,7 @@ from daskholdout._query.expr import Expr
 from daskholdout._query.measures import Mean, Ranking
 
 _UNPAIRED = "not paired row by row, so the interval is wide"
+_SCATTER_OF_TWO = 0.7
 
 
 def shared_range(a: Statistic, b: Statistic) -> Mean | None:
@@ -39,6 +40,7 @@ def paired(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
         if_moved=joined(a.if_moved, b.if_moved),
         left_out=joined(a.left_out, b.left_out),
         is_read_off=a.is_read_off,
+        scatter=a.scatter * (_SCATTER_OF_TWO if a.is_read_off else 1),
     )
 
 
@@ -48,6 +50,8 @@ def _by_parts(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
     if isinstance(x, Composite) and isinstance(y, Composite) and len(x.mains) == len(y.mains):
         mains = each(lambda pair: paired(rows, *pair), list(zip(x.mains, y.mains, strict=True)))
         tree: Tree = "add", *[main.tree for main in mains], x.rest, ("neg", y.rest)
+        # Where the thresholds themselves are in doubt, the rests can cost more than pairing gains.
+        tree = ("both", ("add", a.tree, ("neg", b.tree)), tree) if a.is_read_off else tree
         return Statistic(tree, span, rows.options, None, joined(*(main.note for main in mains)))
     terms: list[Term] = [(1.0, a), (-1.0, b)]
     overlap, absent = 2, None

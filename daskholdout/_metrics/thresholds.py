@@ -13,7 +13,7 @@ import numpy as np
 from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree
-from daskholdout._metrics.rows import Rows, both_known, composite
+from daskholdout._metrics.rows import Composite, Rows, both_known
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.measures import Binned, Mean, Ranking
 from daskholdout._query.requests import Histogram
@@ -22,6 +22,8 @@ from daskholdout._query.requests import Histogram
 _STEPS = np.array([*range(9), 10, 13, 18, 30])
 _FEWEST_BINS, _MOST_BINS, _BINS_FOR_ROOT = 1024, 8192, 4
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_FOR_ROOT = 48, 256, 2
+_POINT_SCATTER, _PRECISION_SCATTER, _AREA_SCATTER = 0.8, 0.5, 0.45
+_MANY_TIES = 0.05  # of the top share
 _BINS_MOVED = (
     "the holdout's scores crowd together where the guessing split has few, and the interval was widened to "
     "cover their exact AUC: guess from a validation split on which the model was not fitted"
@@ -67,6 +69,10 @@ def _beyond(rows: Rows, score: Expr, cut: float, base: float) -> Tree:
     return 0.0 if cut == base else between if cut < base else ("neg", between)
 
 
+def _read_off(rows: Rows, tree: Tree, scatter: float) -> Statistic:
+    return Statistic(tree, UNIT, rows.options, scatter=scatter, is_read_off=True)
+
+
 def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     """A score that many rows share gets a bin to itself, so that its ties are true ones."""
     facts = rows.facts
@@ -94,15 +100,13 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
     # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
     points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
     points += [(_share(negatives, score, each), _above(each)) for each in lower]
+    curve = chain(*[(x, _share(positives, score, cut)) for x, cut in points])
+    statistic = _read_off(rows, ("step", rate, 0.0, 0.0, *curve, 2.0, 1.0), _POINT_SCATTER)
     if rows.is_compared:
         base = _above(higher[0])
         rest = chain(*[(x, _beyond(positives, score, cut, base)) for x, cut in points])
         main = Statistic(_share(positives, score, base), UNIT, rows.options)
-        statistic = composite([main], ("step", rate, 0.0, -1.0, *rest, 2.0, 1.0), UNIT)
-    else:
-        curve = chain(*[(x, _share(positives, score, cut)) for x, cut in points])
-        statistic = Statistic(("step", rate, 0.0, 0.0, *curve, 2.0, 1.0), UNIT, rows.options)
-    statistic.is_read_off = True
+        statistic.origin = Composite([main], ("step", rate, 0.0, -1.0, *rest, 2.0, 1.0))
     return statistic
 
 
@@ -126,16 +130,15 @@ def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statist
         return "mul", scale, ("line", share, 0.0, first, *curve, 1.0, last)
 
     last = Mean(everything._node, rows.where, UNIT)
+    tree = "add", start, line(0.0, [_share(rows, own, cut) for cut in cuts], last)
+    statistic = _read_off(rows, tree, _POINT_SCATTER)
     if rows.is_compared:
         value, span = start + scale * (own >= base).cast(float), Range(*sorted((start, start + scale)))
-        first = "neg", ("minor", _share(rows, own, base))
-        rest = line(first, [_beyond(rows, own, cut, base) for cut in cuts], ("add", ("minor", last), first))
-        statistic = composite([rows.mean(value._node, span)], rest, UNIT)
-    else:
-        tree = "add", start, line(0.0, [_share(rows, own, cut) for cut in cuts], last)
-        statistic = Statistic(tree, UNIT, rows.options)
-    ends_in_ties = higher[0] in _tied(histogram, max(1, 0.05 * share * histogram.units.sum()))
-    statistic.is_read_off, statistic.note = True, _ENDS_IN_TIES if ends_in_ties else None
+        first = "neg", _share(rows, own, base)
+        rest = line(first, [_beyond(rows, own, cut, base) for cut in cuts], ("add", last, first))
+        statistic.origin = Composite([rows.mean(value._node, span)], rest)
+    if higher[0] in _tied(histogram, max(1, _MANY_TIES * share * histogram.units.sum())):
+        statistic.note = _ENDS_IN_TIES
     return statistic
 
 
@@ -153,7 +156,7 @@ def precision_at_recall(rows: Rows, actual: Expr, score: Expr, recall: float) ->
     score = score.cast(float)
     histogram = rows.facts.distribution(score._node, rows.within(actual).where)
     roc = _roc(rows, actual, score, [*chain(*_around(rows, histogram, recall))], _tied(histogram))
-    return Statistic(("precision_at_recall", recall, *roc), UNIT, rows.options, is_read_off=True)
+    return _read_off(rows, ("precision_at_recall", recall, *roc), _PRECISION_SCATTER)
 
 
 def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
@@ -162,4 +165,4 @@ def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     size = histogram.units.sum() * rows.facts.holdout_for_each_guessed
     steps = int(np.clip(_STEPS_FOR_ROOT * math.sqrt(size), _FEWEST_STEPS, _MOST_STEPS))
     roc = _roc(rows, actual, score, _from_the_top(histogram, np.arange(steps + 1) / steps), _tied(histogram))
-    return Statistic(("average_precision", *roc), UNIT, rows.options, is_read_off=True)
+    return _read_off(rows, ("average_precision", *roc), _AREA_SCATTER)

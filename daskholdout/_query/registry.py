@@ -37,7 +37,7 @@ def metric(
         better: the way in which it is better, or None if only the user can know.
         is_share: it lies between 0 and 1, so a gate's limit must too.
         is_table: its answer has several parts, which no decision takes.
-        axes: for a curve, what its keys and its values are. Decisions take it point by point.
+        axes: for a curve, what its keys and its values are. Unless it is a table, decisions take each point.
     """
 
     def record(builder: Builder) -> Builder:

@@ -39,6 +39,7 @@ def random_menus(count):
     claims["reach"], claims["range"] = lengths(2, odd=[np.inf]), outward * (20 + lengths(2, odd=[np.inf]))
     claims["cell_doubt"], claims["reach_doubt"] = lengths(odd=[0, 1]), lengths(odd=[0, 1])
     claims["void_chance"], claims["side_chances"] = lengths(odd=[0]), rng.dirichlet([1, 1, 1], count)[:, :2]
+    claims["moved_chances"] = np.random.default_rng(1).choice([0, 0.5, 0.9], (count, 2))
     claims["limits"] = np.sort(rng.normal(size=(count, 2)))
     assert menus.are_sound(claims)
     return claims

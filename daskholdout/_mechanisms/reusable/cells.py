@@ -17,7 +17,7 @@ from daskholdout._query.query import DEFAULT
 _LADDER_FINENESS = 5  # steps to a tolerance
 _NOISE_REACH = 5  # standard deviations
 _WIDTH_FOR_REACH = 0.15  # finer cells would cost nats and hardly narrow the claim
-_SPARE = 1.003
+_SPARE, _SPARE_FOR_SCATTER = 1.003, 0.2
 _LEAST_REACH = 0.02  # of a tolerance, toward an end that clipped rows can pass
 _TINY = 1e-9
 _MARGIN_Z = 4.0
@@ -86,10 +86,14 @@ class Cells:
         self.least_doubt = policy.least_doubt(self._weights, self._interest)
         self.z = policy.centre_z(self._weights, self._levels, self._interest)
         self.z[[at for at in chosen if checks.statistics[at].options.precise]] = policy.PRECISE_Z
-        self._room_z = self.z.copy()
+        self._room_z, self._spare = self.z.copy(), np.array(_SPARE)
         if self._forecast.statistics.formulas:
             # The largest of many means strays farther than any one of them.
             self._room_z = np.sqrt(self.z**2 + 2 * np.log([each.rivals for each in checks.statistics]))
+            scatter = np.array([each.scatter for each in checks.statistics])
+            self._room_z *= scatter
+            # A cell that is narrower than all its means allow leaves their intervals less room to vary.
+            self._spare = _SPARE + _SPARE_FOR_SCATTER * (1 - scatter)
 
     def _foretell(self) -> Floats:
         """The centre cells and their reach. Returns the claims that those make."""
@@ -236,7 +240,7 @@ class Cells:
             # A formula's reach was foretold at its centre cell, where the range may have cut it short.
             floor = np.maximum(_largest_finite(reach), self.menus["width"])
             reach = np.where(forecast.is_single | is_centre, reach, np.maximum(reach, floor))
-        return np.asarray(_SPARE * np.maximum(reach, least) + _TINY * self._unit)
+        return np.asarray(self._spare * np.maximum(reach, least) + _TINY * self._unit)
 
     def likely_reach(self, rows: Ints, values: Floats) -> tuple[Floats, Floats]:
         """Of the private intervals around these values, as two columns, and its standard deviation."""
