@@ -15,12 +15,12 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._progress import hidden
-from daskholdout._query.expr import Expr
-from daskholdout._query.measures import Mean
+from daskholdout._query.expr import Expr, when
+from daskholdout._query.measures import HUGE, Mean
 from daskholdout._query.nodes import Node
 from daskholdout._query.requests import Extent, Results, Scan
 
-_AS_INFINITE = 1e300
+_AS_INFINITE = HUGE / 1e10
 
 
 class Beyond(NamedTuple):
@@ -37,10 +37,14 @@ class _Excess(NamedTuple):
 
     @classmethod
     def of(cls, beyond: Beyond) -> "_Excess":
-        number = Expr(beyond.value).cast(float)
-        excess = number - number.clip(*beyond.range)
-        infinite = (excess <= -_AS_INFINITE)._node, (excess >= _AS_INFINITE)._node
-        return cls(excess._node, (excess != 0)._node, infinite)
+        number, (low, high) = Expr(beyond.value).cast(float), beyond.range
+        excess = number - number.clip(low, high)
+        is_finite = (abs(excess) < _AS_INFINITE).fill_null(False)
+        amount = when(is_finite).then(excess).when(number.is_not_null()).then(0.0)
+        below, above = number < low, number > high
+        return cls(
+            amount._node, (below | above)._node, ((below & ~is_finite)._node, (above & ~is_finite)._node)
+        )
 
 
 def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Results:
@@ -69,7 +73,7 @@ def _moved(
     extents, parts = scan([Extent(excess.amount) for excess in clipped], split), {}
     for excess, means in clipped.items():
         [extent], (low, high) = extents[Extent(excess.amount)], means[0].range
-        most = min(_AS_INFINITE, max(high - low, *map(abs, extent or (0, 0))))
+        most = max(min(high - low, _AS_INFINITE), *map(abs, extent or (0, 0)))
         for mean in means:
             shares = [Mean(each, mean.where, UNIT) for each in (excess.is_some, *excess.is_infinite)]
             parts[mean] = [Mean(excess.amount, mean.where, Range(-most, most)), *shares]

@@ -54,7 +54,9 @@ def _build(query: Query, asked: Rows) -> Recipe:
         return _for_group(query, asked, ())
     groups = facts.groups_to_report(keys, _scope(_first_metric(query), asked).where)
     if not groups:
-        raise QueryError("None of the analyst's own rows is in the slice, so there are no groups. Check the condition.")
+        raise QueryError(
+            "None of the analyst's own rows is in the slice, so there are no groups. Check the condition."
+        )
 
     conditions = group_conditions(tuple(keys), tuple(groups))
 
@@ -250,7 +252,7 @@ def check_options(kind: str, statistics: Iterable[Statistic]) -> None:
                 "plain mean or a quantile. They do to a comparison of two. "
                 "For a narrower interval use precise=True."
             )
-        low, high = statistic.bounds
+        low, high = statistic.range
         if options.guess is not None and not low <= options.guess <= high:
             raise QueryError(
                 f"The guess {options.guess:g} is outside the range {low:g} to {high:g}. Change one of them."

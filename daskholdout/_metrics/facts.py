@@ -20,7 +20,6 @@ Built = TypeVar("Built")
 Splits = tuple[str, ...]
 
 _ROOM = 0.05  # of a default range's width, at each end
-_CROWDED = 1 / 1024  # of the units, in one point of a histogram
 
 
 class Pending(Exception):
@@ -113,8 +112,8 @@ class Facts:
 
     def range(self, value: Node) -> Range:
         """On train and validation, since a model's errors on its own training rows are too small."""
-        low, high = _as_range(value, *self.extent(value))
-        if not self.covers_clipping:
+        low, high = _as_range(value, *(extent := self.extent(value)))
+        if not self.covers_clipping or extent[0] == extent[1]:
             return Range(low, high)
         # Values that keep to one side of 0 or of 1 are taken to do so by nature.
         least, most = (0.0 if low >= 0 else -math.inf), (0.0 if high <= 0 else 1.0 if high <= 1 else math.inf)
@@ -135,7 +134,9 @@ class Facts:
             )
         return min(low for low, _ in extents), max(high for _, high in extents)
 
-    def groups(self, keys: Sequence[Node], where: Node | None, splits: Splits | None = None) -> list[tuple[Any, ...]]:
+    def groups(
+        self, keys: Sequence[Node], where: Node | None, splits: Splits | None = None
+    ) -> list[tuple[Any, ...]]:
         """The distinct keys, in order, with nulls last."""
         for key in keys:
             kinds = ("boolean", "integer", "float", "text", "date")
@@ -167,11 +168,11 @@ class Facts:
         found = set().union(*self._get(Groups((value,), None), self._open_splits) if self._has_train else ())
         return {each for (each,) in found if each is not None} if len(found) <= MAX_GROUPS else set()
 
-    def distribution(self, value: Node, where: Node | None) -> Histogram:
+    def distribution(self, value: Node, where: Node | None, finely_at_top: bool = False) -> Histogram:
         self.surveys_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
         # A survey merges close values, such as scores near 1. Where it merged many, another looks closer.
-        while not self.as_in_format_1 and (crowded := histogram.crowded(_CROWDED * histogram.units.sum())):
+        while not self.as_in_format_1 and (crowded := histogram.crowded(finely_at_top)):
             histogram = histogram.refined(
                 *self._get(Distribution(value, where, crowded), (self._guesses_from,))
             )

@@ -99,7 +99,9 @@ def _calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Gr
     }
 
 
-@metric(_calibration_curve, better=None, is_table=True, axes=("predicted probability", "share that were positive"))
+@metric(
+    _calibration_curve, better=None, is_table=True, axes=("predicted probability", "share that were positive")
+)
 def calibration_curve(
     label: Operand,
     probability: Operand,

@@ -9,6 +9,7 @@ from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.rows import Rows
 from daskholdout._metrics.variance import RSquared, over_variance
 from daskholdout._query.expr import Expr
+from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
@@ -35,7 +36,8 @@ _LABELS_MOVED = (
 def _error(rows: Rows, label: Node, prediction: Node) -> Expr:
     for node in (label, prediction):
         rows.facts.types.expect(node, NUMBERS, "A regression metric", "For classes use dh.accuracy.")
-    return Expr(prediction).cast(float) - Expr(label)
+    number = Expr(prediction).cast(float)
+    return (number.clip(-HUGE, HUGE) if rows.facts.covers_clipping else number) - Expr(label)
 
 
 def _absolute(rows: Rows, label: Node, prediction: Node, cap: float | None = None) -> Statistic:

@@ -13,7 +13,7 @@ from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
 from daskholdout._metrics.facts import Facts, with_room
 from daskholdout._query.expr import Expr, lit, when
-from daskholdout._query.measures import Mean
+from daskholdout._query.measures import HUGE, Mean
 from daskholdout._query.nodes import Node, call, chain, conjuncts, literal
 from daskholdout._query.query import Options
 from daskholdout.errors import QueryError
@@ -68,7 +68,7 @@ class Rows:
         if heaviest == 0:
             raise QueryError("sample_weight is 0 on every row of train. Give some rows a positive weight.")
         return Expr(self.weight).cast(float).clip(
-            0.0, None if self.facts.covers_clipping else heaviest
+            0.0, max(heaviest, HUGE * self.facts.covers_clipping)
         ), heaviest
 
     def on_weights(self) -> str | None:

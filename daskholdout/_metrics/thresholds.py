@@ -46,9 +46,8 @@ def _from_the_top(histogram: Histogram, shares: Floats) -> list[float]:
     if not len(histogram.points):
         return [0.0] * len(shares)
     finite, (below, above) = histogram.units.sum(), histogram.infinite
-    return list(
-        histogram.quantiles(((1 - shares) * (below + finite + above) - below) / finite - 1e-12).tolist()
-    )
+    points = histogram.quantiles(((1 - shares) * (below + finite + above) - below) / finite - 1e-12)
+    return list(histogram.ends[np.searchsorted(histogram.points, points)].tolist())
 
 
 def _around(rows: Rows, histogram: Histogram, level: float) -> tuple[list[float], list[float]]:
@@ -96,7 +95,9 @@ def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
 
 def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
     positives, negatives, score = rows.within(actual), rows.within(~actual), score.cast(float)
-    higher, lower = _around(rows, rows.facts.distribution(score._node, negatives.where), rate)
+    higher, lower = _around(
+        rows, rows.facts.distribution(score._node, negatives.where, finely_at_top=True), rate
+    )
     # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
     points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
     points += [(_share(negatives, score, each), _above(each)) for each in lower]
@@ -113,7 +114,7 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
 def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statistic:
     """From the count of whichever class is the fewer in the top share, since that count varies less."""
     score = both_known(score.cast(float), actual)
-    histogram = rows.facts.distribution(score._node, rows.where)
+    histogram = rows.facts.distribution(score._node, rows.where, finely_at_top=True)
     (higher, lower), tied = _around(rows, histogram, share), _tied(histogram)
     base, points = _above(higher[0]), {*higher, *lower}
     cuts = sorted({*map(_above, points), *(points & tied), higher[0]}, reverse=True)

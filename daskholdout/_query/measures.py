@@ -8,6 +8,9 @@ from daskholdout._core.scale import UNIT, Range
 from daskholdout._query.expr import Expr
 from daskholdout._query.nodes import Node
 
+# Arithmetic on infinity gives null, which would leave the row out. This stands in, and can still be squared.
+HUGE = 1e150
+
 
 @lru_cache(maxsize=256)
 def _spelled(span: Range, is_open: bool) -> str:
@@ -32,8 +35,12 @@ class Mean(NamedTuple):
     @property
     def number(self) -> Expr:
         """What a row counts as, for use in another mean. That mean is open if this one is."""
-        number = Expr(self.value).cast(float)
-        return number if self.is_open else number.clip(*self.range)
+        low, high = self.range
+        return (
+            Expr(self.value)
+            .cast(float)
+            .clip(*((min(low, -HUGE), max(high, HUGE)) if self.is_open else (low, high)))
+        )
 
     def minus(self, other: "Mean") -> "Mean":
         """Row by row, on this one's slice."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from daskholdout._query.nodes import Node
 
 MAX_GROUPS = 2000
+_CROWDED, _CROWDED_AT_TOP = 1 / 1024, 1 / 100  # of all units, and of those from the point upward
 
 Results = dict[Any, tuple[Any, ...]]  # each request's, on each split
 Scan = Callable[[Iterable[Any], Sequence[str]], Results]
@@ -58,9 +59,12 @@ class Histogram(NamedTuple):
     units: NDArray[np.float64]
     infinite: tuple[float, float]  # the units at minus and at plus infinity, which have no point
 
-    def crowded(self, most_units: float) -> tuple[tuple[float, float], ...]:
+    def crowded(self, finely_at_top: bool) -> tuple[tuple[float, float], ...]:
         """The stretches of those points that stand for several values, and for too many units."""
-        chosen = (self.units > most_units) & (self.ends > self.points)
+        most = np.full(len(self.units), _CROWDED * self.units.sum())
+        if finely_at_top:
+            most = np.minimum(most, 1 + _CROWDED_AT_TOP * np.cumsum(self.units[::-1])[::-1])
+        chosen = (self.units > most) & (self.ends > self.points)
         return tuple(zip(self.points[chosen].tolist(), self.ends[chosen].tolist(), strict=True))
 
     def refined(self, finer: "Histogram") -> "Histogram":

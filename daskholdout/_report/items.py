@@ -7,11 +7,14 @@ from typing import Literal, NamedTuple
 from daskholdout._answers.display import group_text
 from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
+from daskholdout._mechanisms.plans import decision
+from daskholdout._query.decisions import Traits
+from daskholdout._query.registry import metrics
 
 SEPARATOR = " · "
 _FACETS = {"gate", "plot", "model", "versus", "by", "better", "undecided"}
 
-Role = Literal["gate", "comparison", "confusion", "calibration", "slices", "metric"]
+Role = Literal["gate", "comparison", "confusion", "calibration", "curve", "slices", "metric"]
 
 
 def title(name: str, *marks: str, **facets: str | None) -> str:
@@ -69,6 +72,8 @@ class Item:
         keys = {len(key) if isinstance(key, tuple) else 1 for key in self.answer.groups}
         if self.kind == "confusion_matrix" and keys == {2}:
             return "confusion"
+        if self.kind != "calibration_curve" and self.kind in metrics() and metrics()[self.kind].axes:
+            return "curve"
         return "calibration" if self.kind == "calibration_curve" and keys == {1} else "slices"
 
     @property
@@ -85,8 +90,19 @@ class Item:
     @property
     def blocks(self) -> bool:
         """Whether this is a gate that fails the run."""
-        allowed = ("passed", "undecided") if self.undecided_passes else ("passed",)
+        allowed = ("passed", "undecided") if self.undecided_passes and not self.withheld else ("passed",)
         return self.role == "gate" and self.answer.decision not in allowed
+
+    @property
+    def withheld(self) -> list[tuple[str | None, Answer]]:
+        """The parts that are undecided only because of the rows that they leave out."""
+        traits = Traits(self.kind, self.answer.limit, self.answer.direction)
+        return [
+            (group, part)
+            for group, part in self.parts
+            if part.decision == "undecided" and part.value is not None
+            if decision(traits, part.low, part.high) != "undecided"
+        ]
 
     @property
     def limit(self) -> Limit | None:

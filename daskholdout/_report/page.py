@@ -62,7 +62,7 @@ def render(
         slices_asked=sum(item.role == "slices" for item in items),
         misled=sections.misled([*items, *by_hand] if run else items),
         model_plots=list(sections.model_plots(items)),
-        model_plots_asked=sum(item.role in ("calibration", "confusion") for item in items),
+        model_plots_asked=sum(item.role in sections.PLOTTED for item in items),
         trends=list(sections.trends(timeline)),
         spending=sections.spending(history, status) if history and status.budget else None,
         pace=Pace.of([each for each in runs if run and each.job == run.job], status),

@@ -130,6 +130,13 @@ def calibration(bins: Sequence[Answer]) -> Axes:
 
 
 @_as_svg
+def curve(answer: Answer) -> Axes:
+    axes = answer.plot(ax=_axes(3.1))
+    axes.set_title("")
+    return axes
+
+
+@_as_svg
 def confusion(cells: Mapping[tuple[Any, Any], Answer]) -> Axes:
     weights: dict[Any, float] = {}
     for (truth, _), answer in cells.items():

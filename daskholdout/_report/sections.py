@@ -16,6 +16,7 @@ from daskholdout._report.wording import counted
 
 _SLICE_PLOTS, _SLICES = 6, 12
 _MODEL_PLOTS = 4
+PLOTTED = ("calibration", "confusion", "curve")
 _TREND_PLOTS, _TREND_POINTS = 4, 120
 _BUDGET_STEPS = 200
 
@@ -83,8 +84,11 @@ def slices(items: Sequence[Item]) -> Iterator[Plot]:
 
 
 def model_plots(items: Sequence[Item]) -> Iterator[Plot]:
-    for item in [item for item in items if item.role in ("calibration", "confusion")][:_MODEL_PLOTS]:
+    for item in [item for item in items if item.role in PLOTTED][:_MODEL_PLOTS]:
         cells = item.answer.groups or {}
+        if item.role == "curve":
+            yield Plot(item, plots.curve(item.answer), "The band joins the intervals of the points.")
+            continue
         if item.role == "calibration":
             caption = "Each bin is drawn at its middle. A calibrated model stays near the diagonal."
             if empty := sum(cell.value is None for cell in cells.values()):

@@ -89,9 +89,14 @@ def notes(items: Sequence[Item], status: Status, quote: Callable[[str], str] = s
         for item in items
         if item.role == "gate" and item.answer.decision == "undecided"
         for group, part in item.parts
-        if part.decision == "undecided" and part.value is not None
+        if part.decision == "undecided" and part.value is not None and (group, part) not in item.withheld
     ]
-    found = []
+    found = [
+        f"Nothing is decided for {named([(item, group)])}, which leaves out too many rows. "
+        + quote(str(part.note))
+        for item in items
+        for group, part in item.withheld[:1]
+    ][:_NAMED]
     if void:
         found.append(
             "A check spends, and gives no value, if the holdout lacks the rows that were expected for it. "

@@ -152,7 +152,9 @@ def worst_ranking_miss(name, sizes, level, shrink=1.0):
     ups, downs = (rng.multinomial(size, law, RUNS) / size for size, law in zip(sizes, laws, strict=True))
     placed = downs @ kernel.T, ups @ kernel
     squares = np.array([(ups * placed[0] ** 2).sum(axis=1), (downs * placed[1] ** 2).sum(axis=1)])
-    sample = Moments((ups * placed[0]).sum(axis=1), np.outer(sizes, np.ones(RUNS)), squares)
+    sample = Moments(
+        (ups * placed[0]).sum(axis=1), np.outer(sizes, np.ones(RUNS)), squares, np.zeros((3, RUNS))
+    )
     honest = laws[0] @ (kernel @ laws[1] - truth) ** 2, laws[1] @ (laws[0] @ kernel - truth) ** 2
     forecasts = [(truth, np.add(honest, 1e-6)), (truth, 1e-6), (0, 0.25), (1, 1e-3)]
     rates = [

@@ -1,10 +1,11 @@
-"""Without `range=` or `cap=`, every interval holds scikit-learn's value on the holdout, and no decision denies it."""
+"""Without `range=` or `cap=`, every interval and decision agrees with scikit-learn on the holdout."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from metrics.references import precision_at, precision_at_recall, recall_at
 from scipy.special import expit
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
@@ -43,20 +44,6 @@ def draw(rng, trouble, is_holdout):
         | {"p_b": sound, "said_b": sound > 0.5, "fit_b": amount + rng.normal(0, 6, ROWS)}
         | {"kind_b": np.where(rng.random(ROWS) < 0.6, kind, 0)}
     )
-
-
-def recall_at(y, p, false_positive_rate):
-    rates, recalls, _ = sk.roc_curve(y, p, drop_intermediate=False)
-    return recalls[rates <= false_positive_rate].max()
-
-
-def precision_at(y, p, share):
-    return y[np.argsort(-p, kind="stable")[: round(share * len(y))]].mean()
-
-
-def precision_at_recall(y, p, recall):
-    precisions, recalls, _ = sk.precision_recall_curve(y, p)
-    return precisions[recalls >= recall][-1]
 
 
 def false_positive_rate(y, said, sample_weight=None):

@@ -73,10 +73,13 @@ def test_options_and_answers_are_in_the_querys_own_units(study):
     assert paid.value == pytest.approx(1000 * uniform(2)["x"].mean() + 500, abs=1.5)
 
 
-def test_numbers_are_clipped_to_the_range_of_train_and_the_answer_says_so(make_study):
-    answer = make_study({"x": [2, 4] * 5000}, {"x": [0, 100] * 5000}).ask(dh.mean(x))
+def test_numbers_are_clipped_to_a_range_that_is_given_and_to_no_other(make_study):
+    study = make_study({"x": [2, 4] * 5000}, {"x": [0, 100] * 5000})
+    answer = study.ask(dh.mean(x, range=(2, 4)))
     assert (answer.value, answer.range, answer.verdict) == (3, (2, 4), "confirmed")
     assert "range 2 to 4" in repr(answer)
+    answer = study.ask(dh.mean(x))
+    assert (answer.value, answer.range) == (pytest.approx(50, abs=0.1), (1.9, 4.1))
 
 
 def test_a_slice_that_the_holdout_lacks_is_void_and_spends(make_study):

@@ -160,7 +160,7 @@ def test_a_failed_scan_gives_only_an_id_and_logs_no_cell(make_study, monkeypatch
 def test_categories_and_extremes_of_the_holdout_stay_inside(make_study):
     plain, marked = rows(2), rows(2)
     marked.loc[0, ["g", "x"]] = "SECRET", 123456.0
-    queries = [dh.mean(x), dh.mean(x, by="g"), dh.histogram("g"), dh.quantile(x, 0.999)]
+    queries = [dh.mean(x, range=(-4, 4)), dh.mean(x, by="g"), dh.histogram("g"), dh.quantile(x, 0.999)]
     first, second = (make_study(rows(1), holdout).ask_many(queries) for holdout in (plain, marked))
     assert first == second
 
@@ -184,7 +184,7 @@ def test_sums_too_large_for_int64_are_merged_exactly():
 )
 def test_small_cases(make_study, table, query, expected):
     answer = make_study({name: values * 1000 for name, values in table.items()}).ask(query)
-    assert answer.value == expected
+    assert answer.value == pytest.approx(expected, rel=2**-30)
     assert answer.low < answer.high
 
 

@@ -137,7 +137,7 @@ def test_after_a_failure_the_same_batch_can_be_sent_again(study, monkeypatch, ow
     assert study.status().retired == has_ended
     assert has_ended or study.status().nats > 1
     assert study.finish(LAST)[0].value == pytest.approx(HOLDOUT["y"].mean())
-    assert study.verify().checks == len(LAST)
+    assert study.verify().checks == len(LAST) + 2  # the gate's screens
 
 
 def test_another_mechanism_has_no_last_batch(make_study):

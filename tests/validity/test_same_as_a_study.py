@@ -39,7 +39,12 @@ def assert_same(make_study, ours, noise=0.0, singly=False, **options):
     study = make_study(*splits, budget=1_000, mechanism=dh.ReusableHoldout(guess_noise=noise))
     names = iter(table)
     for batch, at_least, is_last, simulated in ours.calls:
-        queries = [dh.mean(next(names), range=batch.range) for _ in batch.values]
+        columns = [dh.col(next(names)) for _ in batch.values]
+        # The simulation has no nulls, so its gates have no screens. Nor has a value that cannot be null.
+        queries = [
+            dh.mean(each if at_least is None else each.fill_null(False), range=batch.range)
+            for each in columns
+        ]
         if not is_last:
             queries = [each if at_least is None else dh.gate(each, at_least=at_least) for each in queries]
             queries = [each.using(**options) for each in queries]

@@ -72,6 +72,10 @@ class Checks:
     def screens(self) -> Ints:
         return np.flatnonzero([each.traits.kind == screens.KIND for each in self.questions])
 
+    def screens_of(self, question: Question) -> list[Source]:
+        at = next(at for at, each in enumerate(self.asked) if each is question)
+        return [source for [source] in self.sources[at - len(question.screens) : at]]
+
     @property
     def estimates(self) -> int:
         """The number of checks that give an interval."""

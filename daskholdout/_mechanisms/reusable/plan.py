@@ -115,7 +115,7 @@ class ReusablePlan:
             expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), claims["price"])
             memory.note_overrun(float((claims["price"] - expected)[~claims["spent"]].sum()))
             self.expected_price += float(expected.sum())
-            if first in ladders and last["spent"][0] and not np.isnan(last["cell"][0]):
+            if first in ladders and last["spent"][0] and self._may_lead(first, last, accountant):
                 bests[str(self._checks.questions[first].board)] = float(results.values(last, False)[0])
             if first in anchors and not last["spent"][0] and np.isfinite(ends := menus.edges(last)[0]).all():
                 measure = self._checks.statistics[first].tree
@@ -123,6 +123,16 @@ class ReusablePlan:
                 self._bought.append(Anchor(self._anchors.new[measure], measure, float(shift), float(doubt)))
                 memory.anchors += 1
                 self._follow(self._bought[-1])
+
+    def _may_lead(self, at: int, claim: Records, accountant: Accountant) -> bool:
+        """Whether a submission has a value, and left out few enough of the holdout's rows."""
+        found = [
+            each.claim
+            if isinstance(each, Earlier)
+            else accountant.claims[np.searchsorted(self._places, each)]
+            for each in self._checks.screens_of(self._checks.questions[at])
+        ]
+        return not np.isnan(claim["cell"][0]) and not any(screen["cell"] > 0 for screen in found)
 
     def _offer_step(self, at: int, bests: dict[str, float | None]) -> None:
         question, statistic = self._checks.questions[at], self._checks.statistics[at]

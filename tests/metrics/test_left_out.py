@@ -1,0 +1,134 @@
+"""A decision names the rows and groups that it leaves out, and is withheld if they are many."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskholdout as dh
+from daskholdout.errors import QueryError, StudyError
+
+
+def draw(seed, **null_shares):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(0, 2, 8000).astype(float)
+    rows = pd.DataFrame({"y": y, "group": rng.choice(["a", "b", "c"], len(y), p=[0.6, 0.37, 0.03])})
+    for name, accuracy in {"good": 0.97, "poor": 0.7}.items():
+        rows[name] = np.where(rng.random(len(y)) < accuracy, y, 1 - y)
+    return rows.assign(**{name: rows[name].mask(rng.random(len(y)) < p) for name, p in null_shares.items()})
+
+
+def decisions(**scope):
+    good, poor = (dh.accuracy("y", name, **scope) for name in ("good", "poor"))
+    return [
+        dh.gate(good, at_least=0.9),
+        dh.compare(good, poor),
+        dh.gate(dh.compare(good, poor), at_least=0),
+        dh.gate(dh.mean(dh.col("y") == dh.col("good"), **scope), at_least=0.9),
+        dh.gate(dh.roc_auc("y", "good", **scope), at_least=0.9),
+        dh.gate(dh.gap(dh.accuracy("y", "good", by=dh.col("group") == "a", **scope)), at_most=0.5),
+    ]
+
+
+@pytest.mark.parametrize("column", ["good", "y"])
+@pytest.mark.parametrize(("on_train", "whose"), [(0.5, "the analyst's own rows"), (0, "the holdout's rows")])
+def test_many_nulls_leave_it_undecided_unless_they_are_excluded(make_study, column, on_train, whose):
+    splits = draw(0, **{column: on_train}), draw(1, **{column: 0.5})
+    study = make_study(*splits)
+    for answer in [*study.ask_many(decisions()), *make_study(*splits).finish(decisions())]:
+        assert answer.decision == "undecided" and not answer, answer
+        assert column in answer.note and whose in answer.note and "where=" in answer.note
+    assert all(study.ask_many(decisions(where=dh.col(column).is_not_null())))
+    assert study.verify().answers == 12 and study.status().spent == 0
+
+
+def test_a_few_nulls_are_named_and_stop_no_decision(make_study):
+    train, holdout = (draw(seed, y=0.03, good=0.004) for seed in range(2))
+    answer = make_study(train, holdout).ask(decisions()[0])
+    assert answer.decision == "passed"
+    assert f"y is null on {train.y.isna().mean():.1%} of" in answer.note
+    assert f"good is null on {(train.good.isna() & train.y.notna()).mean():.2%} of" in answer.note
+
+
+def test_missing_predictions_weigh_more_than_missing_labels(make_study):
+    answer = make_study(draw(0, good=0.03), draw(1, good=0.03)).ask(decisions()[0])
+    assert answer.decision == "undecided"
+
+
+def test_the_lectures_rule_withholds_a_decision_too(make_study):
+    study = make_study(draw(0, good=0.5), draw(1, good=0.5), mechanism=dh.LectureHoldout(queries=5), budget=1)
+    answer = study.ask(dh.gate(dh.accuracy("y", "good"), at_least=0.5))
+    assert answer.low > 0.5 and answer.decision == "undecided" and study.verify().answers == 1
+
+
+def test_one_group_without_predictions_stops_a_gate_on_all_groups(make_study):
+    rows = [draw(seed) for seed in range(2)]
+    splits = [each.assign(good=each.good.mask((each.group == "c") & (each.index % 5 == 0))) for each in rows]
+    answer = make_study(*splits).ask(dh.gate(dh.accuracy("y", "good", by="group"), at_least=0.5))
+    assert [each.decision for each in (answer, *answer.groups.values())] == [
+        "undecided",
+        "passed",
+        "passed",
+        "undecided",
+    ]
+
+
+@pytest.mark.parametrize("by", ["group", ["group", "y"]], ids=str)
+def test_a_group_that_only_the_holdout_has_is_not_passed_and_not_named(make_study, by):
+    holdout = draw(1)
+    holdout.loc[:2, ["group", "y", "good"]] = "secret", 1.0, 0.0
+    study, metric = make_study(draw(0), holdout), dh.accuracy("y", "good", by=by)
+    gate, gap = study.ask_many([dh.gate(metric, at_least=0.5), dh.gate(dh.gap(metric), at_most=0.6)])
+    assert (gate.decision, gap.decision, gap.high) == ("undecided", "undecided", 1)
+    assert all("groups that the analyst's own rows lack" in repr(each) for each in (gate, gap))
+    assert "secret" not in repr([gate, gap])
+    known = dh.accuracy("y", "good", by=by, where=dh.col("group").is_in(["a", "b"]))
+    assert all(study.ask_many([dh.gate(known, at_least=0.5), dh.gate(dh.gap(known), at_most=0.6)]))
+
+
+def test_a_screen_is_nearly_free_unless_it_tells_something(make_study):
+    def price(holdout):
+        study = make_study(draw(0), holdout)
+        study.ask(dh.accuracy("y", "good"))
+        before = study.status().nats
+        study.ask(dh.gate(dh.accuracy("y", "good"), at_least=0.5))
+        return study.status().nats - before
+
+    assert price(draw(1)) < 0.05 and price(draw(1, good=0.02)) > 4
+
+
+def test_a_model_that_abstains_takes_no_lead(make_study):
+    submission = dh.ladder(dh.accuracy("y", "good"), name="good")
+    with pytest.raises(QueryError, match="cannot be ranked: good is null on 50%"):
+        make_study(draw(0, good=0.5), draw(1)).ask(submission)
+    study = make_study(draw(0), draw(1, good=0.5))
+    first, second = study.ask_many([submission, dh.ladder(dh.accuracy("y", "poor"), name="poor")])
+    assert (first.decision, second.decision) == ("not_improved", "improved") and "is null" in first.note
+
+
+def test_the_audit_notices_a_withheld_decision_that_was_edited(make_study):
+    study = make_study(draw(0), draw(1, good=0.5))
+    study.ask(decisions()[0])
+    with closing(sqlite3.connect(study.folder / "ledger.sqlite")) as db:
+        db.executescript("DROP TRIGGER no_UPDATE_answers; UPDATE answers SET decision = 'passed'")
+    with pytest.raises(StudyError, match="not what the data gives"):
+        study.verify()
+
+
+def test_a_cost_is_ranked_and_compared_in_the_direction_given(make_study):
+    study, costs = (
+        make_study(draw(0), draw(1)),
+        {name: dh.mean(100 * abs(dh.col("y") - dh.col(name))) for name in ("good", "poor")},
+    )
+    board = study.ask_many([dh.ladder(cost, name=name, better="lower") for name, cost in costs.items()])
+    assert [each.decision for each in board] == ["improved", "not_improved"]
+    duels = study.ask_many([dh.compare(*costs.values(), better=way) for way in ("lower", "higher", None)])
+    assert [each.decision for each in duels] == ["better", "worse", "lower"]
+    assert "better='lower'" in study.ask(dh.ladder(costs["poor"], name="unsaid")).note
+    assert study.verify().answers == 6
+    with pytest.raises(QueryError, match="A lower log_loss is better"):
+        dh.compare(dh.log_loss("y", "good"), dh.log_loss("y", "poor"), better="higher")
+    with pytest.raises(QueryError, match="Did you mean 'lower'"):
+        dh.ladder(costs["good"], name="good", better="low")
