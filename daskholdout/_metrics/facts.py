@@ -17,9 +17,9 @@ from daskholdout.errors import QueryError
 
 Item = TypeVar("Item")
 Built = TypeVar("Built")
+Splits = tuple[str, ...]
 
 _ROOM = 0.05  # of a default range's width, at each end
-_CROWDED = 1 / 1024  # of the units, in one point of a histogram
 
 
 class Pending(Exception):
@@ -64,17 +64,19 @@ class Facts:
             self._sizes.get(self._guesses_from) or 1
         )
         self._open_splits = tuple(dict.fromkeys(["train", self._guesses_from]))
-        self._known: dict[tuple[str, ...], dict[Any, tuple[Any, ...]]] = {}
+        is_in_time = bool(settings and settings.is_split_in_time and "validation" in self._sizes)
+        self._period_splits = ("validation",) if is_in_time else self._open_splits
+        self._known: dict[Splits, dict[Any, tuple[Any, ...]]] = {}
         self.surveys_of_slices = 0  # how often a fact of only some rows was wanted
-        self._groups: dict[Groups, list[tuple[Any, ...]]] = {}
-        self._wanted: dict[tuple[str, ...], dict[Any, None]] = {}
+        self._groups: dict[tuple[Groups, Splits], list[tuple[Any, ...]]] = {}
+        self._wanted: dict[Splits, dict[Any, None]] = {}
 
     def fetch(self, compute: Scan) -> None:
         for splits, requests in self._wanted.items():
             self._known.setdefault(splits, {}).update(compute(requests, splits))
         self._wanted.clear()
 
-    def _get(self, request: Any, splits: tuple[str, ...]) -> tuple[Any, ...]:
+    def _get(self, request: Any, splits: Splits) -> tuple[Any, ...]:
         if request not in self._known.get(splits, ()):
             self._wanted.setdefault(splits, {})[request] = None
             raise Pending
@@ -110,8 +112,8 @@ class Facts:
 
     def range(self, value: Node) -> Range:
         """On train and validation, since a model's errors on its own training rows are too small."""
-        low, high = _as_range(value, *self.extent(value))
-        if not self.covers_clipping:
+        low, high = _as_range(value, *(extent := self.extent(value)))
+        if not self.covers_clipping or extent[0] == extent[1]:
             return Range(low, high)
         # Values that keep to one side of 0 or of 1 are taken to do so by nature.
         least, most = (0.0 if low >= 0 else -math.inf), (0.0 if high <= 0 else 1.0 if high <= 1 else math.inf)
@@ -132,18 +134,20 @@ class Facts:
             )
         return min(low for low, _ in extents), max(high for _, high in extents)
 
-    def groups(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
+    def groups(
+        self, keys: Sequence[Node], where: Node | None, splits: Splits | None = None
+    ) -> list[tuple[Any, ...]]:
         """The distinct keys, in order, with nulls last."""
         for key in keys:
             kinds = ("boolean", "integer", "float", "text", "date")
             self.types.expect(
                 key, kinds, "A group", "Group by a part of it, such as .dt.month() or .dt.date()."
             )
-        request = Groups(tuple(keys), where)
+        request = Groups(tuple(keys), where), splits or self._open_splits
         self.surveys_of_slices += where is not None
         if request in self._groups:
             return self._groups[request]
-        found = set().union(*self._get(request, self._open_splits))
+        found = set().union(*self._get(*request))
         if len(found) > MAX_GROUPS:
             raise QueryError(
                 f"{', '.join(map(show, keys))} has more than {MAX_GROUPS:,} distinct values. "
@@ -153,7 +157,8 @@ class Facts:
         return self._groups[request]
 
     def groups_to_report(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
-        return self.groups(keys, where)
+        """Where train is the past, those of the period under test."""
+        return self.groups(keys, where, self._period_splits)
 
     def classes(self, label: Node, where: Node | None = None) -> list[Any]:
         return [each for (each,) in self.groups([label], where) if each is not None]
@@ -163,11 +168,11 @@ class Facts:
         found = set().union(*self._get(Groups((value,), None), self._open_splits) if self._has_train else ())
         return {each for (each,) in found if each is not None} if len(found) <= MAX_GROUPS else set()
 
-    def distribution(self, value: Node, where: Node | None) -> Histogram:
+    def distribution(self, value: Node, where: Node | None, finely_at_top: bool = False) -> Histogram:
         self.surveys_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
         # A survey merges close values, such as scores near 1. Where it merged many, another looks closer.
-        while not self.as_in_format_1 and (crowded := histogram.crowded(_CROWDED * histogram.units.sum())):
+        while not self.as_in_format_1 and (crowded := histogram.crowded(finely_at_top)):
             histogram = histogram.refined(
                 *self._get(Distribution(value, where, crowded), (self._guesses_from,))
             )
