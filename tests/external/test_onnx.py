@@ -1,16 +1,19 @@
 """ONNX models, in a folder and behind a server."""
 
 import json
+import re
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from cli.invoking import cli
 from external.support import NETWORK, NETWORK_COLUMNS, graph, kept, node, rows, tensor, with_secret
 from onnx import TensorProto, helper
-from service.processes import Processes
-from service.team import Server
+from service import team
+from service.team import http
 from skl2onnx import to_onnx
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
@@ -27,8 +30,8 @@ from daskholdout._query.models.external import Onnx
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import prediction
-from daskholdout._service.shelf import Shelf
-from daskholdout.errors import QueryError
+from daskholdout._service.tokens import Tokens
+from daskholdout.errors import QueryError, UsageError
 
 
 def loop(turns, *body, **constants):
@@ -119,6 +122,13 @@ def test_what_may_not_run_is_refused_at_once(model, words):
         dh.predict(model)
 
 
+def test_a_holdout_row_that_fails_is_null_even_one_row_at_a_time(study):
+    steps = node("Cast", "x", "at", to=TensorProto.INT64), node("Gather", "table at")
+    looked_up = dh.predict(graph(*steps, inputs=[tensor("x", [1, 1])], table=np.float32([0.25])))
+    assert study.ask(dh.mean(looked_up, range=(0, 1))).verdict == "confirmed"
+    assert np.flatnonzero(kept(study, looked_up) != 0.25).tolist() == [7]
+
+
 def test_the_scoring_side_checks_again_and_bounds_memory_and_time(study, monkeypatch):
     data = np.frombuffer(graph(node("RandomUniformLike", "x")).SerializeToString(), np.uint8)
     unchecked = Model("ONNX", (), Onnx(["x"], 1, data, "out"), Head(), np.zeros(0, np.uint8))
@@ -139,29 +149,33 @@ def test_the_scoring_side_checks_again_and_bounds_memory_and_time(study, monkeyp
     assert study.status().nats == 0
 
 
-def test_a_holdout_row_that_fails_is_null_even_one_row_at_a_time(study):
-    steps = node("Cast", "x", "at", to=TensorProto.INT64), node("Gather", "table at")
-    looked_up = dh.predict(graph(*steps, inputs=[tensor("x", [1, 1])], table=np.float32([0.25])))
-    assert study.ask(dh.mean(looked_up, range=(0, 1))).verdict == "confirmed"
-    assert np.flatnonzero(kept(study, looked_up) != 0.25).tolist() == [7]
-
-
-def test_a_server_takes_onnx_only_when_allowed_and_python_never(study, tmp_path):
+def test_a_server_takes_onnx_only_when_allowed_and_python_never(study, monkeypatch):
     doubled = dh.mean(dh.predict(graph(node("Add", "x x"))), range=(0, 2))
     code = dh.mean(dh.predict(lambda frame: frame.x, via="python"))
-    [model] = doubled._models
-    with pytest.raises(QueryError, match=r"--allow-onnx.*attach"):
-        Shelf(study.folder).add(model.digest, model.to_bytes())
-    with Processes(tmp_path) as processes:
-        server = Server(
-            processes.start("daskholdout", "serve", study.folder, "--port=0", "--allow-onnx"), study.folder
-        )
-        remote = server.custodian()
+    token = Tokens(study.folder).create("keeper", "custodian", None)[0]
+    study.ask(code)
+
+    def refuses(url, query, words):
+        with dh.connect(url, token=token) as remote, pytest.raises(QueryError, match=words):
+            remote.ask(query)
+        with http(url, token) as plain:
+            inline = plain.post("/v1/batches", json={"queries": [json.loads(query.to_json())]})
+        assert inline.status_code == 422 and re.search(words, inline.text)
+
+    with team.in_this_process(study.folder) as url:
+        refuses(url, doubled, "--allow-onnx.*attach")
+    monkeypatch.setattr(team, "Service", partial(team.Service, allows_onnx=True))
+    with team.in_this_process(study.folder) as url, dh.connect(url, token=token) as remote:
+        refuses(url, code, "runs nobody's code.*ONNX.*attach")
         assert remote.ask(doubled).guess == pytest.approx(2 * rows(1).x.mean())
-        with pytest.raises(QueryError, match=r"runs nobody's code.*ONNX.*attach"):
-            remote.ask(code)
-        inline = server.http().post("/v1/batches", json={"queries": [json.loads(code.to_json())]})
-        assert inline.status_code == 422 and "runs nobody's code" in inline.text
-        study.ask(code)
         assert remote.verify().answers == 2
-        server.close()
+
+
+def test_serve_passes_on_whether_onnx_is_allowed(monkeypatch):
+    def stop(folder, scheduler, allows_onnx):
+        raise UsageError(f"allowed: {allows_onnx}")
+
+    monkeypatch.setattr("daskholdout._service.server.Service", stop)
+    monkeypatch.setattr("daskholdout._service.logs.take_over", lambda: None)
+    assert "allowed: False" in cli("serve", "study", "--port=0").stderr
+    assert "allowed: True" in cli("serve", "study", "--port=0", "--allow-onnx").stderr

@@ -144,17 +144,6 @@ def test_nothing_of_the_holdout_escapes_a_model_that_prints_warns_and_raises(stu
     )
 
 
-def test_a_crash_on_the_holdout_is_an_opaque_error_that_is_paid_for(study):
-    crashing = dh.mean(python(lambda frame: os._exit(0) if frame.x.max() > 1 else frame.x))
-    assert study.preview(crashing).answers[0].guess == pytest.approx(rows(1).x.mean())
-    assert study.status().nats == 0
-    with pytest.raises(EngineError, match="Its price is in the ledger"):
-        study.ask(crashing)
-    assert study.status().nats > 0 and not study.history()
-    assert "crashed" in (study.folder / "errors.log").read_text()
-    assert study.verify().answers == 0
-
-
 def test_faults_on_train_are_named_and_free(study):
     for function, words in [
         (lambda frame: frame.x - frame.x.mean(), "another prediction when they come among other rows"),
@@ -187,6 +176,15 @@ def test_bad_arguments_are_refused_at_once(tmp_path):
     ]:
         with pytest.raises(QueryError, match=words):
             mistake()
+
+
+def test_a_loaded_model_keeps_its_name_whatever_pads_its_arrays():
+    def predicting_with(padding):
+        records = np.full(16, padding, "u1").view(np.dtype([("a", "u1"), ("b", "f8")], align=True))
+        records["a"], records["b"] = 1, 2.0
+        return python(functools.partial(np.add, records))._node
+
+    assert predicting_with(0) == predicting_with(7)
 
 
 def test_repeats_verify_and_backups_need_no_pickle(study, client, tmp_path):
@@ -255,3 +253,14 @@ def test_rows_come_in_the_same_blocks_however_they_are_stored(
         sizes = (kept(study, marked) - tables["holdout"].x - tables["holdout"].z) * 1e9
     assert sizes.round().tolist() == [300] * 900 + [100] * 100
     assert error.value < 1e-6
+
+
+def test_a_crash_on_the_holdout_is_an_opaque_error_that_is_paid_for(study):
+    crashing = dh.mean(python(lambda frame: os._exit(0) if frame.x.max() > 1 else frame.x))
+    assert study.preview(crashing).answers[0].guess == pytest.approx(rows(1).x.mean())
+    assert study.status().nats == 0
+    with pytest.raises(EngineError, match="Its price is in the ledger"):
+        study.ask(crashing)
+    assert study.status().nats > 0 and not study.history()
+    assert "crashed" in (study.folder / "errors.log").read_text()
+    assert study.verify().answers == 0

@@ -39,6 +39,9 @@ _FORKABLE = (
     "onnx",
     "onnxruntime",
 )
+_ON_LOADING = "It must load on the workers, with the libraries that they have."
+_ON_ROWS = "It must take every row of train and validation."
+_ON_TYPES = f"{_ON_ROWS} To give it the columns and types that it was fitted on, pass columns=X_train."
 
 
 def main() -> None:
@@ -85,7 +88,8 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         run = runners.load(order)
         send(replies, DONE)
     except BaseException as error:
-        send(replies, REFUSED, _described(error))
+        send(replies, REFUSED, _described(error, _ON_LOADING))
+    pickled = order.model.pickled
     while data := receive(requests):
         table = pa.ipc.open_stream(data).read_all()
         if is_holdout:
@@ -94,7 +98,9 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         try:
             outputs = run(table)
         except BaseException as error:
-            send(replies, REFUSED, _described(error))
+            send(
+                replies, REFUSED, _described(error, _ON_TYPES if pickled and not pickled.dtypes else _ON_ROWS)
+            )
         else:
             send(replies, DONE, outputs)
 
@@ -108,12 +114,12 @@ def _or_null(run: runners.Runner, table: pa.Table, outputs: int) -> Floats:
     return np.concatenate([_or_null(run, part, outputs) for part in (table[:half], table[half:])])
 
 
-def _described(error: Any) -> bytes:
+def _described(error: Any, advice: str) -> bytes:
     if isinstance(error, QueryError):
         return str(error).encode(errors="replace")
     place = traceback.extract_tb(error.__traceback__)[-1]
     text = f"{type(error).__name__}: {shorten(str(error).strip(), 600).rstrip('.')}"
-    return f"{text} (in {place.name}, line {place.lineno}).".encode(errors="replace")
+    return f"{text} (in {place.name}, line {place.lineno}). {advice}".encode(errors="replace")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from daskholdout._arguments import shorten
 from daskholdout.errors import QueryError
@@ -66,6 +67,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if self._copies_modules and is_new and _is_the_users(module):
                     cloudpickle.register_pickle_by_value(module)
                     self._copied[name] = module
+        if type(part) is np.ndarray and part.dtype.names and not part.dtype.hasobject:
+            # The padding between a record's fields, as in scikit-learn's trees, holds whatever was in memory.
+            clean = np.zeros(part.shape, part.dtype)
+            for field in part.dtype.names:
+                clean[field] = part[field]
+            return np.ndarray, (part.shape, part.dtype, bytearray(clean.reshape(-1).view(np.uint8)))
         return super().reducer_override(part)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from daskholdout import _arguments as arguments
 from daskholdout._query import nodes
 from daskholdout._query.expr import Expr
+from daskholdout._query.models.external import External
 from daskholdout._query.models.head import Label
 from daskholdout._query.models.importing import Columns, import_model
 from daskholdout._query.models.model import Model
@@ -80,8 +81,10 @@ class Probabilities(Expr):
 
     def __getitem__(self, label: object) -> Expr:
         if isinstance(label, Expr | slice | tuple | list) or label not in self.classes:
+            other_way = ", or name its classes with classes=" * isinstance(self._model.core, External)
             raise QueryError(
-                f"The model has no class {reprlib.repr(label)}. Pick one of {reprlib.repr(self.classes)}."
+                f"The model has no class {reprlib.repr(label)}. "
+                f"Pick one of {reprlib.repr(self.classes)}{other_way}."
             )
         return Expr(nodes.prediction(self._model, 1 + self.classes.index(label)))
 
