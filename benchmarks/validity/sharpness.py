@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import daskholdout as dh
-from benchmarks.validity import tasks
+from benchmarks.validity import rare, tasks
 from benchmarks.validity.tasks import CLASSIFIERS, Plain, query
 from daskholdout._engine import cluster
 
@@ -235,6 +235,7 @@ def main(quick):
             show("The same on the census", table.drop(columns="target"))
         else:
             print(f"For the census table, set {CENSUS_VARIABLE} to its Parquet file.\n")
+        show("Rare events", rare.table(bench, min(runs, 10)))
         show("Slices before a gate", slices(bench, flights, min(runs, 10)))
         splits = flights.splits(0)
         with bench.study(splits) as study:

@@ -26,8 +26,15 @@ def height(level: Bounds, *points: Bounds) -> Bounds:
     return low, np.where(x_low > level[0], y_high, np.inf).min(axis=0)
 
 
+def gentle_height(level: Bounds, *points: Bounds) -> Bounds:
+    """As `height`, for a curve that rises by no more than x does. So every point bounds it on both sides."""
+    (x_low, x_high), (y_low, y_high) = _columns(points, 2)
+    low = (y_low - np.maximum(0, x_high - level[0])).max(axis=0)
+    return low, (y_high + np.maximum(0, level[0] - x_low)).min(axis=0)
+
+
 def height_between(level: Floats, *points: Floats) -> Floats:
-    """The estimate of `height`, on the line between two points."""
+    """The estimate of `gentle_height`, on the line between two points."""
     (x, _), (y, _) = _columns([(each, each) for each in points], 2)
     return np.array([np.interp(level, *curve) for curve in zip(x.T, y.T, strict=True)])
 

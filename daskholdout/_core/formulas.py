@@ -58,7 +58,7 @@ _OPERATORS: dict[str, Callable[..., Bounds]] = {
     "at_least": lambda a: (a[0], np.full_like(a[1], np.inf)),
     "quantile": _quantile,
     "step": curves.height,
-    "line": curves.height,
+    "line": curves.gentle_height,
     "precision_at_recall": curves.precision_at_recall,
     "average_precision": curves.average_precision,
 }

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from metrics.references import precision_at_recall
 from sklearn import metrics as sk
 
+from benchmarks.validity.references import precision_at_recall
 from daskholdout._core import curves
 
 

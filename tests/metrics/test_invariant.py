@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from metrics.references import precision_at, precision_at_recall, recall_at
 from scipy.special import expit
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 import daskholdout as dh
+from benchmarks.validity.references import precision_at, precision_at_recall, recall_at
 from daskholdout._query.registry import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning", "ignore::UserWarning")

@@ -1,32 +1,15 @@
 """The metrics of a score's top ranks, where positives are few."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from metrics.references import precision_at, precision_at_recall, recall_at
 from sklearn import metrics as sk
 
 import daskholdout as dh
+from benchmarks.validity.rare import METRICS, draw
+from benchmarks.validity.references import precision_at_recall, recall_at
 from daskholdout.errors import QueryError
 
-
-def draw(seed, positives=537, rows=63_000):
-    """`sharp` has an AUC of 0.97, and `blunt` of 0.80."""
-    rng = np.random.default_rng(seed)
-    y, noise = rng.permutation(rows) < positives, rng.normal(size=rows)
-    blunt = 1.19 * y + 0.6 * noise + 0.8 * rng.normal(size=rows)
-    return pd.DataFrame(
-        {"y": y, "sharp": 2.66 * y + noise, "blunt": blunt, "shop": rng.choice(["a", "b"], rows)}
-    )
-
-
 TRAIN, HOLDOUT = draw(0), draw(1)
-METRICS = {
-    "roc_auc": (sk.roc_auc_score, {}),
-    "average_precision": (sk.average_precision_score, {}),
-    "recall_at": (recall_at, {"false_positive_rate": 0.01}),
-    "precision_at": (precision_at, {"share": 0.01}),
-}
 
 
 @pytest.mark.parametrize("name", METRICS)
