@@ -35,7 +35,7 @@ from daskholdout.errors import QueryError
 Recipe = Statistic | Grouped
 
 _SCOPE = ("where", "by", "sample_weight")
-_MAX_PARTS = 10 * MAX_GROUPS
+_MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
@@ -62,7 +62,10 @@ def _build(query: Query, asked: Rows) -> Recipe:
 
     def for_group(group: Group) -> Recipe:
         recipe = _for_group(query, asked, group)
-        _check_size(len(groups) * (len(recipe) if isinstance(recipe, dict) else 1))
+        parts = list(recipe.values()) if isinstance(recipe, dict) else [recipe]
+        _check_size(len(groups) * len(parts))
+        if parts and parts[0].is_read_off and len(groups) * len(parts) * len(parts[0].measures) > _MAX_POINTS:
+            raise QueryError(f"It would take over {_MAX_POINTS:,} points on curves. Use fewer groups.")
         return recipe
 
     is_binned = any(key.op == "bin" for key in keys)
@@ -174,7 +177,7 @@ def _scope(metric: Query, asked: Rows) -> Rows:
         types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
     if weight:
         types.expect(weight, NUMBERS, "sample_weight=")
-    return replace(asked, where=where, weight=weight) if where or weight else asked
+    return replace(asked, where=where, own_where=where, weight=weight) if where or weight else asked
 
 
 def _within(rows: Rows, group: Group) -> Rows:

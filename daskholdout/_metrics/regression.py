@@ -8,7 +8,7 @@ from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.rows import Rows
 from daskholdout._metrics.variance import RSquared, over_variance
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, when
 from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
@@ -99,7 +99,10 @@ def root_mean_squared_error(
 
 def _percentage(rows: Rows, label: Node, prediction: Node, cap: float | None = None) -> Statistic:
     error, size = abs(_error(rows, label, prediction)), abs(Expr(label).cast(float))
-    statistic = rows.loss(error / size.clip(_LEAST_LABEL), "relative error", cap)
+    loss = error / size.clip(_LEAST_LABEL)
+    # Labels near 0 give vast errors, which must not set the cap once they are left out.
+    loss = when(Expr(rows.own_where)).then(loss) if rows.own_where else loss
+    statistic = rows.loss(loss, "relative error", cap)
     if cap is None and rows.has_any(size == 0):
         statistic.note = joined(
             "some labels are 0, which makes their errors vast: leave them out with where=", statistic.note

@@ -50,6 +50,7 @@ class Rows:
     options: Options
     where: Node | None = None
     weight: Node | None = None
+    own_where: Node | None = None  # the query's, without a group's conditions
     is_decided_on: bool = False
     is_compared: bool = False
     shared: Mean | None = None  # in a comparison, one whose range serves both sides

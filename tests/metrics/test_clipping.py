@@ -97,6 +97,16 @@ def test_every_loss_takes_a_cap(make_study):
     assert [each.value for each in answers] == pytest.approx(list(expected.values()), rel=1e-6)
 
 
+def test_labels_of_0_spoil_a_percentage_error_until_they_are_left_out(make_study):
+    train, holdout = (rows.assign(y=rows.y.mask(rows.index % 100 == 0, 0)) for rows in (TRAIN, HOLDOUT))
+    study, kept = make_study(train, holdout), holdout.y[holdout.y != 0]
+    whole, rest = study.ask_many(
+        [dh.mean_absolute_percentage_error("y", 100, where=where) for where in (None, dh.col("y") != 0)]
+    )
+    assert whole.low > 1e10 and "labels are 0" in whole.note and "labels are 0" not in rest.note
+    assert rest.high - 0.03 < rest.low < abs(100 / kept - 1).mean() < rest.high
+
+
 @pytest.mark.parametrize("outlier", [1e6, -1e6, math.inf, -math.inf, 1e200])
 def test_one_outlier_widens_only_its_own_group_and_side(make_study, outlier):
     holdout = HOLDOUT.assign(y=HOLDOUT.y.mask(HOLDOUT.index == HOLDOUT.x.idxmax(), outlier))

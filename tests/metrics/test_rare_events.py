@@ -76,6 +76,13 @@ def test_average_precision_of_several_classes_is_their_mean(make_study):
     assert answer.value == pytest.approx(sk.average_precision_score(kind, scores), abs=0.005)
 
 
+def test_too_many_points_are_refused_for_free(make_study):
+    study = make_study(TRAIN.assign(y=TRAIN.sharp > 0, shop=TRAIN.index % 40))
+    with pytest.raises(QueryError, match="over 100,000 points"):
+        study.ask(dh.roc_curve("y", "blunt", false_positive_rates=np.linspace(0.1, 0.9, 100), by="shop"))
+    assert study.status().checks == 0
+
+
 @pytest.mark.parametrize(
     ("slip", "fix"),
     [
