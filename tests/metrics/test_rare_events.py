@@ -1,32 +1,15 @@
 """The metrics of a score's top ranks, where positives are few."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from metrics.references import precision_at, precision_at_recall, recall_at
 from sklearn import metrics as sk
 
 import daskholdout as dh
+from benchmarks.validity.rare import METRICS, draw
+from benchmarks.validity.references import precision_at_recall, recall_at
 from daskholdout.errors import QueryError
 
-
-def draw(seed, positives=537, rows=63_000):
-    """`sharp` has an AUC of 0.97, and `blunt` of 0.80."""
-    rng = np.random.default_rng(seed)
-    y, noise = rng.permutation(rows) < positives, rng.normal(size=rows)
-    blunt = 1.19 * y + 0.6 * noise + 0.8 * rng.normal(size=rows)
-    return pd.DataFrame(
-        {"y": y, "sharp": 2.66 * y + noise, "blunt": blunt, "shop": rng.choice(["a", "b"], rows)}
-    )
-
-
 TRAIN, HOLDOUT = draw(0), draw(1)
-METRICS = {
-    "roc_auc": (sk.roc_auc_score, {}),
-    "average_precision": (sk.average_precision_score, {}),
-    "recall_at": (recall_at, {"false_positive_rate": 0.01}),
-    "precision_at": (precision_at, {"share": 0.01}),
-}
 
 
 @pytest.mark.parametrize("name", METRICS)
@@ -91,6 +74,13 @@ def test_average_precision_of_several_classes_is_their_mean(make_study):
     study = make_study({"kind": kind, **dict(zip("abc", scores.T, strict=True))})
     answer = study.ask(dh.average_precision("kind", list("abc"), labels=[0, 1, 2]))
     assert answer.value == pytest.approx(sk.average_precision_score(kind, scores), abs=0.005)
+
+
+def test_too_many_points_are_refused_for_free(make_study):
+    study = make_study(TRAIN.assign(y=TRAIN.sharp > 0, shop=TRAIN.index % 40))
+    with pytest.raises(QueryError, match="over 100,000 points"):
+        study.ask(dh.roc_curve("y", "blunt", false_positive_rates=np.linspace(0.1, 0.9, 100), by="shop"))
+    assert study.status().checks == 0
 
 
 @pytest.mark.parametrize(
