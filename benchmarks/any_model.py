@@ -1,11 +1,11 @@
 """Times Python and ONNX models in a study beside their library's own predict, on one core, on the flights.
 
-    python benchmarks/any_model.py [--copies 1] [--repeats 3] [--only CatBoost]
+    python benchmarks/any_model.py [--copies 2] [--repeats 3] [--only CatBoost]
 
 The library scores the three splits from DataFrames in memory; reading them is timed apart. Our side is all of
 `ask` on a new study: it pickles and checks the model, reads, scores, stores, sums and commits. The stored
-predictions are compared with the library's. The sides take turns, and the best processor time of each is
-shown, with that of the helper processes. It needs Linux, to keep every process on the same core.
+predictions are compared with the library's. The sides take turns, and medians of processor time are
+shown, helper processes included. It needs Linux, to keep every process on the same core.
 """
 
 # ruff: noqa: E402
@@ -54,7 +54,7 @@ MODELS = {
         ),
         CATEGORIES + NUMBERS,
     ),
-    "CalibratedClassifierCV": (CalibratedClassifierCV(boosted(), cv=3), NUMBERS),
+    "CalibratedClassifierCV": (CalibratedClassifierCV(boosted(), cv=2), NUMBERS),
     "StackingClassifier": (
         StackingClassifier([("boosted", boosted()), ("forest", RandomForestClassifier(max_depth=10))], cv=2),
         NUMBERS,
@@ -122,8 +122,8 @@ def measure(title, splits, client, repeats):
     )
     frames, times = read(), []
     # The first turn starts the helper, and is shown apart.
-    for _ in range(1 + repeats):
-        in_memory, theirs = timed(lambda: list(map(predict, frames)))
+    for turn in range(1 + repeats):
+        in_memory, theirs = timed(lambda: list(map(predict, frames))) if turn else (0, [])
         from_files = in_memory + timed(read)[0]
         with tempfile.TemporaryDirectory() as folder:
             study_folder = Path(folder, "study")
@@ -135,32 +135,32 @@ def measure(title, splits, client, repeats):
                         dh.brier_score("late", dh.predict_proba(model, columns=columns, **options))
                     )
                 )
-            for name, own in zip(SPLITS, theirs, strict=True):
+            for name, own in zip(SPLITS, theirs, strict=False):
                 [file] = study_folder.glob(f"predictions/*.{name}.*")
                 kept = np.fromfile(file, count=3 * len(own)).reshape(-1, 3)[:, 1:]
                 np.testing.assert_allclose(kept, own, rtol=0, atol=1e-6 if model is NETWORK else 1e-12)
         times.append((in_memory, from_files, ours))
-    return *np.min(times[1:], axis=0), times[0][2]
+    return np.array(times[1:]), times[0][2]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--copies", type=at_least(1), default=1, help="of the 327,346 flights")
+    parser.add_argument("--copies", type=at_least(1), default=2, help="of the 327,346 flights")
     parser.add_argument("--repeats", type=at_least(1), default=3)
     parser.add_argument("--only", type=one_of(MODELS))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, cluster.embedded() as client:
         dh.split(rows := flights(arguments.copies), splits := Path(folder, "splits"), seed=1)
         print(f"{len(rows):,} rows\n")
-        print(
-            "| model | library, s | with reading, s | `ask`, s | overhead | with reading | first `ask`, s |"
-        )
+        print("| model | library, s | with reading, s | `ask`, s | overhead | its range | first `ask`, s |")
         print("|---|--:|--:|--:|--:|--:|--:|")
         for name in [arguments.only] if arguments.only else MODELS:
-            alone, with_reading, ours, first = measure(name, splits, client, arguments.repeats)
+            times, first = measure(name, splits, client, arguments.repeats)
+            alone, with_reading, ours = np.median(times, axis=0)
+            overheads = times[:, 2] / times[:, 0] - 1
             print(
-                f"| {name} | {alone:.2f} | {with_reading:.2f} | {ours:.2f} | {ours / alone - 1:.0%} | "
-                f"{ours / with_reading - 1:.0%} | {first:.2f} |",
+                f"| {name} | {alone:.2f} | {with_reading:.2f} | {ours:.2f} | {np.median(overheads):.0%} | "
+                f"{overheads.min():.0%} to {overheads.max():.0%} | {first:.2f} |",
                 flush=True,
             )
 

@@ -54,6 +54,13 @@ def _publish(staging: Path, path: Path) -> None:
     except OSError:  # some file systems have no links
         if not path.exists():
             staging.replace(path)
+    if os.name == "posix":
+        # The name too must be on disk before the ledger relies on it.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def kept_in(study: Path) -> list[Path]:

@@ -148,7 +148,7 @@ def test_faults_on_train_are_named_and_free(study):
     for function, words in [
         (lambda frame: frame.x - frame.x.mean(), "another prediction when they come among other rows"),
         (lambda frame: frame.x > frame.x.quantile(0.99), "another prediction"),
-        (lambda frame: frame.x.shift(), "in another order"),
+        (lambda frame: frame.x.shift(), "another prediction"),
         (lambda frame: np.random.default_rng().random(len(frame)), "randomness"),
         (lambda frame: frame["y"], "on train. KeyError: 'y'"),
         (lambda frame: frame.x.mean(), r"shape \(\) for 1,000 rows"),
@@ -176,6 +176,14 @@ def test_bad_arguments_are_refused_at_once(tmp_path):
     ]:
         with pytest.raises(QueryError, match=words):
             mistake()
+
+
+def test_a_study_on_a_domain_refuses(make_study):
+    study = make_study(
+        rows(1), rows(2), mechanism=dh.MedianOracle(dh.Domain({"y": [False, True]}), queries=5)
+    )
+    with pytest.raises(QueryError, match="on a domain cannot take"):
+        study.ask(dh.rate(python(lambda frame: frame.y, columns=["y"]) > 0))
 
 
 def test_a_loaded_model_keeps_its_name_whatever_pads_its_arrays():

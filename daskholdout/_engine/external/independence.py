@@ -9,7 +9,8 @@ from daskholdout._arrays import Floats
 from daskholdout._engine.external.helpers import Refused
 
 ROWS = 1000
-_GROUPS, _ALONE = 4, 6
+# Each is a call, and a call to an ensemble takes some 50 ms however few its rows.
+_GROUPS = _ALONE = 3
 # Matrix products in float32 round differently for different numbers of rows.
 _TOLERANCE = 1e-4
 
@@ -25,12 +26,12 @@ def differing(first: Floats, second: Floats, whole: Floats) -> int:
 
 
 def checked(score: Callable[[pa.Table], Floats], table: pa.Table) -> Floats:
-    """The rows' outputs, if they are the same in another order, among their like, and alone."""
+    """The rows' outputs, if they are the same shuffled among their like, and alone."""
     together = score(table)
     ranked = np.argsort(together[:, -1], kind="stable")
+    shuffled = np.random.default_rng(0).permutation
     trials = {
-        "in another order": [np.random.default_rng(0).permutation(len(table))],
-        "among other rows": np.array_split(ranked, min(_GROUPS, len(table))),
+        "among other rows": list(map(shuffled, np.array_split(ranked, min(_GROUPS, len(table))))),
         "alone": list(ranked[np.linspace(0, len(table) - 1, _ALONE).astype(int), None]),
     }
     for how, groups in trials.items():

@@ -81,6 +81,7 @@ def _is_the_users(module: ModuleType) -> bool:
     path = PurePath(getattr(module, "__file__", None) or "")
     return (
         path.suffix == ".py"
+        and module.__name__.partition(".")[0] != "daskholdout"
         and not {"site-packages", "dist-packages"} & set(path.parts)
         and not path.is_relative_to(sysconfig.get_path("stdlib"))
     )
