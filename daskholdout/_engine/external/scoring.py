@@ -29,7 +29,7 @@ from daskholdout._query.models.external import Onnx
 
 # An ONNX model's time for one task, and what each row of the task adds to it.
 ONNX_SECONDS, ONNX_SECONDS_PER_ROW = 30.0, 0.001
-_BLOCK_ROWS, _BLOCK_CELLS = 1 << 15, 1 << 22
+_BLOCK_ROWS, _BLOCK_CELLS = 1 << 16, 1 << 22
 _TASK_BYTES, _TASK_ROWS = 32 << 20, 1 << 20
 
 
