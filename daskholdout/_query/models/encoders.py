@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskholdout._query.expr import Expr, lit, when
-from daskholdout._query.models.frame import Column, Frame, is_missing
+from daskholdout._query.models.frame import DOUBLE, Column, Frame, is_missing
 from daskholdout._query.models.recognition import unsupported
 
 
@@ -33,6 +33,12 @@ class _Categories:
             self.of_null = self.known.get(fill, self.unseen)
             if isinstance(fill, str) and not all(isinstance(category, str) for category in self.known):
                 self.known.pop(fill, None)
+        if source := column.source:
+            source.categories = list(self.known)
+            if step.categories_[position].dtype.kind in "OU":
+                source.held_as = source.held_as or "object"
+            if any(category is None for category in categories):
+                source.null = None
         grouped = step._default_to_infrequent_mappings[position] if step._infrequent_enabled else None
         self.has_infrequent = grouped is not None
         self.codes: list[Any] = list(range(len(categories)) if grouped is None else grouped)
@@ -84,11 +90,9 @@ def encode_one_hot(step: Any, frame: Frame) -> Frame:
                 hot = ~feature.is_one_of(others, or_null=not or_null)
             else:
                 hot = feature.is_one_of(members[slot], or_null=or_null)
-            columns.append(
-                Column(hot, ~hot if step.sparse_output else None, finite=True, one_hot=(code, slot))
-            )
-    single = np.dtype(step.dtype) == np.float32
-    return replace(frame, columns=tuple(columns), sparse=step.sparse_output, single=single)
+            absent = ~hot if step.sparse_output else None
+            columns.append(Column(hot, absent, finite=True, one_hot=(code, slot), dtype=np.dtype(step.dtype)))
+    return replace(frame, columns=tuple(columns), sparse=step.sparse_output)
 
 
 def encode_ordinal(step: Any, frame: Frame) -> Frame:
@@ -101,8 +105,8 @@ def encode_ordinal(step: Any, frame: Frame) -> Frame:
             table[step._missing_indices[position]] = step.encoded_missing_value
         table.append(step.unknown_value)
         table = [None if is_missing(code) else float(np.dtype(step.dtype).type(code)) for code in table]
-        columns.append(Column(feature.look_up(table), finite=True))
-    return replace(frame, columns=tuple(columns), single=np.dtype(step.dtype) == np.float32)
+        columns.append(Column(feature.look_up(table), finite=True, dtype=np.dtype(step.dtype)))
+    return replace(frame, columns=tuple(columns))
 
 
 def encode_by_target(step: Any, frame: Frame) -> Frame:
@@ -112,4 +116,4 @@ def encode_by_target(step: Any, frame: Frame) -> Frame:
         Column(features[index // len(means)].look_up([*encoding, means[index % len(means)]]), finite=True)
         for index, encoding in enumerate(step.encodings_)
     ]
-    return replace(frame, columns=tuple(columns), single=False)
+    return replace(frame, columns=tuple(columns)).as_array(DOUBLE)

@@ -47,7 +47,7 @@ def assemble(trees: Sequence[Tree], base: ArrayLike, *, divisor: int = 1, single
     splits = order[is_split]
 
     sets = {
-        root + node: np.trim_zeros(words, "b")
+        root + node: _trimmed(words)
         for root, tree in zip(roots.tolist(), trees, strict=True)
         for node, words in tree.sets.items()
     }
@@ -66,6 +66,11 @@ def assemble(trees: Sequence[Tree], base: ArrayLike, *, divisor: int = 1, single
         divisor=divisor,
         single=single,
     )
+
+
+def _trimmed(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Without its last zeros. For thousands of short sets, np.trim_zeros would be most of an import."""
+    return words[: -(-len(words.tobytes().rstrip(b"\0")) // words.itemsize)]
 
 
 def widened(threshold: NDArray[Any]) -> NDArray[np.float64]:

@@ -11,6 +11,29 @@ from daskholdout._query.models.cores import Dense, Trees
 from daskholdout._query.models.head import Head
 from daskholdout._query.nodes import call
 
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass(eq=False)
+class Input:
+    """One of a model's inputs, and what its steps show of it as they are imported."""
+
+    given: Expr
+    name: str | None  # that the model was fitted with
+    place: int  # in `columns=`
+    dtype: Any = None  # of NumPy or pandas, if the caller or a step showed it
+    is_widened: bool = False  # its type is unknown, but it is computed with in float64
+    categories: list[Any] | None = None
+    held_as: str | None = None  # "category" or "object", if the library needs its categories so
+    misreads_unseen: bool = False  # the library takes an unseen category for a known one
+    null: Any = math.nan  # how the library expects a missing value
+    marker: Any = None  # a value that stands for missing
+
+    @property
+    def value(self) -> Expr:
+        # The study may hold in float64 what the model was given in float32.
+        return to_single(self.given) if self.dtype is SINGLE else self.given
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -23,8 +46,11 @@ class Column:
     filled: tuple[Expr, object] | None = None
     # The value is whether this code equals this number.
     one_hot: tuple[Expr, int] | None = None
-    # The NumPy type of an input column, if the caller showed it.
-    dtype: np.dtype[Any] | None = None
+    # The type in which the library holds it, if that is known, and the inputs whose types decide that.
+    dtype: Any = None
+    typed_by: frozenset[Input] = frozenset()
+    # The input whose values it still has, but for filled gaps.
+    source: Input | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +59,6 @@ class Frame:
     # Conditions under which the library would raise.
     refusals: tuple[Expr, ...] = ()
     sparse: bool = False
-    single: bool | None = None  # whether it is float32, if that is known
     # Some step would have rounded to float32 if its input was that, and nothing showed whether it was.
     assumed_float64: bool = False
 
@@ -41,13 +66,39 @@ class Frame:
     def values(self) -> list[Expr]:
         return [column.value for column in self.columns]
 
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The type of the columns as one array, if it is known."""
+        return common_type([column.dtype for column in self.columns])
+
+    @property
+    def single(self) -> bool | None:
+        return None if (dtype := self.dtype) is None else dtype == SINGLE
+
+    @property
+    def typed_by(self) -> frozenset[Input]:
+        return frozenset().union(*{column.typed_by for column in self.columns})
+
+    def as_array(self, dtype: np.dtype[Any] | None = None) -> "Frame":
+        """An array has one type, where a DataFrame has one for each column."""
+        dtype, inputs = self.dtype if dtype is None else dtype, self.typed_by
+        return replace(self, columns=tuple(replace(c, dtype=dtype, typed_by=inputs) for c in self.columns))
+
+    def fitted_as(self, recorded: np.dtype[Any]) -> "Frame":
+        """As the array that a step recorded being fitted on, which also tells of the inputs' types."""
+        dtype, is_narrow = common_type([recorded]), np.can_cast(recorded, SINGLE)
+        if (believed := self.dtype) is None or believed != dtype:
+            for each in self.typed_by:
+                if each.dtype is None and not is_narrow:
+                    each.is_widened = True
+                elif each.dtype is None or (is_narrow and not np.can_cast(common_type([each.dtype]), SINGLE)):
+                    each.dtype = dtype
+                elif believed is SINGLE and recorded == DOUBLE:
+                    each.dtype = DOUBLE
+        return self.as_array(dtype)
+
     def pick(self, positions: list[int]) -> "Frame":
-        columns = tuple(self.columns[position] for position in positions)
-        dtypes = [column.dtype for column in columns if column.dtype is not None]
-        known = 0 < len(dtypes) == len(columns)
-        return replace(
-            self, columns=columns, single=np.result_type(*dtypes) == np.float32 if known else self.single
-        )
+        return replace(self, columns=tuple(self.columns[position] for position in positions))
 
     def refusing(self, conditions: list[Expr]) -> "Frame":
         return replace(self, refusals=(*self.refusals, *conditions))
@@ -68,6 +119,18 @@ class Estimator(NamedTuple):
     takes_missing: bool
     largest: float = math.inf  # the library raises for a feature larger in size than this
     refusals: tuple[Expr, ...] = ()
+
+
+def common_type(dtypes: list[Any]) -> Any:
+    """Any type that is not narrow counts as float64, in which scikit-learn then computes."""
+    known = [dtype for dtype in dtypes if dtype is not None]
+    if not all(isinstance(dtype, np.dtype) and np.can_cast(dtype, SINGLE) for dtype in known):
+        return DOUBLE
+    return np.dtype(np.result_type(*set(known)).name) if 0 < len(known) == len(dtypes) else None
+
+
+def is_categorical(dtype: Any) -> bool:
+    return getattr(dtype, "name", None) == "category"
 
 
 def is_missing(value: object) -> bool:

@@ -12,10 +12,11 @@ import numpy as np
 from daskholdout._query.expr import Expr
 from daskholdout._query.models import lightgbm_trees, sklearn_dense, sklearn_trees, xgboost_trees
 from daskholdout._query.models.cores import LEAF, Trees
-from daskholdout._query.models.frame import Estimator, null_where
-from daskholdout._query.models.inputs import fitted_width, input_frame
+from daskholdout._query.models.frame import Estimator, Frame, Input, null_where
+from daskholdout._query.models.inputs import fitted_width, input_frame, inputs_of
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.recognition import check_fitted, kind_of, unsupported
+from daskholdout._query.models.original import Original, remember
+from daskholdout._query.models.recognition import SUPPORTED, check_fitted, kind_of, unsupported
 from daskholdout._query.models.transformers import check_transformer, check_width, steps_of, transform
 from daskholdout._query.nodes import Node, call, literal
 from daskholdout.errors import HoldoutWarning, QueryError
@@ -31,6 +32,10 @@ _IMPORTERS = {
 
 
 def import_model(fitted: Any, columns: Columns = None) -> Model:
+    """The model as data, once it has been seen to give its library's own predictions."""
+    # The check needs the engine, which takes a while to load.
+    from daskholdout._agreement.importing import check_import
+
     if isinstance(fitted, type | str | bytes | Expr) or not (steps := steps_of(fitted)):
         raise QueryError(
             f"Expected a fitted model, not {reprlib.repr(fitted)}. "
@@ -44,19 +49,48 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
         check_transformer(step)
     check_fitted(last)
 
-    frame = input_frame(steps[0], columns)
+    inputs = inputs_of(steps[0], columns)
+    model, frame = _convert(fitted, inputs)
+    is_open = any(each.dtype is None for each in inputs) and all(
+        each.given._node.op == "col" for each in inputs
+    )
+    original = Original(fitted, inputs, bool(frame.single), is_open, lambda some: _convert(fitted, some)[0])
+    doubts = check_import(model, original, columns if hasattr(columns, "columns") else None)
+    remember(model, original)
+    if frame.assumed_float64 and is_open and isinstance(model.core, Trees):
+        doubts.append(
+            "The scaler does not record whether its input was float32, and trees feel the last bit. "
+            "float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, HoldoutWarning, stacklevel=3)
+    return model
+
+
+def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
+    *transformers, last = steps_of(fitted)
+    try:
+        believed = [each.dtype for each in inputs]
+        frame = _transformed(transformers, inputs)
+        # A later step may have shown the type in which an earlier one computed.
+        if any(each.dtype is not dtype for each, dtype in zip(inputs, believed, strict=True)):
+            frame = _transformed(transformers, inputs)
+        check_width(last, fitted_width(last) or len(frame.columns), frame)
+        estimator = _IMPORTERS[kind_of(last)](last, frame)
+    except (AttributeError, KeyError) as error:
+        raise unsupported(
+            fitted,
+            f"internals that this release does not know ({type(error).__name__}: {error})",
+            f"It reads {SUPPORTED}: fit and load the model with one such version.",
+        ) from error
+    return _finish(type(last).__name__, estimator, frame.refusals), frame
+
+
+def _transformed(transformers: list[Any], inputs: list[Input]) -> Frame:
+    frame = input_frame(inputs)
     for step in transformers:
         frame = transform(step, frame)
-    check_width(last, fitted_width(last) or len(frame.columns), frame)
-    estimator = _IMPORTERS[kind_of(last)](last, frame)
-    if frame.assumed_float64 and isinstance(estimator.core, Trees):
-        warnings.warn(
-            "The scaler does not record whether its input was float32, and trees feel the last bit. "
-            "float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types.",
-            HoldoutWarning,
-            stacklevel=3,
-        )
-    return _finish(type(last).__name__, estimator, frame.refusals)
+    return frame
 
 
 def _finish(name: str, estimator: Estimator, refusals: tuple[Expr, ...]) -> Model:

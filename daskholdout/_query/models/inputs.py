@@ -4,10 +4,8 @@ import reprlib
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-import numpy as np
-
 from daskholdout._query.expr import Expr, col
-from daskholdout._query.models.frame import Column, Frame
+from daskholdout._query.models.frame import SINGLE, Column, Frame, Input
 from daskholdout._query.models.recognition import kind_of
 from daskholdout.errors import QueryError
 
@@ -67,17 +65,28 @@ def _places(first: Any, given: list[str | Expr]) -> list[int]:
     return list(range(len(given)))
 
 
-def input_frame(first: Any, columns: Any) -> Frame:
+def inputs_of(first: Any, columns: Any) -> list[Input]:
     """What the first step reads, with the types of the columns if `columns` is a DataFrame.
 
     StandardScaler computes in the type of its input and keeps no trace of it.
     """
     given = _listed(first, columns)
-    inputs = [column if isinstance(column, Expr) else col(column) for column in given]
-    dtypes = list(columns.dtypes) if hasattr(columns, "columns") else [None] * len(inputs)
-    numeric = [dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else None for dtype in dtypes]
-    typed = tuple(Column(value, dtype=dtype) for value, dtype in zip(inputs, numeric, strict=True))
+    values = [column if isinstance(column, Expr) else col(column) for column in given]
+    dtypes = list(columns.dtypes) if hasattr(columns, "columns") else [None] * len(values)
+    dtypes = [SINGLE if str(dtype) == "float32" else dtype for dtype in dtypes]
+    places, fitted = _places(first, given), _fitted_names(first)
+    names = map(str, fitted) if fitted is not None and len(fitted) == len(places) else [None] * len(places)
     # The study computes expressions in float64, so only bare columns leave the type open.
-    is_open = not hasattr(columns, "columns") and all(value._node.op == "col" for value in inputs)
-    frame = Frame(typed, single=None if is_open else False)
-    return frame.pick(_places(first, given))
+    is_widened = any(value._node.op != "col" for value in values)
+    return [
+        Input(values[at], name, at, dtypes[at], is_widened) for at, name in zip(places, names, strict=True)
+    ]
+
+
+def input_frame(inputs: list[Input]) -> Frame:
+    frame = Frame(
+        tuple(
+            Column(each.value, dtype=each.dtype, typed_by=frozenset([each]), source=each) for each in inputs
+        )
+    )
+    return frame if all(each.name is not None for each in inputs) else frame.as_array()

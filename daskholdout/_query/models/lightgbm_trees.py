@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.models.forest import Tree, assemble, leaf
-from daskholdout._query.models.frame import Estimator, Frame
+from daskholdout._query.models.frame import Estimator, Frame, is_categorical
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.labels import classes_of
 from daskholdout._query.models.recognition import kinds, unsupported
@@ -80,20 +80,44 @@ def _tree(fields: dict[str, str], target: int, features: int) -> Tree:
     )
 
 
+def _recorded(info: str) -> list[float]:
+    """The ends of a feature's range, or its categories."""
+    return [] if info == "none" else [float(value) for value in info.strip("[]").split(":")]
+
+
 def _could_be_codes(info: str, count: int) -> bool:
-    """Whether a feature's recorded range, or list of categories, fits codes below `count`."""
-    if info == "none":
-        return True
-    values = [float(value) for value in info.strip("[]").split(":")]
-    return all(value.is_integer() and -(info[0] != "[") <= value < count for value in values)
+    return all(value.is_integer() and -(info[0] != "[") <= value < count for value in _recorded(info))
 
 
-def _pandas_positions(model: Any, categories: list[list[Any]], infos: list[str], text: str) -> list[int]:
+def _has_rival(categories: list[Any], declared: str, others: list[str]) -> bool:
+    """Whether these could as well be an ordered categorical's, with the declared column plain integers.
+
+    Text on the wrong column fails the study's type check, and codes are right on any column.
+    """
+    if any(isinstance(each, str) for each in categories) or categories == list(range(len(categories))):
+        return False
+    reach = max(_recorded(declared), default=0)
+    return any(
+        _could_be_codes(info, len(categories)) and max(_recorded(info), default=-1) >= reach
+        for info in others
+    )
+
+
+def _pandas_positions(
+    model: Any, frame: Frame, categories: list[list[Any]], infos: list[str], text: str
+) -> list[int]:
     """Which features were pandas categoricals. LightGBM keeps their categories, but not their places."""
+    shown = [at for at, column in enumerate(frame.columns) if is_categorical(column.dtype)]
+    if len(shown) == len(categories):
+        return shown
     fits = [[_could_be_codes(info, len(each)) for info in infos] for each in categories]
     listed = re.search(r"^\[categorical_feature: ([\d,]+)\]$", text, re.MULTILINE)
     declared = sorted(map(int, listed[1].split(","))) if listed else []
-    if len(declared) == len(fits) and all(fit[at] for fit, at in zip(fits, declared, strict=True)):
+    others = [info for at, info in enumerate(infos) if at not in declared]
+    if len(declared) == len(fits) and all(
+        fit[at] and not _has_rival(each, infos[at], others)
+        for fit, each, at in zip(fits, categories, declared, strict=True)
+    ):
         return declared
 
     def earliest(rows: list[list[bool]], order: list[int]) -> list[int | None]:
@@ -107,7 +131,7 @@ def _pandas_positions(model: Any, categories: list[list[Any]], infos: list[str],
         raise unsupported(
             model,
             "pandas categoricals whose columns it did not record",
-            "Make them unordered and leave categorical_feature unset, or code them with an OrdinalEncoder.",
+            "Pass the training DataFrame as columns=X_train, which shows them.",
         )
     return [at for at in early if at is not None]
 
@@ -128,8 +152,10 @@ def _import(model: Any, frame: Frame) -> Estimator:
     plain: list[Expr] = frame.values
     positions: list[int] = []
     if categories := booster.pandas_categorical:
-        positions = _pandas_positions(model, categories, header["feature_infos"].split(), tail)
+        positions = _pandas_positions(model, frame, categories, header["feature_infos"].split(), tail)
         for at, each in zip(positions, categories, strict=True):
+            if source := frame.columns[at].source:
+                source.categories, source.held_as = each, "category"
             plain[at] = plain[at].replace_strict({category: code for code, category in enumerate(each)})
     zero_missing = [when(~value.is_between(-_ZERO, _ZERO)).then(value) for value in plain]
     # A category is cut toward zero, so -0.5 is category 0.

@@ -1,10 +1,17 @@
 """Says which library class an object is, without importing any library, and refuses the rest."""
 
+import re
+import sys
 from typing import Any
 
 from daskholdout.errors import QueryError
 
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost")
+SUPPORTED = "scikit-learn 1.5 to 1.10, LightGBM 4.4 to 4.7 and XGBoost 2.1 to 3.4"
+WAYS_OUT = (
+    'use dh.predict(model, via="python") on a local study, convert the model to ONNX, or have the '
+    "custodian score it and attach its predictions by key, with `daskholdout attach`."
+)
 
 
 def kind_of(step: object) -> str:
@@ -18,11 +25,21 @@ def kinds(library: str, names: str) -> list[str]:
     return [f"{library}.{name}" for name in names.split()]
 
 
+def version_of(library: str) -> tuple[int, ...]:
+    """Of a library that the model has already loaded."""
+    return tuple(map(int, re.findall(r"\d+", sys.modules[library].__version__)[:2]))
+
+
+def allows_missing(step: Any) -> bool:
+    if version_of("sklearn") < (1, 6):
+        return bool(step._get_tags()["allow_nan"])
+    return bool(step.__sklearn_tags__().input_tags.allow_nan)
+
+
 def unsupported(step: object, setting: str = "", fix: str = "") -> QueryError:
     what = f"{type(step).__name__} with {setting}" if setting else kind_of(step)
     return QueryError(
-        f"{what} cannot be turned into an expression. {f'{fix} Or' if fix else 'Instead,'} have the "
-        "custodian score the model and attach its predictions by key, with `daskholdout attach`."
+        f"{what} cannot be turned into an expression. {f'{fix} Or' if fix else 'Instead,'} {WAYS_OUT}"
     )
 
 

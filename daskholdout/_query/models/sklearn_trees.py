@@ -10,7 +10,7 @@ from daskholdout._query.models.forest import LARGEST_SINGLE, Tree, assemble, lea
 from daskholdout._query.models.frame import Estimator, Frame
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.labels import classes_of
-from daskholdout._query.models.recognition import kinds, several_targets, unsupported
+from daskholdout._query.models.recognition import allows_missing, kinds, several_targets, unsupported
 from daskholdout._query.models.sklearn_losses import head_of_loss
 from daskholdout._query.models.transformers import transform
 
@@ -51,7 +51,7 @@ def _boosted(model: Any, frame: Frame) -> Estimator:
         for target, member in enumerate(stage)
     ]
     head = head_of_loss(model, model._loss, "score_or_zero")
-    takes_missing = not frame.sparse and model.__sklearn_tags__().input_tags.allow_nan
+    takes_missing = not frame.sparse and allows_missing(model)
     return Estimator(frame.values, assemble(trees, base), head, takes_missing, LARGEST_SINGLE)
 
 

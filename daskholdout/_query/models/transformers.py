@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from daskholdout._query.models import encoders, scalers
-from daskholdout._query.models.frame import Column, Frame, to_single
-from daskholdout._query.models.recognition import check_fitted, kind_of, kinds, unsupported
+from daskholdout._query.models.frame import DOUBLE, Column, Frame, to_single
+from daskholdout._query.models.recognition import allows_missing, check_fitted, kind_of, kinds, unsupported
 from daskholdout.errors import QueryError
 
 
@@ -48,22 +50,38 @@ def transform(transformer: Any, frame: Frame) -> Frame:
     return frame
 
 
+def _keeps_frames(step: Any) -> bool:
+    from sklearn import get_config
+
+    own = getattr(step, "_sklearn_output_config", {})
+    return bool(own.get("transform", get_config()["transform_output"]) != "default")
+
+
+def _weighted(column: Column, weight: Any) -> Column:
+    is_plain = isinstance(column.dtype, np.dtype)
+    dtype = np.result_type(column.dtype, weight) if is_plain else None if column.dtype is None else DOUBLE
+    if is_plain and dtype == np.float32:
+        value = to_single(column.value * float(np.float32(weight)))
+    else:
+        value = column.value * float(weight)
+    return Column(value, column.absent, column.finite, dtype=dtype, typed_by=column.typed_by)
+
+
 def _side_by_side(step: Any, frame: Frame, parts: dict[str, Frame], sparse: bool) -> Frame:
-    columns = []
+    columns, keeps_frames = [], _keeps_frames(step)
     for name, part in parts.items():
-        weight = (step.transformer_weights or {}).get(name)
+        if (weight := (step.transformer_weights or {}).get(name)) is not None:
+            part = replace(part, columns=tuple(_weighted(column, weight) for column in part.columns))
+        # NumPy makes objects of a DataFrame that has booleans beside numbers.
+        if not (sparse or keeps_frames) and len({str(c.dtype) == "bool" for c in part.columns}) > 1:
+            part = part.as_array(DOUBLE)
         for column in part.columns:
-            if weight is not None:
-                value = column.value * float(weight)
-                column = Column(to_single(value) if part.single else value, column.absent, column.finite)
             if not sparse or not part.sparse:
                 column = replace(column, absent=column.value == 0 if sparse else None)
             columns.append(column)
     refusals = (*frame.refusals, *(refusal for part in parts.values() for refusal in part.refusals))
-    singles = {part.single for part in parts.values()}
-    single = False if False in singles else None if None in singles else True
-    assumed_float64 = any(part.assumed_float64 for part in parts.values())
-    return Frame(tuple(columns), refusals, sparse, single, assumed_float64)
+    joined = Frame(tuple(columns), refusals, sparse, any(part.assumed_float64 for part in parts.values()))
+    return joined if keeps_frames else joined.as_array()
 
 
 def _by_column(step: Any, frame: Frame) -> Frame:
@@ -85,9 +103,10 @@ def _union(step: Any, frame: Frame) -> Frame:
 
 
 def _select(step: Any, frame: Frame) -> Frame:
-    keeps_frames = getattr(step, "_sklearn_output_config", {}).get("transform", "default") != "default"
-    if not keeps_frames and not step.__sklearn_tags__().input_tags.allow_nan:
-        frame = frame.refusing_missing().refusing_infinite()
+    if not _keeps_frames(step):
+        frame = frame.as_array()
+        if not allows_missing(step):
+            frame = frame.refusing_missing().refusing_infinite()
     return frame.pick(step.get_support(indices=True).tolist())
 
 
@@ -98,7 +117,7 @@ def _identity(step: Any, frame: Frame) -> Frame:
             f"the function {getattr(step.func, '__name__', type(step.func).__name__)}",
             "Fit on its results, and write it as expressions in columns=, such as dh.col('x').log().",
         )
-    return frame.refusing_missing().refusing_infinite() if step.validate else frame
+    return frame.as_array().refusing_missing().refusing_infinite() if step.validate else frame
 
 
 _SEARCHES = kinds("sklearn", "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV")

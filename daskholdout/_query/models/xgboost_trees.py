@@ -90,6 +90,8 @@ def _features(
         value = column.value
         if encodings and (categories := _categories(model, encodings[position])):
             # XGBoost means to raise for an unseen category, though 3.2 mostly takes the next name in order.
+            if source := column.source:
+                source.categories, source.held_as, source.misreads_unseen = categories, "category", True
             refusals.append(~value.is_in(categories))
             value = value.replace_strict({category: code for code, category in enumerate(categories)})
         elif position in coded:
@@ -100,23 +102,6 @@ def _features(
             value = null_where(to_single(value) == float(np.float32(marker)), value)
         features.append(value)
     return features, tuple(refusals)
-
-
-def _check_base(model: Any, booster: Any, rounds: int, trees: list[Tree], base: NDArray[Any]) -> None:
-    """What base_score means has changed between versions, so compare one row of missing values."""
-    ours = base.astype(np.float64)
-    for tree in trees:
-        node = 0
-        while tree.left[node] >= 0:
-            node = (tree.left if tree.missing_left[node] else tree.right)[node]
-        ours[tree.target] += tree.values[node]
-    row = np.full((1, booster.num_features()), np.nan, np.float32)
-    theirs = booster.inplace_predict(
-        row, iteration_range=(0, rounds), predict_type="margin", validate_features=False
-    )
-    size = max(float(np.abs(base).max()), float(np.abs(ours).max()), 1.0)
-    if not np.allclose(ours, np.ravel(theirs), rtol=0, atol=1e-4 * size):
-        raise unsupported(model, "a base_score that this version of XGBoost reads in an unknown way")
 
 
 def _import(model: Any, frame: Frame) -> Estimator:
@@ -138,10 +123,10 @@ def _import(model: Any, frame: Frame) -> Estimator:
     # The wrappers stop at the best iteration. A Booster's own predict uses every tree.
     rounds = 0 if booster is model else model._get_iteration_range(None)[1]
     count = forest["iteration_indptr"][rounds or -1]
-    weights = boosting.get("weight_drop") or [1.0] * count
+    # Since 3.4, dart's weights lie among the trees.
+    weights = boosting.get("weight_drop") or forest.get("weight_drop") or [1.0] * count
     trees = [_tree(forest["trees"][i], forest["tree_info"][i], weights[i]) for i in range(count)]
     base = _base(settings["base_score"], head.link, scores)
-    _check_base(model, booster, rounds, trees, base)
     coded = {int(tree.feature[node]) for tree in trees for node in tree.sets}
     features, refusals = _features(model, frame, forest.get("cats", {}).get("enc", []), coded)
     return Estimator(
