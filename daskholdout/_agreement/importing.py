@@ -21,11 +21,15 @@ _passed: WeakKeyDictionary[Any, set[Hashable]] = WeakKeyDictionary()
 
 def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -> list[str]:
     """Refuse a model that differs on the rows of `shown`, or on generated ones. Returns any warnings."""
-    inputs, samples = original.inputs, {}
+    inputs, given = original.inputs, None
     if shown is not None and len(shown):
-        spread = shown.iloc[np.linspace(0, len(shown) - 1, min(len(shown), _MOST_ROWS), dtype=int)]
-        samples["rows of columns="] = library.typed(inputs, [spread.iloc[:, each.place] for each in inputs])
-    key = (model.digest, *(str(each.dtype) for each in inputs), *map(_fingerprint, samples.values()))
+        places = np.linspace(0, len(shown) - 1, min(len(shown), _MOST_ROWS), dtype=int)
+        given = shown.iloc[places, [each.place for each in inputs]]
+    key = (
+        model.digest,
+        *(str(each.dtype) for each in inputs),
+        None if given is None else _fingerprint(given),
+    )
     passed = _passed.setdefault(original.fitted, set())
     if key in passed:
         return []
@@ -33,19 +37,19 @@ def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -
     if len({each.given._node for each in inputs if each.given._node.op == "col"}) < len(inputs):
         inputs = [replace(each, given=col(str(at))) for at, each in enumerate(inputs)]
         model = original.convert(inputs)
-    names = [each.given._node.value for each in inputs]
-    samples["rows made from its own thresholds and categories"] = probes.generate(model, inputs)
-    doubts = [
-        doubt
-        for source, rows in samples.items()
-        for doubt in compare(model, original, rows, rows.set_axis(names, axis=1), source)
-    ]
-    if not doubts:
+    columns, source = probes.generate(model, inputs), "made from its own thresholds and categories"
+    if given is not None:
+        # A library's time goes mostly to each call, and little to each row.
+        columns = [pd.concat([given.iloc[:, at], made]).infer_objects() for at, made in enumerate(columns)]
+        source = f"taken from columns= or {source}"
+    rows = library.typed(inputs, columns)
+    stored = rows.set_axis([each.given._node.value for each in inputs], axis=1)
+    if not (doubts := compare(model, original, rows, stored, f"rows {source}")):
         passed.add(key)
-    return doubts[:1]
+    return doubts
 
 
 def _fingerprint(rows: pd.DataFrame) -> int:
     # A column that the model drops may hold anything, such as lists.
-    plain = rows.astype(dict.fromkeys(rows.columns[rows.dtypes == np.dtype(object)], str))
-    return int(pd.util.hash_pandas_object(plain, index=False).sum())
+    columns = (column.astype(str) if column.dtype == object else column for _, column in rows.items())
+    return hash(tuple(pd.util.hash_pandas_object(column, index=False).sum() for column in columns))

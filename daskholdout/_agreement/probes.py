@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from daskholdout._agreement import library
 from daskholdout._query.models.cores import CATEGORICAL, LEAF, Dense, Trees
 from daskholdout._query.models.frame import DOUBLE, Input
 from daskholdout._query.models.model import Model
@@ -22,8 +21,8 @@ _MOST_SPLITS = 50_000
 _LARGEST = 1e30
 
 
-def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
-    """The same rows each time. Each of the last ones has one cell that is missing, zero or unseen."""
+def generate(model: Model, inputs: Sequence[Input]) -> list[pd.Series]:
+    """A column for each input. Each of the last rows has one cell that is missing, zero or unseen."""
     random = np.random.default_rng(0)
     edges = defaultdict(list)
     core = model.core
@@ -42,7 +41,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
         else:
             points = np.concatenate([np.zeros(0), *edges.get(each.given._node.value, ())])
             columns.append(_numbers(each, points if len(points) else np.arange(2.0), places, random))
-    return library.typed(inputs, columns)
+    return columns
 
 
 def _thresholds(core: Trees, random: np.random.Generator) -> Iterator[tuple[int, Floats]]:
