@@ -1,5 +1,6 @@
 """Times the check of an import against its library: `python benchmarks/model_check.py`."""
 
+import copy
 import importlib.util
 import statistics
 import tempfile
@@ -64,10 +65,11 @@ def main(folder):
     print("| model | import alone, ms | its check, ms | the study's check, ms |\n|---|--:|--:|--:|")
     for name, model in MODELS.items():
         runs = []
-        for start in range(7):
-            # Other rows make it a new check, and the same rows again make it none.
-            first, again = (seconds(partial(import_model, model, rows[start:])) for _ in range(2))
-            imported = import_model(model, rows[start:])
+        for _ in range(7):
+            # A copy has not been checked, and a second import of it needs no check.
+            fresh = copy.deepcopy(model)
+            first, again = (seconds(partial(import_model, fresh, rows)) for _ in range(2))
+            imported = import_model(fresh, rows)
             runs.append((again, first - again, seconds(partial(ModelChecks(state).check, [imported]))))
         print(
             f"| {name} |", *(f"{1000 * statistics.median(times):.0f} |" for times in zip(*runs, strict=True))

@@ -21,20 +21,27 @@ from daskholdout.errors import QueryError
 # Rounding, as a share of a prediction's size, in float64 and in float32. No slack is wider than the last.
 _DOUBLE, _SINGLE, _WIDEST = 1e-9, 3e-5, 1e-2
 # A library raises for a whole table, so rows for which it should are tried alone.
-_TRIED_ALONE = 6
+_TRIED_ALONE = 4
 
 
 def compare(
-    model: Model, original: Original, rows: pd.DataFrame, stored: pa.Table | pd.DataFrame, source: str
+    model: Model, original: Original, given: pd.DataFrame, stored: pa.Table | list[str], source: str
 ) -> list[str]:
-    """`rows` are for the library, and `stored` are the same as a study holds them. Returns any warnings."""
-    if not len(rows):
-        return []
+    """Returns any warnings. `given` has a column for each input.
+
+    `stored` is the same rows as a study holds them, or else the study's name for each of those columns.
+    """
     unchecked = f"{model.describe(0)} could not be checked against its library on the {source}"
     try:
-        features, outputs = engine.run(model, stored)
-    except (QueryError, pa.ArrowException) as error:
-        return [f"{unchecked}, which a study could not read: {shorten(str(error))}"]
+        rows = library.typed(original.inputs, given)
+        if not len(rows):
+            return [f"{unchecked}, since none of them fits the types that it was fitted on."]
+        held = (
+            rows.set_axis(stored, axis=1) if isinstance(stored, list) else stored.take(rows.index.to_numpy())
+        )
+        features, outputs = engine.run(model, held)
+    except (QueryError, TypeError, ValueError, pa.ArrowException) as error:
+        return [f"{unchecked}, which cannot be given its types: {shorten(str(error))}"]
     is_single = original.is_single or any(str(dtype).lower() == "float32" for dtype in rows.dtypes)
     rounding = _rounding(model, features, is_single)
 

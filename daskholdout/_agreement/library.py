@@ -20,16 +20,21 @@ class Predictions(NamedTuple):
     shares: NDArray[np.float64] | None  # a row for each class
 
 
-def typed(inputs: Sequence[Input], columns: Sequence[pd.Series]) -> pd.DataFrame:
-    """A column for each input, without the rows that its type cannot hold. The index says which are left."""
-    columns = [column.reset_index(drop=True) for column in columns]
-    kept = np.ones(len(columns[0]), bool)
-    for each, column in zip(inputs, columns, strict=True):
-        kept &= _fits(each, column)
-    if not kept.all():
-        columns = [column[kept] for column in columns]
+def typed(inputs: Sequence[Input], rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` has a column for each input, named by its place. Rows that a type cannot hold are left out."""
+    # Most columns are floats that need nothing, and there may be hundreds.
+    pending = {
+        at: each
+        for at, (each, dtype) in enumerate(zip(inputs, rows.dtypes, strict=True))
+        if each.categories is not None or dtype != DOUBLE or not (each.dtype is None or each.dtype == DOUBLE)
+    }
+    kept = np.ones(len(rows), bool)
+    for at, each in pending.items():
+        kept &= _fits(each, rows[at])
+    rows = rows[kept]
     with np.errstate(over="ignore"):
-        return pd.DataFrame(dict(enumerate(map(_converted, inputs, columns))))
+        converted = pd.DataFrame({at: _converted(each, rows[at]) for at, each in pending.items()}, rows.index)
+    return pd.concat([rows.drop(columns=list(pending)), converted], axis=1)[rows.columns] if pending else rows
 
 
 def is_unseen(each: Input, column: pd.Series) -> NDArray[np.bool_]:
@@ -56,8 +61,10 @@ def _converted(each: Input, column: pd.Series) -> pd.Series:
         names = pd.Index(list(dict.fromkeys([*(each.categories or ()), *values.tolist()])))
         codes = np.append(names.get_indexer(values.tolist()), -1)[codes]
         return pd.Series(pd.Categorical.from_codes(codes, names), column.index)
-    if getattr(each.dtype, "kind", "O") in "biuf":
-        return column.astype(each.dtype)
+    if (kind := getattr(each.dtype, "kind", "O")) in "biuf":
+        return (column.astype("Float64") if kind == "b" and column.dtype == object else column).astype(
+            each.dtype
+        )
     if each.held_as == "object" or (column.dtype == object and each.categories):
         return column.astype(object).where(column.notna(), each.null)
     if is_categorical(each.dtype):

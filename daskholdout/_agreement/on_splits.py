@@ -38,14 +38,12 @@ def check_on_splits(model: Model, original: Original, read: Read) -> list[str]:
     table = pa.concat_tables(samples.values(), promote_options="permissive")
     arrays = engine.values([each.given._node for each in inputs], table)
     columns = dict(zip(inputs, map(_as_fitted, inputs, arrays), strict=True))
-    rows = library.typed(
-        original.inputs,
-        [columns[each] if each in columns else _filler(each, len(table)) for each in original.inputs],
-    )
+    every = (columns[each] if each in columns else _filler(each, len(table)) for each in original.inputs)
+    rows = pd.DataFrame(dict(enumerate(every)))
     source = f"sampled rows of {' and '.join(samples)}"
     # An object that was fitted again since its import no longer speaks for this model.
     try:
-        doubts = compare(model, original, rows, table.take(rows.index.to_numpy()), source)
+        doubts = compare(model, original, rows, table, source)
     except QueryError:
         if _is_unchanged(model, original):
             raise

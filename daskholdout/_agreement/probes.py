@@ -21,7 +21,7 @@ _MOST_SPLITS = 50_000
 _LARGEST = 1e30
 
 
-def generate(model: Model, inputs: Sequence[Input]) -> list[pd.Series]:
+def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
     """A column for each input. Each of the last rows has one cell that is missing, zero or unseen."""
     random = np.random.default_rng(0)
     edges = defaultdict(list)
@@ -41,7 +41,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> list[pd.Series]:
         else:
             points = np.concatenate([np.zeros(0), *edges.get(each.given._node.value, ())])
             columns.append(_numbers(each, points if len(points) else np.arange(2.0), places, random))
-    return columns
+    return pd.DataFrame(dict(enumerate(columns)))
 
 
 def _thresholds(core: Trees, random: np.random.Generator) -> Iterator[tuple[int, Floats]]:
@@ -87,13 +87,13 @@ def _undone(node: Node, points: Floats) -> Iterator[tuple[str, Floats]]:
         yield from _undone(node.args[0], points)
 
 
-def _numbers(each: Input, points: Floats, odd: NDArray[Any], random: np.random.Generator) -> pd.Series:
+def _numbers(each: Input, points: Floats, odd: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
     dtype: Any = getattr(each.dtype, "numpy_dtype", each.dtype)
     dtype = dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else DOUBLE
     rows = _USUAL_ROWS + _ODD_ROWS
     values, steps = random.choice(points, rows), random.integers(-1, 2, rows)
     if dtype.kind == "b":
-        return pd.Series(steps > 0)
+        return steps > 0
     if dtype.kind == "f":
         # A threshold itself, or the next number on either side. A third stay whole, as codes and counts are.
         exact = values.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
@@ -106,7 +106,7 @@ def _numbers(each: Input, points: Floats, odd: NDArray[Any], random: np.random.G
     values[odd[1::2]] = each.marker if isinstance(each.marker, int | float) else 0
     if dtype.kind == "f" or dtype is not each.dtype:
         values[odd[::2]] = np.nan
-    return pd.Series(values)
+    return values
 
 
 def _categories(each: Input, odd: NDArray[Any], random: np.random.Generator) -> pd.Series:

@@ -4,6 +4,7 @@ This file also runs with the oldest supported libraries.
 """
 
 import gc
+import json
 import subprocess
 import sys
 import weakref
@@ -127,6 +128,18 @@ def test_an_array_has_one_type(agrees):
 @pytest.mark.parametrize("booster", ["dart", "gbtree"])
 def test_xgboosts_dropout_weights(booster, agrees):
     model = xgb(booster=booster, rate_drop=0.5, verbosity=0).fit(PEOPLE, RISK)
+    agrees(model, PEOPLE, tolerance=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*booster=dart")
+def test_dropout_weights_where_xgboost_3_4_keeps_them(agrees):
+    """That release needs Python 3.12, so its layout is also made from an earlier one's."""
+    model = xgb(booster="dart", rate_drop=0.5).fit(PEOPLE, RISK)
+    saved = json.loads(model.get_booster().save_raw("json"))
+    if (boosting := saved["learner"]["gradient_booster"])["name"] == "dart":
+        forest = boosting["gbtree"]["model"] | {"weight_drop": boosting["weight_drop"]}
+        saved["learner"]["gradient_booster"] = {"name": "gbtree", "model": forest}
+    model.get_booster().save_raw = lambda _: json.dumps(saved)
     agrees(model, PEOPLE, tolerance=1e-5)
 
 

@@ -59,8 +59,8 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
     remember(model, original)
     if frame.assumed_float64 and is_open and isinstance(model.core, Trees):
         doubts.append(
-            "The scaler does not record whether its input was float32, and trees feel the last bit. "
-            "float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
+            "A scaler or a weight does not record whether its input was float32, and trees feel the last "
+            "bit. float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
         )
     for doubt in doubts:
         warnings.warn(doubt, HoldoutWarning, stacklevel=3)

@@ -69,9 +69,11 @@ def _weighted(column: Column, weight: Any) -> Column:
 
 def _side_by_side(step: Any, frame: Frame, parts: dict[str, Frame], sparse: bool) -> Frame:
     columns, keeps_frames = [], _keeps_frames(step)
+    assumed_float64 = any(part.assumed_float64 for part in parts.values())
     for name, part in parts.items():
         if (weight := (step.transformer_weights or {}).get(name)) is not None:
             part = replace(part, columns=tuple(_weighted(column, weight) for column in part.columns))
+            assumed_float64 |= part.single is None
         # NumPy makes objects of a DataFrame that has booleans beside numbers.
         if not (sparse or keeps_frames) and len({str(c.dtype) == "bool" for c in part.columns}) > 1:
             part = part.as_array(DOUBLE)
@@ -80,7 +82,7 @@ def _side_by_side(step: Any, frame: Frame, parts: dict[str, Frame], sparse: bool
                 column = replace(column, absent=column.value == 0 if sparse else None)
             columns.append(column)
     refusals = (*frame.refusals, *(refusal for part in parts.values() for refusal in part.refusals))
-    joined = Frame(tuple(columns), refusals, sparse, any(part.assumed_float64 for part in parts.values()))
+    joined = Frame(tuple(columns), refusals, sparse, assumed_float64)
     return joined if keeps_frames else joined.as_array()
 
 
