@@ -138,6 +138,7 @@ def _rounding(model: Model, features: Floats, is_single: bool) -> Floats:
     core = model.core
     if isinstance(core, Trees):
         return np.tile([_SINGLE if core.single else _DOUBLE, 0.0], (features.shape[1], 1))
+    assert isinstance(core, Dense)
     moved = 4 * np.finfo(np.float32 if is_single else np.float64).eps * _sizes_of_terms(core, features)
     return np.column_stack([np.full(len(moved), _SINGLE if is_single else _DOUBLE), moved])
 

@@ -26,6 +26,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
     random = np.random.default_rng(0)
     edges = defaultdict(list)
     core = model.core
+    assert isinstance(core, Trees | Dense)
     for feature, points in _thresholds(core, random) if isinstance(core, Trees) else _spreads(core, random):
         with np.errstate(all="ignore"):
             for name, found in _undone(model.features[feature], points):
