@@ -35,7 +35,7 @@ from daskholdout.errors import QueryError
 Recipe = Statistic | Grouped
 
 _SCOPE = ("where", "by", "sample_weight")
-_MAX_PARTS = 10 * MAX_GROUPS
+_MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
@@ -54,13 +54,18 @@ def _build(query: Query, asked: Rows) -> Recipe:
         return _for_group(query, asked, ())
     groups = facts.groups_to_report(keys, _scope(_first_metric(query), asked).where)
     if not groups:
-        raise QueryError("None of the analyst's own rows is in the slice, so there are no groups. Check the condition.")
+        raise QueryError(
+            "None of the analyst's own rows is in the slice, so there are no groups. Check the condition."
+        )
 
     conditions = group_conditions(tuple(keys), tuple(groups))
 
     def for_group(group: Group) -> Recipe:
         recipe = _for_group(query, asked, group)
-        _check_size(len(groups) * (len(recipe) if isinstance(recipe, dict) else 1))
+        parts = list(recipe.values()) if isinstance(recipe, dict) else [recipe]
+        _check_size(len(groups) * len(parts))
+        if parts and parts[0].is_read_off and len(groups) * len(parts) * len(parts[0].measures) > _MAX_POINTS:
+            raise QueryError(f"It would take over {_MAX_POINTS:,} points on curves. Use fewer groups.")
         return recipe
 
     is_binned = any(key.op == "bin" for key in keys)
@@ -172,7 +177,7 @@ def _scope(metric: Query, asked: Rows) -> Rows:
         types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
     if weight:
         types.expect(weight, NUMBERS, "sample_weight=")
-    return replace(asked, where=where, weight=weight) if where or weight else asked
+    return replace(asked, where=where, own_where=where, weight=weight) if where or weight else asked
 
 
 def _within(rows: Rows, group: Group) -> Rows:
@@ -250,7 +255,7 @@ def check_options(kind: str, statistics: Iterable[Statistic]) -> None:
                 "plain mean or a quantile. They do to a comparison of two. "
                 "For a narrower interval use precise=True."
             )
-        low, high = statistic.bounds
+        low, high = statistic.range
         if options.guess is not None and not low <= options.guess <= high:
             raise QueryError(
                 f"The guess {options.guess:g} is outside the range {low:g} to {high:g}. Change one of them."

@@ -8,7 +8,8 @@ from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.rows import Rows
 from daskholdout._metrics.variance import RSquared, over_variance
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, when
+from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
@@ -35,7 +36,8 @@ _LABELS_MOVED = (
 def _error(rows: Rows, label: Node, prediction: Node) -> Expr:
     for node in (label, prediction):
         rows.facts.types.expect(node, NUMBERS, "A regression metric", "For classes use dh.accuracy.")
-    return Expr(prediction).cast(float) - Expr(label)
+    number = Expr(prediction).cast(float)
+    return (number.clip(-HUGE, HUGE) if rows.facts.covers_clipping else number) - Expr(label)
 
 
 def _absolute(rows: Rows, label: Node, prediction: Node, cap: float | None = None) -> Statistic:
@@ -97,7 +99,10 @@ def root_mean_squared_error(
 
 def _percentage(rows: Rows, label: Node, prediction: Node, cap: float | None = None) -> Statistic:
     error, size = abs(_error(rows, label, prediction)), abs(Expr(label).cast(float))
-    statistic = rows.loss(error / size.clip(_LEAST_LABEL), "relative error", cap)
+    loss = error / size.clip(_LEAST_LABEL)
+    # Labels near 0 give vast errors, which must not set the cap once they are left out.
+    loss = when(Expr(rows.own_where)).then(loss) if rows.own_where else loss
+    statistic = rows.loss(loss, "relative error", cap)
     if cap is None and rows.has_any(size == 0):
         statistic.note = joined(
             "some labels are 0, which makes their errors vast: leave them out with where=", statistic.note
