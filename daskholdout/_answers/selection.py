@@ -31,7 +31,7 @@ class Selection(NamedTuple):
             raise UsageError(f"since ({start}) is later than until ({end}). Swap them.")
         return cls(
             None if last is None else arguments.whole("last", last),
-            None if name is None else arguments.text("name", name),
+            None if name is None else arguments.text("name", str(name)),
             None if who is None else arguments.text("who", who),
             start,
             end,

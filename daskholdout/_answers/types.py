@@ -31,6 +31,7 @@ class Answer(Tabular):
 
     `kind` names the query, such as "accuracy", "compare" or "gate". `limit` is a gate's. `direction` is
     "higher" or "lower": the side of the limit that passes, or the way in which the metric is better.
+    `withheld` is true if a decision was not made because too many rows were left out.
     """
 
     query: str
@@ -51,6 +52,7 @@ class Answer(Tabular):
     kind: str | None = field(default=None, compare=False)
     limit: float | None = field(default=None, compare=False)
     direction: str | None = field(default=None, compare=False)
+    withheld: bool = field(default=False, compare=False)
 
     def _answers(self) -> Iterable[Answer]:
         return [self]

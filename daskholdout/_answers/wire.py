@@ -29,6 +29,7 @@ def to_data(answer: Answer) -> dict[str, Any]:
         "kind": answer.kind,
         "limit": answer.limit,
         "direction": answer.direction,
+        "withheld": answer.withheld,
         "low": low if isfinite(low) else None,
         "high": high if isfinite(high) else None,
         "range": [least if isfinite(least) else None, most if isfinite(most) else None],
@@ -39,6 +40,7 @@ def to_data(answer: Answer) -> dict[str, Any]:
 def from_data(data: dict[str, Any]) -> Answer:
     low, high = _ends(data["low"], data["high"])
     plain: dict[str, Any] = {name: data[name] for name in _PLAIN} | {name: data.get(name) for name in _TRAITS}
+    plain["withheld"] = data.get("withheld", False)
     return Answer(
         **plain, low=low, high=high, range=_ends(*data["range"]), groups=groups_from_data(data["groups"])
     )

@@ -9,12 +9,13 @@ from daskholdout._arguments import shorten
 from daskholdout._jobs import exporting
 from daskholdout._jobs.jobfile import MAX_NAME, Gate, Job, Metric, Model
 from daskholdout._metrics import calibration_curve, confusion_matrix
+from daskholdout._metrics.operands import UnnamedPositive
 from daskholdout._query import decisions
 from daskholdout._query.expr import Expr, col
 from daskholdout._query.models.predict import Probabilities
 from daskholdout._query.nodes import column
 from daskholdout._query.query import Query, make
-from daskholdout._query.registry import builders
+from daskholdout._query.registry import metrics
 from daskholdout._query.sql.statements import expression, sql
 from daskholdout._report.items import title
 from daskholdout.errors import QueryError
@@ -77,13 +78,20 @@ class Suite:
 
     def _query(self, text: str, outputs: dict[str, Expr]) -> Query:
         """A metric of one class of the job's label takes the job's `pos_label`, unless it names its own."""
-        query = sql(text, columns={"label": self._label} | outputs)
+        try:
+            query = sql(text, columns={"label": self._label} | outputs)
+        except UnnamedPositive:
+            if self._job.pos_label is None or not isinstance(
+                chances := outputs["probability"], Probabilities
+            ):
+                raise
+            return self._query(text, outputs | {"probability": chances[self._job.pos_label]})
         given = query._arguments
         if (
             self._job.pos_label is None
             or given.get("label") != self._label._node
             or given.keys() & {"pos_label", "labels", "average"}
-            or "pos_label" not in inspect.signature(builders()[query._kind]).parameters
+            or "pos_label" not in inspect.signature(metrics()[query._kind].builder).parameters
         ):
             return query
         return make(query._kind, **given, pos_label=self._job.pos_label)
@@ -107,7 +115,10 @@ class Suite:
         for model, query in queries.items():
             yield title(metric.name, model=model, better=metric.better), query.using(precise=metric.precise)
         for model in self._job.challengers if champion and champion in queries else []:
-            name = title(metric.name, model=model, versus=champion, better=metric.better)
+            is_curve = metrics()[queries[model]._kind].axes is not None
+            name = title(
+                metric.name, *["plot"] * is_curve, model=model, versus=champion, better=metric.better
+            )
             yield name, decisions.compare(queries[model], queries[champion]).using(precise=metric.precise)
 
     def _slices(self, metric: Metric) -> Named:

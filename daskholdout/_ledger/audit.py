@@ -21,7 +21,6 @@ from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import MEAN, Records, Statistics
 from daskholdout._ledger import encoding, migration
 from daskholdout._ledger.store import Ledger
-from daskholdout._mechanisms import screens
 from daskholdout._mechanisms.band_plan import WORST_FIRST, combined
 from daskholdout._mechanisms.plans import FINAL, decision, digest, gate_decision
 from daskholdout._mechanisms.statistics import linked
@@ -205,13 +204,7 @@ class Audit:
         ):
             answer, given = encoding.answer_from_row(row), json.loads(query)
             traits, parts = Traits.of(given["query"], given), list((answer.groups or {0: answer}).values())
-            found = [screens.unwrapped(each) for each in json.loads(sources or "[]")] or [
-                (None, False)
-            ] * len(parts)
-            decisions = [
-                decision(traits, each.low, each.high, is_withheld)
-                for each, (_, is_withheld) in zip(parts, found, strict=True)
-            ]
+            decisions = [decision(traits, each.low, each.high, each.withheld) for each in parts]
             is_sound = [
                 batch is not None and (sources is None) == (entries is None),
                 key in (digest(query), digest(FINAL + query)) and traits == tuple(row[13:16]),
@@ -220,9 +213,7 @@ class Audit:
                 answer.verdict == min((each.verdict for each in parts), key=WORST_FIRST.index),
             ]
             if sources is not None:
-                is_sound += [
-                    self._follows(part, source) for part, (source, _) in zip(parts, found, strict=True)
-                ]
+                is_sound += [self._follows(*pair) for pair in zip(parts, json.loads(sources), strict=True)]
             if not all(is_sound):
                 raise mismatch(f"The answer to {answer.query} is not what the data gives")
             count, spent = count + 1, spent + answer.spent

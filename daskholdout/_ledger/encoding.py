@@ -19,7 +19,7 @@ from daskholdout._query.nodes import Node, models_in
 
 ANSWER = (
     "label, value, low, high, verdict, range_low, range_high, decision, note, groups, guess, spent, name, "
-    "kind, gate_limit, direction"
+    "kind, gate_limit, direction, withheld"
 )
 
 
@@ -80,7 +80,19 @@ def groups_to_json(groups: dict[Any, Answer] | None) -> str | None:
     if groups is None:
         return None
     rows = [
-        (key, a.value, a.low, a.high, a.verdict, a.range, a.decision, a.note, a.guess, a.spent)
+        (
+            key,
+            a.value,
+            a.low,
+            a.high,
+            a.verdict,
+            a.range,
+            a.decision,
+            a.note,
+            a.guess,
+            a.spent,
+            *[True] * a.withheld,
+        )
         for key, a in groups.items()
     ]
     return to_json(rows).decode()
@@ -97,22 +109,23 @@ def answer_to_row(answer: Answer) -> tuple[Any, ...]:
             answer.spent,
             answer.name,
         ),
-        *(answer.kind, answer.limit, answer.direction),
+        *(answer.kind, answer.limit, answer.direction, answer.withheld or None),
     )
 
 
 def answer_from_row(row: Sequence[Any]) -> Answer:
     """The columns of ANSWER, then the time and who asked."""
     label, value, low, high, verdict, least, most, decision, note, groups, guess, spent, name = row[:13]
-    traits, (time, who) = dict(zip(("kind", "limit", "direction"), row[13:16], strict=True)), row[16:]
+    traits, (time, who) = dict(zip(("kind", "limit", "direction"), row[13:16], strict=True)), row[17:]
     outcome = value, low, high, verdict, (least, most), decision, note
     parts = None if groups is None else dict(_group(label, each, traits) for each in json.loads(groups))
-    return Answer(label, *outcome, parts, guess, spent, name, time, who, **traits)
+    return Answer(label, *outcome, parts, guess, spent, name, time, who, **traits, withheld=bool(row[16]))
 
 
 def _group(label: str, row: Sequence[Any], traits: dict[str, Any]) -> tuple[Any, Answer]:
-    key, value, low, high, verdict, (least, most), decision, note, guess, spent = row
+    key, value, low, high, verdict, (least, most), decision, note, guess, spent, *withheld = row
     answer = Answer(
         label, value, low, high, verdict, (least, most), decision, note, None, guess, spent, **traits
     )
+    answer.withheld = bool(withheld)
     return tuple(key) if isinstance(key, list) else key, answer

@@ -1,4 +1,4 @@
-"""From format 1. Old answers keep their intervals, and new checks take the weight left."""
+"""From earlier formats. Old answers keep their intervals, and new checks take the weight left."""
 
 import json
 import math
@@ -27,11 +27,17 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
     return float(math.log((spent + 1) * (spent + 2)) + cost - logsumexp(np.log(turns) - placements))
 
 
-def migrate(db: sqlite3.Connection, time: str) -> None:
-    """Within the caller's transaction.
+def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
+    """Within the caller's transaction. Format 2's rounds stay as they are, since each names its own rule."""
+    if version < 3:
+        db.execute("ALTER TABLE answers ADD withheld INTEGER")
+    if version == 1:
+        _from_format_1(db, time)
+    schema.complete(db)
 
-    The table `checks` goes, so an earlier release that still has the study open can make no further check.
-    """
+
+def _from_format_1(db: sqlite3.Connection, time: str) -> None:
+    """The table `checks` goes, so an earlier release that has the study open can make no further check."""
     db.execute("ALTER TABLE batches ADD entries INTEGER")
     for column in ("kind TEXT", "gate_limit REAL", "direction TEXT", "sources TEXT"):
         db.execute(f"ALTER TABLE answers ADD {column}")

@@ -45,6 +45,7 @@ CREATE TABLE IF NOT EXISTS answers (
     kind TEXT,
     gate_limit REAL,
     direction TEXT,
+    withheld INTEGER,  -- 1 if it left out too many rows for a decision
     sources TEXT  -- JSON: for each part, the checks that it rests on. Null in format 1
 );
 CREATE INDEX IF NOT EXISTS submissions ON answers (board) WHERE board IS NOT NULL;

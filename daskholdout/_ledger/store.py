@@ -84,10 +84,7 @@ class Ledger(CheckTables):
             if 0 < self._version() < VERSION:
                 with self.transaction(write=True):
                     # Another process may have migrated it while this one waited for the lock.
-                    if self._version() == 1:
-                        migration.migrate(self._db, now())
-                    # Format 2 differs only in its rounds, each of which names its own rule.
-                    schema.complete(self._db)
+                    migration.migrate(self._db, self._version(), now())
             version = self._version()
         if version != VERSION:
             fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."

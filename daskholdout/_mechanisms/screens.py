@@ -6,10 +6,8 @@ on the holdout is above a limit. Like any outcome that is priced, and it is near
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from daskholdout._mechanisms.plans import Question, Result
-from daskholdout._mechanisms.statistics import joined
 
 KIND = "screen"
 _PART_OF_WEIGHT = 1e-4
@@ -33,19 +31,11 @@ def applied(questions: Sequence[Question], results: Iterable[list[Result]]) -> I
             yield withheld(question, found, reason)
             reason = None
         elif found[0].value > (question.traits.limit or 0):
-            reason = joined(reason, question.parts[0].note)
+            reason = question.parts[0].note
 
 
 def withheld(question: Question, results: list[Result], reason: str | None) -> list[Result]:
     return [
-        result._replace(left_out=part.left_out or reason, source={"withheld": result.source})
-        if part.left_out or reason
-        else result
+        result._replace(left_out=part.left_out or reason) if part.left_out or reason else result
         for part, result in zip(question.parts, results, strict=True)
     ]
-
-
-def unwrapped(source: Any) -> tuple[Any, bool]:
-    """A result's checks, and whether its decision was withheld."""
-    is_withheld = isinstance(source, dict) and "withheld" in source
-    return source["withheld"] if is_withheld else source, is_withheld

@@ -1,8 +1,7 @@
 """From a query to its recipe: one statistic, or one for each group."""
 
 import json
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import left_out
-from daskholdout._metrics.facts import Facts, Pending, each
+from daskholdout._metrics.facts import Facts, Pending, each, together
 from daskholdout._metrics.gaps import gap
 from daskholdout._metrics.pairing import paired, shared_range
 from daskholdout._metrics.rows import (
@@ -22,7 +21,7 @@ from daskholdout._metrics.rows import (
     group_name,
     is_in_no_group,
 )
-from daskholdout._query.decisions import grouping
+from daskholdout._query.decisions import grouping, levels
 from daskholdout._query.expr import Expr
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import literal
@@ -110,9 +109,7 @@ def board_id(board: str, metric: Query | None = None, better: str | None = None)
     if metric is None:
         return json.dumps(board) + " "
     given = metric._arguments
-    settings = [
-        f" {each}" for name, each in given.items() if type(each) is float and name not in ("cap", "pos_label")
-    ]
+    settings = [f" {each}" for each in levels(metric).values()]
     settings += [" lower"] * (better == "lower" and metrics()[metric._kind].better is None)
     where = given["where"].text if "where" in given else ""
     return f"{json.dumps(board)} {metric._kind} {where}{''.join(settings)}"
@@ -200,8 +197,8 @@ def _for_group(query: Query, asked: Rows, group: Group) -> Recipe:
     assert isinstance(metric, Statistic)
     if not metric.is_single or metric.options._replace(tolerance=None) != DEFAULT:
         raise QueryError(
-            "A leaderboard needs a metric that is one unweighted check, such as accuracy, F1, AUC or "
-            "log loss. Its only option is tolerance, the step by which a submission must win."
+            "A leaderboard needs a metric that is one unweighted mean or AUC, such as accuracy, F1 or a "
+            "loss. Its only option is tolerance, the step by which a submission must win."
         )
     if metric.left_out and not asked.facts.as_in_format_1:
         raise QueryError(f"It cannot be ranked: {metric.left_out}.")
@@ -212,11 +209,10 @@ def _metric(query: Query, rows: Rows) -> Recipe:
     given = {name: value for name, value in query._arguments.items() if name not in _SCOPE}
     if not rows.is_decided_on:
         return metrics()[query._kind].recipe(rows, **given)
-    steps: list[Callable[[], Any]] = [
-        lambda: metrics()[query._kind].recipe(rows, **given),
-        lambda: left_out.foretold(query, rows),
-    ]
-    recipe, (note, reason) = each(operator.call, steps)
+    recipe, foretold = together(
+        lambda: metrics()[query._kind].recipe(rows, **given), lambda: left_out.foretold(query, rows)
+    )
+    note, reason = foretold
     for part in recipe.values() if isinstance(recipe, dict) else [recipe]:
         part.note, part.left_out = joined(part.note, note), reason
     return recipe

@@ -8,7 +8,9 @@ import numpy as np
 from daskholdout import _arguments as arguments
 from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
-from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._mechanisms.statistics import Statistic, joined
+from daskholdout._metrics import left_out
+from daskholdout._metrics.facts import together
 from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value
 from daskholdout._query import scope as scopes
 from daskholdout._query.dtypes import BOOLEAN
@@ -41,7 +43,9 @@ def _mean(rows: Rows, value: Node, range: tuple[float, float] | None = None) -> 
         return rows.mean(value, Range(*range) if range else UNIT)
     if not rows.facts.covers_clipping:
         return rows.mean(value, rows.facts.range_on_train(value))
-    statistic = rows.mean(value, rows.shared.range if rows.shared else rows.facts.range(value), is_open=True)
+    span, note = together(lambda: rows.facts.range(value), lambda: left_out.on_arithmetic(value, rows))
+    statistic = rows.mean(value, rows.shared.range if rows.shared else span, is_open=True)
+    statistic.note = joined(None if rows.is_decided_on else note, statistic.note)
     statistic.outer, statistic.if_moved = (-math.inf, math.inf), either(_RANGE_MOVED, statistic.if_moved)
     return statistic
 

@@ -1,6 +1,7 @@
 """What recipes learn from the analyst's own splits: ranges, categories and quantiles."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -37,6 +38,13 @@ def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
     if pending:
         raise Pending
     return built
+
+
+def together(first: Callable[[], Item], second: Callable[[], Built]) -> tuple[Item, Built]:
+    """As `each`, for two different things."""
+    steps: list[Callable[[], Any]] = [first, second]
+    one, other = each(operator.call, steps)
+    return one, other
 
 
 class Facts:

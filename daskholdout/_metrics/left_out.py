@@ -1,6 +1,6 @@
 """The rows that a metric leaves out as null. A decision names them, and is withheld if they are many."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -9,15 +9,20 @@ from daskholdout._arguments import shorten
 from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics.rows import Rows
+from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.expr import Expr
 from daskholdout._query.measures import Mean
-from daskholdout._query.nodes import Node
+from daskholdout._query.nodes import Node, branches, call
 from daskholdout._query.printing import show
 from daskholdout._query.query import DEFAULT, Query
 
 # A row without a label is lost to every model alike. One without a prediction may be the model's own choice.
-_MOST_UNLABELLED, _MOST_UNPREDICTED = 0.05, 0.01
-_FIX = "so nothing is decided: exclude them with where=, or fill them in"
+_MOST_UNLABELLED, _MOST_UNPREDICTED, _MOST_OF_A_CLASS = 0.05, 0.01, 0.05
+_NONE = 1e-11  # a limit that is far below one row, and above the rounding of none
+_MOST_CLASSES, _FEWEST_SCREENED = 20, 30
+_ARITHMETIC = {"add", "mul", "neg", "abs", "div", "floordiv", "mod", "pow", "log", "exp", "sqrt"}
+_EXCLUDE, _CLIP = "exclude them with where=, or fill them in", "clip what it takes, or use a named metric"
+_NOT_FINITE = "its arithmetic gives infinity or NaN, which counts as null,"
 _NEW_GROUPS = (
     "the holdout has groups that the analyst's own rows lack, so nothing is decided: "
     "name the groups to gate with where="
@@ -31,7 +36,15 @@ class Screen(NamedTuple):
     limit: float
 
 
-def _nulls(metric: Query, rows: Rows) -> Iterator[tuple[Mean, float, str]]:
+class _Nulls(NamedTuple):
+    share: Mean
+    limit: float
+    cause: str
+    among: str = ""
+    fix: str = _EXCLUDE
+
+
+def _nulls(metric: Query, rows: Rows) -> Iterator[_Nulls]:
     given = {name: value for name, value in metric._arguments.items() if name not in ("where", "by")}
     weight = [given.pop("sample_weight")] if "sample_weight" in given else []
     first, *outputs = [
@@ -40,34 +53,94 @@ def _nulls(metric: Query, rows: Rows) -> Iterator[tuple[Mean, float, str]]:
         for node in (value if type(value) is tuple else [value])
         if isinstance(node, Node)
     ]
-    for nodes, limit in (([first, *weight], _MOST_UNLABELLED), (outputs, _MOST_UNPREDICTED)):
-        if nodes := [node for node in nodes if not node.never_null]:
-            is_null = reduce(or_, [Expr(node).is_null() for node in nodes])
-            is_null = is_null & Expr(first).is_not_null() if limit == _MOST_UNPREDICTED else is_null
-            named = shorten(" or ".join(map(show, nodes[:2])), 80).replace("; ", ", ")
-            yield Mean(is_null._node, rows.where, UNIT), limit, named
+    if found := _any_null([first, *weight]):
+        yield _Nulls(Mean(found[0]._node, rows.where, UNIT), _MOST_UNLABELLED, found[1])
+    if "label" not in given and (is_lost := lost_to_arithmetic(first, rows)) is not None:
+        # Those are a loss's worst rows, so even one may be the difference between two models.
+        yield _Nulls(Mean(is_lost._node, rows.where, UNIT), _NONE, _NOT_FINITE, fix=_CLIP)
+    if found := _any_null(outputs):
+        (is_null, cause), label = found, Expr(first)
+        yield _Nulls(Mean((is_null & label.is_not_null())._node, rows.where, UNIT), _MOST_UNPREDICTED, cause)
+        for one in _rare_classes(first, rows):
+            share = Mean(is_null._node, rows.within(label == one).where, UNIT)
+            yield _Nulls(share, _MOST_OF_A_CLASS, cause, f" of the class {shorten(repr(one), 40)}")
+
+
+def _any_null(nodes: Sequence[Node]) -> tuple[Expr, str] | None:
+    if not (nodes := [node for node in nodes if not node.never_null]):
+        return None
+    named = shorten(" or ".join(map(show, nodes[:2])), 80).replace("; ", ", ")
+    return reduce(or_, [Expr(node).is_null() for node in nodes]), f"{named} is null"
+
+
+def _rare_classes(label: Node, rows: Rows) -> list[object]:
+    """Those of which the limit on all rows would let a model leave out too much."""
+    if not rows.facts.covers_clipping or len(classes := sorted(rows.facts.all_values(label))) > _MOST_CLASSES:
+        return []
+    shares = rows.facts.guesses([Mean((Expr(label) == one)._node, rows.where, UNIT) for one in classes])
+    least = _MOST_UNPREDICTED / _MOST_OF_A_CLASS
+    return [one for one, share in zip(classes, shares, strict=True) if 0 < share < least]
+
+
+def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
+    """Where a number is null although all that goes into its arithmetic is known. None if it has none."""
+    found: dict[Node, set[Node] | None] = {}
+
+    def inputs(node: Node) -> set[Node] | None:
+        if node not in found:
+            # Of a `when`, the values alone: a condition that is null only picks another branch.
+            parts = branches(node)
+            # A bound that is null is no bound.
+            parts = parts[:1] if node.op == "clip" else parts
+            inner = [inputs(each) for each in parts]
+            is_computed = node.op in _ARITHMETIC or any(each is not None for each in inner)
+            pairs = zip(parts, inner, strict=True)
+            found[node] = (
+                set().union(*[{part} if its is None else its for part, its in pairs]) if is_computed else None
+            )
+        return found[node]
+
+    if rows.facts.types.of(value) != FLOAT or (given := inputs(value)) is None:
+        return None
+    known = [
+        Expr(each).is_not_null()._node
+        for each in sorted(given, key=lambda each: each.text)
+        if not each.never_null
+    ]
+    return Expr(call("and", Expr(value).is_null()._node, *known)) if known else None
+
+
+def on_arithmetic(value: Node, rows: Rows) -> str | None:
+    """For an estimate, a note if the analyst's own rows lose some so."""
+    if not rows.facts.covers_clipping or (is_lost := lost_to_arithmetic(value, rows)) is None:
+        return None
+    return f"{_NOT_FINITE} on some rows, which are left out: {_CLIP}" if rows.has_any(is_lost) else None
 
 
 def foretold(metric: Query, rows: Rows) -> tuple[str | None, str | None]:
     """By the guessing split: a note on the rows that are left out, or why they forbid a decision."""
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
-    for (_, limit, named), share in zip(nulls, rows.facts.guesses([each[0] for each in nulls]), strict=True):
-        said = f"{named} is null on {float(f'{100 * share:.2g}'):g}% of the analyst's own rows"
-        if share > limit:
-            reasons.append(f"{said}, {_FIX}")
-        elif share > 0:
+    for each, share in zip(nulls, rows.facts.guesses([each.share for each in nulls]), strict=True):
+        said = f"{each.cause} on {float(f'{100 * share:.2g}'):g}% of the analyst's own rows{each.among}"
+        if share > each.limit:
+            reasons.append(f"{said}, so nothing is decided: {each.fix}")
+        elif share > 0 and not each.among:
             notes.append(f"{said}, which are left out")
-    return joined(*notes), joined(*reasons)
+    return (None, reasons[-1]) if reasons else (joined(*notes), None)
 
 
 def screens(metric: Query, rows: Rows) -> list[Screen]:
-    notes = "{} is null on over {:.0%} of the holdout's rows, " + _FIX
-    return [
-        Screen(Statistic(mean, UNIT, DEFAULT, note=notes.format(named, limit)), limit)
-        for mean, limit, named in _nulls(metric, rows)
-    ]
+    nulls, found = list(_nulls(metric, rows)), []
+    for each, sums in zip(nulls, rows.facts.sums([each.share for each in nulls]), strict=True):
+        # In a class of a few rows one stray null would be a costly surprise.
+        if sums.size >= _FEWEST_SCREENED or not each.among:
+            many = "some" if each.limit == _NONE else f"over {each.limit:.0%}"
+            note = (
+                f"{each.cause} on {many} of the holdout's rows{each.among}, so nothing is decided: {each.fix}"
+            )
+            found.append(Screen(Statistic(each.share, UNIT, DEFAULT, note=note), each.limit))
+    return found
 
 
 def screen_for_groups(is_new: Expr, rows: Rows) -> Screen:
-    # The limit is far below one row, and above the rounding of none.
-    return Screen(Statistic(Mean(is_new._node, rows.where, UNIT), UNIT, DEFAULT, note=_NEW_GROUPS), 1e-11)
+    return Screen(Statistic(Mean(is_new._node, rows.where, UNIT), UNIT, DEFAULT, note=_NEW_GROUPS), _NONE)

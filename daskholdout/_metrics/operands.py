@@ -15,6 +15,17 @@ from daskholdout._query.query import operand
 from daskholdout.errors import QueryError
 
 
+class UnnamedPositive(QueryError):
+    """The metric depends on which class is positive, and the model's classes do not tell."""
+
+
+def require_positive(given: object, pos_label: Label | None) -> None:
+    is_binary = isinstance(given, Probabilities) and len(classes := {*given.classes}) == 2
+    if is_binary and pos_label is None and classes not in ({0, 1}, {-1, 1}):
+        listed = " and ".join(map(repr, sorted(classes)))
+        raise UnnamedPositive(f"The model's classes are {listed}. Name the positive one with pos_label=.")
+
+
 def predicted(label: object, prediction: object) -> dict[str, Node]:
     return {"label": _label(label), "prediction": _output(prediction, "predict")}
 

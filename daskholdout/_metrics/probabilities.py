@@ -1,16 +1,15 @@
 """Metrics of predicted probabilities."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 from daskholdout import _arguments as arguments
 from daskholdout._core.scale import Range
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import cautions, operands
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.facts import together
 from daskholdout._metrics.labels import check_probabilities, probable_outcomes, scored_outcomes
 from daskholdout._metrics.rows import Grouped, Rows
 from daskholdout._query.expr import Expr, lit, when
@@ -40,8 +39,7 @@ def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -
         return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
 
     # One survey of train then checks the probabilities and finds the cap.
-    steps: list[Callable[[], Any]] = [lambda: check_probabilities(rows, label, **given), capped]
-    return cast(Statistic, each(operator.call, steps)[1])
+    return together(lambda: check_probabilities(rows, label, **given), capped)[1]
 
 
 @metric(_log_loss, better="lower")

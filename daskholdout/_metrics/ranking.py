@@ -74,6 +74,7 @@ def average_precision(
 
     With more than two classes it is the mean of each class's against the rest.
     """
+    operands.require_positive(probability, pos_label)
     given = operands.scored(label, probability, pos_label, labels)
     return make("average_precision", **given, **scope(where, by))
 
@@ -93,6 +94,7 @@ def recall_at(
     by: By | None = None,
 ) -> Query:
     """The best recall of any threshold whose false positive rate is at most the one given."""
+    operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("recall_at", label, probability, pos_label)
     rate = arguments.probability("false_positive_rate", false_positive_rate, QueryError)
     return make("recall_at", **given, false_positive_rate=rate, **scope(where, by))
@@ -113,6 +115,7 @@ def precision_at(
     by: By | None = None,
 ) -> Query:
     """The precision in the given share of rows that score highest, such as 0.01 for the top 1%."""
+    operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("precision_at", label, probability, pos_label)
     share = arguments.probability("share", share, QueryError)
     return make("precision_at", **given, share=share, **scope(where, by))
@@ -134,6 +137,7 @@ def roc_curve(
     by: By | None = None,
 ) -> Query:
     """`recall_at` each of the rates, by default twelve from 0.001 to 0.9. Read it as `answer[0.01]`."""
+    operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("A ROC curve", label, probability, pos_label)
     rates = None if false_positive_rates is None else _levels("false_positive_rates", false_positive_rates)
     return make("roc_curve", **given, false_positive_rates=rates, **scope(where, by))
@@ -160,6 +164,7 @@ def precision_recall_curve(
 
     Read it as `answer[0.5]`.
     """
+    operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("A precision-recall curve", label, probability, pos_label)
     levels = None if recalls is None else _levels("recalls", recalls)
     return make("precision_recall_curve", **given, recalls=levels, **scope(where, by))

@@ -131,7 +131,13 @@ class Rows:
         return "unseen", Mean(literal(False), self.within(condition).where, UNIT)
 
     def has_any(self, condition: Expr) -> bool:
-        return True in self.facts.classes(condition._node, self.where)
+        """In the query's slice, on the analyst's own rows."""
+
+        def is_met(condition: Expr) -> bool:
+            return self.facts.extent(condition.fill_null(False).cast(float)._node)[1] > 0
+
+        # Many slices of one value share the first survey, which nearly always settles it.
+        return is_met(condition) and (self.own_where is None or is_met(condition & Expr(self.own_where)))
 
     def guess(self, statistic: Statistic) -> float:
         """Its value on the guessing split, or NaN."""

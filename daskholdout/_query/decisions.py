@@ -73,6 +73,14 @@ def grouping(query: Query) -> tuple[Node, ...]:
     return tuple(query._arguments.get("by", ()))
 
 
+def levels(metric: Query) -> dict[str, float]:
+    """The options that make a model's metric a different one, such as a pinball loss's alpha."""
+    given = metric._arguments if "label" in metric._arguments else {}
+    return {
+        name: each for name, each in given.items() if type(each) is float and name not in ("cap", "pos_label")
+    }
+
+
 @named_in_json
 def compare(a: Query, b: Query, *, better: Direction | None = None) -> Query:
     """The metric `a` minus the metric `b`, paired row by row.
@@ -81,7 +89,7 @@ def compare(a: Query, b: Query, *, better: Direction | None = None) -> Query:
     For a mean, a rate or a quantile, say which way is `better`, or the decision is "higher" or "lower".
     """
     a, b = (_metric("compare", each, takes_curves=True) for each in (a, b))
-    if a._kind != b._kind or grouping(a) != grouping(b):
+    if (a._kind, grouping(a), levels(a)) != (b._kind, grouping(b), levels(b)):
         raise QueryError(f"compare needs the same metric and the same by= on both sides, not {a} and {b}.")
     return make("compare", a=a, b=b, better=_direction(a, better))
 

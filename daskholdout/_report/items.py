@@ -7,8 +7,6 @@ from typing import Literal, NamedTuple
 from daskholdout._answers.display import group_text
 from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
-from daskholdout._mechanisms.plans import decision
-from daskholdout._query.decisions import Traits
 from daskholdout._query.registry import metrics
 
 SEPARATOR = " · "
@@ -42,6 +40,7 @@ class Item:
     by: str | None = None
     better: str | None = None  # "higher" or "lower", if that is known
     undecided_passes: bool = False
+    is_plot: bool = False
 
     @classmethod
     def of(cls, answer: Answer) -> "Item":
@@ -57,6 +56,7 @@ class Item:
             facets.get("by"),
             facets.get("better", answer.direction),
             facets.get("undecided") == "passes",
+            "plot" in facets,
         )
 
     @property
@@ -72,7 +72,8 @@ class Item:
         keys = {len(key) if isinstance(key, tuple) else 1 for key in self.answer.groups}
         if self.kind == "confusion_matrix" and keys == {2}:
             return "confusion"
-        if self.kind != "calibration_curve" and self.kind in metrics() and metrics()[self.kind].axes:
+        is_curve = self.kind != "calibration_curve" and self.kind in metrics() and metrics()[self.kind].axes
+        if is_curve or (self.kind == "compare" and self.is_plot):
             return "curve"
         return "calibration" if self.kind == "calibration_curve" and keys == {1} else "slices"
 
@@ -90,19 +91,10 @@ class Item:
     @property
     def blocks(self) -> bool:
         """Whether this is a gate that fails the run."""
-        allowed = ("passed", "undecided") if self.undecided_passes and not self.withheld else ("passed",)
+        allowed = (
+            ("passed", "undecided") if self.undecided_passes and not self.answer.withheld else ("passed",)
+        )
         return self.role == "gate" and self.answer.decision not in allowed
-
-    @property
-    def withheld(self) -> list[tuple[str | None, Answer]]:
-        """The parts that are undecided only because of the rows that they leave out."""
-        traits = Traits(self.kind, self.answer.limit, self.answer.direction)
-        return [
-            (group, part)
-            for group, part in self.parts
-            if part.decision == "undecided" and part.value is not None
-            if decision(traits, part.low, part.high) != "undecided"
-        ]
 
     @property
     def limit(self) -> Limit | None:
@@ -112,6 +104,7 @@ class Item:
     def deciding_part(self) -> tuple[str | None, Answer]:
         """Of a gate over groups, the worst group among those that gave the gate its decision."""
         parts = [each for each in self.parts if each[1].decision == self.answer.decision]
+        parts = [each for each in parts if each[1].withheld] or parts
         is_floor = self.limit is not None and self.limit.side == "least"
         return min(parts, key=lambda each: each[1].low if is_floor else -each[1].high)
 

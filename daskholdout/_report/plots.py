@@ -132,6 +132,9 @@ def calibration(bins: Sequence[Answer]) -> Axes:
 @_as_svg
 def curve(answer: Answer) -> Axes:
     axes = answer.plot(ax=_axes(3.1))
+    if answer.kind == "compare":
+        # Each decision is written beside the plot.
+        axes.set_position(axes.get_position().shrunk(0.75, 1))
     axes.set_title("")
     return axes
 

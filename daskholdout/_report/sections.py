@@ -84,10 +84,16 @@ def slices(items: Sequence[Item]) -> Iterator[Plot]:
 
 
 def model_plots(items: Sequence[Item]) -> Iterator[Plot]:
-    for item in [item for item in items if item.role in PLOTTED][:_MODEL_PLOTS]:
+    plotted = [item for item in items if item.role in PLOTTED]
+    for item in sorted(plotted, key=lambda item: (item.role == "curve", item.kind == "compare"))[
+        :_MODEL_PLOTS
+    ]:
         cells = item.answer.groups or {}
         if item.role == "curve":
-            yield Plot(item, plots.curve(item.answer), "The band joins the intervals of the points.")
+            caption = (
+                "The difference at each point." if item.kind == "compare" else "The band joins intervals."
+            )
+            yield Plot(item, plots.curve(item.answer), caption)
             continue
         if item.role == "calibration":
             caption = "Each bin is drawn at its middle. A calibrated model stays near the diagonal."

@@ -89,13 +89,13 @@ def notes(items: Sequence[Item], status: Status, quote: Callable[[str], str] = s
         for item in items
         if item.role == "gate" and item.answer.decision == "undecided"
         for group, part in item.parts
-        if part.decision == "undecided" and part.value is not None and (group, part) not in item.withheld
+        if part.decision == "undecided" and part.value is not None and not part.withheld
     ]
     found = [
         f"Nothing is decided for {named([(item, group)])}, which leaves out too many rows. "
         + quote(str(part.note))
         for item in items
-        for group, part in item.withheld[:1]
+        for group, part in [each for each in item.parts if each[1].withheld][:1]
     ][:_NAMED]
     if void:
         found.append(

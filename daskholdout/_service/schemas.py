@@ -79,6 +79,7 @@ class Answer(_Strict):
     kind: str | None
     limit: float | None
     direction: str | None
+    withheld: bool
 
 
 class Group(Answer):

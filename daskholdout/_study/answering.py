@@ -107,6 +107,7 @@ class Answers:
         spent = sum(part.spent for part in parts)
         answer = Answer(question.query._label, None, *ends, verdict, span, decided, None, groups, None, spent)
         answer.kind, answer.limit, answer.direction = question.traits
+        answer.withheld = any(part.withheld for part in parts)
         return answer
 
     def _part(self, question: Question, statistic: Statistic, result: Result) -> Answer:
@@ -118,7 +119,9 @@ class Answers:
             outcome = value, low, high, verdict, statistic.range, None, note, None, guess
             return Answer(question.query._label, *outcome, kind=traits[0], direction=traits[2])
         if verdict == "too_small":
-            note, remark = remark or "the holdout has no such rows", None
+            note, remark = left_out or remark or "the holdout has no such rows", None
+        elif verdict == "void":
+            remark = remark or "the holdout lacks rows that were expected, or a class"
         elif statistic.guess_note:
             said = statistic.guess_note + " on the analyst's own rows" * (verdict != "confirmed")
             note = joined(said, note)
@@ -137,6 +140,7 @@ class Answers:
         label, span = question.query._label, statistic.range
         answer = Answer(label, shown, low, high, verdict, span, decided, note, None, guess, spent)
         answer.kind, answer.limit, answer.direction = traits
+        answer.withheld = bool(left_out)
         return answer
 
     def _rank(self, question: Question, value: float) -> tuple[float, str, str | None]:

@@ -198,7 +198,7 @@ accuracy = dh.accuracy("y", said)
         (lambda: dh.gap(accuracy), "by="),
         (lambda: dh.gap(dh.mean("x", by=dh.col("x") > 99)), "undefined"),
         (lambda: dh.ladder(dh.accuracy("y", said, by="kind"), name="a"), "Drop by="),
-        (lambda: dh.ladder(dh.r2("x", "p"), name="a"), "one unweighted check"),
+        (lambda: dh.ladder(dh.r2("x", "p"), name="a"), "one unweighted mean"),
     ],
 )
 def test_a_bad_query_is_refused_for_free(study, build, message):

@@ -154,7 +154,7 @@ def test_a_gate_decides_what_the_earlier_interval_cannot(make_study, metric, sid
     assert (answer.low, answer.high) == pytest.approx(
         (limit, plain.high) if side == "at_least" else (plain.low, limit)
     )
-    assert study.verify().checks == 502
+    assert study.verify().checks == 504
 
 
 def test_a_gate_spends_only_on_a_wrong_guess_and_only_once(make_study):

@@ -38,7 +38,7 @@ def test_many_nulls_leave_it_undecided_unless_they_are_excluded(make_study, colu
     splits = draw(0, **{column: on_train}), draw(1, **{column: 0.5})
     study = make_study(*splits)
     for answer in [*study.ask_many(decisions()), *make_study(*splits).finish(decisions())]:
-        assert answer.decision == "undecided" and not answer, answer
+        assert answer.decision == "undecided" and answer.withheld and not answer, answer
         assert column in answer.note and whose in answer.note and "where=" in answer.note
     assert all(study.ask_many(decisions(where=dh.col(column).is_not_null())))
     assert study.verify().answers == 12 and study.status().spent == 0
@@ -55,6 +55,34 @@ def test_a_few_nulls_are_named_and_stop_no_decision(make_study):
 def test_missing_predictions_weigh_more_than_missing_labels(make_study):
     answer = make_study(draw(0, good=0.03), draw(1, good=0.03)).ask(decisions()[0])
     assert answer.decision == "undecided"
+
+
+@pytest.mark.parametrize("on_train", [True, False])
+def test_abstaining_on_half_of_a_rare_class_passes_nothing(make_study, on_train):
+    def rows(abstains):
+        y, is_hard = np.arange(20_000) % 100 == 0, np.arange(20_000) % 200 == 0
+        return {"y": y, "said": pd.Series(y & ~is_hard, dtype="boolean").mask(is_hard & abstains)}
+
+    study = make_study(rows(on_train), rows(True))
+    for _ in range(2):
+        answer = study.ask(dh.gate(dh.recall("y", "said"), at_least=0.6))
+        assert (answer.decision, answer.withheld) == (
+            "undecided",
+            True,
+        ) and "of the class True" in answer.note
+
+
+@pytest.mark.parametrize("on_train", [True, False])
+def test_a_loss_by_hand_that_is_infinite_on_one_row_wins_nothing(make_study, on_train):
+    def rows(certain):
+        return {"sure": np.append(0.0 if certain else 0.99, [0.99] * 3000), "fair": np.full(3001, 0.8)}
+
+    study = make_study(rows(on_train), rows(True))
+    sure, fair = (dh.mean(-dh.col(name).log()) for name in ("sure", "fair"))
+    assert ("infinity" in (study.ask(sure).note or "")) == on_train
+    for answer in study.ask_many([dh.gate(sure, at_most=0.1), dh.compare(sure, fair, better="lower")]):
+        assert answer.decision == "undecided" and "infinity" in answer.note
+    assert study.ask(dh.gate(dh.mean(-dh.col("sure").clip(1e-3).log()), at_most=0.1))
 
 
 def test_the_lectures_rule_withholds_a_decision_too(make_study):

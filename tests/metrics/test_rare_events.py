@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import metrics as sk
+from sklearn.linear_model import LogisticRegression
 
 import daskholdout as dh
 from benchmarks.validity.rare import METRICS, draw
@@ -10,6 +11,7 @@ from benchmarks.validity.references import precision_at_recall, recall_at
 from daskholdout.errors import QueryError
 
 TRAIN, HOLDOUT = draw(0), draw(1)
+BY_WORDS = LogisticRegression().fit(TRAIN[["sharp"]], np.where(TRAIN.y, "fraud", "ok"))
 
 
 @pytest.mark.parametrize("name", METRICS)
@@ -91,6 +93,11 @@ def test_too_many_points_are_refused_for_free(make_study):
         (lambda: dh.roc_curve("y", "p", false_positive_rates=0.1), "takes a list"),
         (lambda: dh.precision_recall_curve("y", "p", recalls=np.linspace(0.1, 0.9, 101)), "1 to 100"),
         (lambda: dh.mean_pinball_loss("y", "p", alpha=90), "Write 90% as 0.9"),
+        (lambda: dh.compare(*(dh.precision_at("y", "p", share=s) for s in (0.1, 0.2))), "the same metric"),
+        (
+            lambda: dh.average_precision("y", dh.predict_proba(BY_WORDS)),
+            "'fraud' and 'ok'. Name the positive",
+        ),
         (lambda: dh.sql("recall_at(y, p)"), "needs false_positive_rate"),
         (lambda: dh.sql("precision_at(y, p, 0.01)"), "needs share"),
         (lambda: dh.ladder(dh.roc_curve("y", "p"), name="a"), "cannot take a roc_curve"),
