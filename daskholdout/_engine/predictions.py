@@ -10,6 +10,7 @@ from daskholdout._engine.plan import BoundPlan
 from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.models.model import Model
+from daskholdout._query.models.spellings import features_for
 from daskholdout._query.typecheck import Types
 
 
@@ -22,7 +23,7 @@ class Scorer:
 
     def __init__(self, model: Model, types: Types) -> None:
         lowering = Lowering(types)
-        for feature in model.features:
+        for feature in features_for(model, types.schema):
             lowering.assembler.emit(lowering.value(feature, FLOAT))
         self.model, self.plan = model, lowering.assembler.finish()
 

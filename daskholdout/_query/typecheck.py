@@ -19,12 +19,14 @@ from daskholdout._query.dtypes import (
     DType,
     Schema,
 )
+from daskholdout._query.models.spellings import features_for
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import SYMBOLS, show
 from daskholdout.errors import QueryError
 
 NUMBERS = ("boolean", "integer", "float", "null")
 _MOMENTS = ("date", "timestamp")
+_HOW_TO_ENCODE = "Encode it inside the model's Pipeline, or give it in columns= with .cast(float)."
 _FORMULA = re.compile(r"[<>=(+*/&|~]| (-|and|or|in|is|like|between) |^not ", re.IGNORECASE)
 
 
@@ -73,8 +75,8 @@ class Types:
             return constants.type_of(node.value)
         if node.op == "predict":
             model = self.models.setdefault(node.models[0].digest, node.models[0])
-            for feature in model.features:
-                self.expect(feature, NUMBERS, "The model's input", "Encode it inside the model's Pipeline.")
+            for feature in features_for(model, self.schema):
+                self.expect(feature, NUMBERS, "The model's input", _HOW_TO_ENCODE)
             return FLOAT
         if node.op != "col":
             return OPERATORS[node.op].rule(self, node)

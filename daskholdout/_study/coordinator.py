@@ -27,6 +27,7 @@ from daskholdout._mechanisms.rules import Planner
 from daskholdout._metrics.build import board_id
 from daskholdout._study import accounting, answering, custody, preview, releasing, verification
 from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
+from daskholdout._study.model_checks import ModelChecks
 from daskholdout._study.scanner import NewAccountant, Scanner
 from daskholdout._study.state import State
 
@@ -49,6 +50,7 @@ class Coordinator:
         self._state = State(folder)
         self._ledger, self._scanner = self._state.ledger, Scanner(self._state, client)
         self._lock = threading.RLock()
+        self._model_checks = ModelChecks(self._state)
 
     def close(self) -> None:
         with self._lock:
@@ -99,6 +101,7 @@ class Coordinator:
         if fresh and not prefix:
             state.require_active()
         answering.prepare(list(fresh.values()), state, self._scanner)
+        self._model_checks.check_and_warn(self._scanner.types.models.values())
         return _Work(batch, keys, fresh, known, last_batch)
 
     def _conclude(
@@ -242,7 +245,9 @@ class Coordinator:
 
     def preview(self, batch: Batch) -> Preview:
         with self._current() as state:
-            return preview.preview(batch, state, self._scanner)
+            found = preview.preview(batch, state, self._scanner)
+            doubts = self._model_checks.check(self._scanner.types.models.values())
+        return replace(found, warnings=[*doubts, *found.warnings])
 
     def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
         key = releasing.key_of(batch, terms)
