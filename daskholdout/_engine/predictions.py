@@ -13,6 +13,7 @@ from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External
 from daskholdout._query.models.model import Model
+from daskholdout._query.models.spellings import features_for
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
@@ -28,7 +29,7 @@ class Scorer:
         if isinstance(model.core, External):
             raise QueryError(NOT_ON_A_DOMAIN)
         lowering = Lowering(types)
-        for feature in model.features:
+        for feature in features_for(model, types.schema):
             lowering.assembler.emit(lowering.value(feature, FLOAT))
         self.model, self.plan = model, lowering.assembler.finish()
 
