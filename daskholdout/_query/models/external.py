@@ -52,11 +52,15 @@ class Onnx(External):
 
     graph: NDArray[np.uint8]
     output: str
+    single: bool = False  # whether that output is float32
 
     def check(self, features: int) -> None:
         super().check(features)
         require(
-            self.columns and is_array(self.graph, np.uint8) and isinstance(self.output, str),
+            self.columns
+            and is_array(self.graph, np.uint8)
+            and isinstance(self.output, str)
+            and type(self.single) is bool,
             "its graph, columns or output has the wrong type",
         )
 

@@ -85,7 +85,7 @@ class Graph:
 
     def _model(self, output: Port, head: Head) -> Model:
         graph = np.frombuffer(self._proto.SerializeToString(deterministic=True), np.uint8)
-        core = Onnx(self._columns, len(head.classes) or 1, graph, output.name)
+        core = Onnx(self._columns, len(head.classes) or 1, graph, output.name, output.dtype == np.float32)
         return Model("ONNX", (), core, head, np.zeros(0, np.uint8))
 
 
