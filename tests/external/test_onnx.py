@@ -129,31 +129,13 @@ def test_a_holdout_row_that_fails_is_null_even_one_row_at_a_time(study):
     assert np.flatnonzero(kept(study, looked_up) != 0.25).tolist() == [7]
 
 
-def test_the_scoring_side_checks_again_and_bounds_memory_and_time(study, monkeypatch):
-    data = np.frombuffer(graph(node("RandomUniformLike", "x")).SerializeToString(), np.uint8)
-    unchecked = Model("ONNX", (), Onnx(["x"], 1, data, "out"), Head(), np.zeros(0, np.uint8))
-    centred = graph(node("ReduceMean", "x", "mean"), node("Sub", "x mean"))
-    huge = graph(node("Expand", "x shape", "big"), node("ReduceSum", "big axes"), shape=[1, 10**6], axes=[1])
-    for expr, words in [
-        (dh.Expr(prediction(unchecked, 0)), "random operator"),
-        (dh.predict(centred), "another prediction"),
-        *[(dh.predict(huge), "alloc")] * (sys.platform == "linux"),
-    ]:
-        with pytest.raises(QueryError, match=words):
-            study.ask(dh.mean(expr))
-    monkeypatch.setattr(scoring, "ONNX_SECONDS", 0)
-    monkeypatch.setattr(scoring, "ONNX_SECONDS_PER_ROW", 0)
-    steps = node("Expand", "a shape", "big"), node("ReduceMax", "big axes", "b")
-    with pytest.raises(QueryError, match="ran past its limit"):
-        study.ask(dh.mean(dh.predict(loop("n", *steps, n=onnx_rules.MOST_TURNS, shape=[1, 10**4], axes=[1]))))
-    assert study.status().nats == 0
-
-
 def test_a_server_takes_onnx_only_when_allowed_and_python_never(study, monkeypatch):
     doubled = dh.mean(dh.predict(graph(node("Add", "x x"))), range=(0, 2))
     code = dh.mean(dh.predict(lambda frame: frame.x, via="python"))
     token = Tokens(study.folder).create("keeper", "custodian", None)[0]
     study.ask(code)
+    # The next test needs a helper too, and one takes seconds to start.
+    monkeypatch.setattr("daskholdout._engine.external.helpers.close_idle", lambda: None)
 
     def refuses(url, query, words):
         with dh.connect(url, token=token) as remote, pytest.raises(QueryError, match=words):
@@ -179,3 +161,23 @@ def test_serve_passes_on_whether_onnx_is_allowed(monkeypatch):
     monkeypatch.setattr("daskholdout._service.logs.take_over", lambda: None)
     assert "allowed: False" in cli("serve", "study", "--port=0").stderr
     assert "allowed: True" in cli("serve", "study", "--port=0", "--allow-onnx").stderr
+
+
+def test_the_scoring_side_checks_again_and_bounds_memory_and_time(study, monkeypatch):
+    data = np.frombuffer(graph(node("RandomUniformLike", "x")).SerializeToString(), np.uint8)
+    unchecked = Model("ONNX", (), Onnx(["x"], 1, data, "out"), Head(), np.zeros(0, np.uint8))
+    centred = graph(node("ReduceMean", "x", "mean"), node("Sub", "x mean"))
+    huge = graph(node("Expand", "x shape", "big"), node("ReduceSum", "big axes"), shape=[1, 10**6], axes=[1])
+    for expr, words in [
+        (dh.Expr(prediction(unchecked, 0)), "random operator"),
+        (dh.predict(centred), "another prediction"),
+        *[(dh.predict(huge), "alloc")] * (sys.platform == "linux"),
+    ]:
+        with pytest.raises(QueryError, match=words):
+            study.ask(dh.mean(expr))
+    monkeypatch.setattr(scoring, "ONNX_SECONDS", 0)
+    monkeypatch.setattr(scoring, "ONNX_SECONDS_PER_ROW", 0)
+    steps = node("Expand", "a shape", "big"), node("ReduceMax", "big axes", "b")
+    with pytest.raises(QueryError, match="ran past its limit"):
+        study.ask(dh.mean(dh.predict(loop("n", *steps, n=onnx_rules.MOST_TURNS, shape=[1, 10**4], axes=[1]))))
+    assert study.status().nats == 0

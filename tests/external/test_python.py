@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from external.support import kept, rows, with_secret
+from manual import run
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier
@@ -261,6 +262,13 @@ def test_rows_come_in_the_same_blocks_however_they_are_stored(
         sizes = (kept(study, marked) - tables["holdout"].x - tables["holdout"].z) * 1e9
     assert sizes.round().tolist() == [300] * 900 + [100] * 100
     assert error.value < 1e-6
+
+
+def test_the_manuals_page_runs(tmp_path, monkeypatch):
+    # The next test needs a helper too, and one takes seconds to start.
+    monkeypatch.setattr("daskholdout._engine.external.helpers.close_idle", lambda: None)
+    assert run("any-model.md", {}, tmp_path)["verdict"].decision == "better"
+    assert (tmp_path / "model.json").is_file()
 
 
 def test_a_crash_on_the_holdout_is_an_opaque_error_that_is_paid_for(study):
