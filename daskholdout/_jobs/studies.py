@@ -10,7 +10,7 @@ from daskholdout._arguments import is_url
 from daskholdout._data import files, finding, marks
 from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
-from daskholdout._ledger.store import FILE as LEDGER
+from daskholdout._ledger.database import FILE as LEDGER
 from daskholdout._report.page import name_of
 from daskholdout._report.runs import Run, read_runs
 from daskholdout._study import study as local

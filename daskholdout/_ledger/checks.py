@@ -1,10 +1,9 @@
 """The ledger's tables of checks, with the models that they measure. A mechanism reads its past from these."""
 
-import datetime as dt
 import json
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from daskholdout._core import bands
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding
+from daskholdout._ledger.database import Database, now
 from daskholdout._mechanisms.plans import Anchor, BandCheck, Round
 from daskholdout._query.models.model import Model
 
@@ -32,13 +32,10 @@ class SpentCheck(NamedTuple):
     request_id: str | None
 
 
-def now() -> str:
-    return dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
-
-
-class CheckTables:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db, self._anchors = db, dict[bytes, Anchor]()
+class CheckTables(Database):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._anchors = dict[bytes, Anchor]()
 
     def last_check(self) -> int:
         query = "SELECT (SELECT max(number) FROM claims), (SELECT max(number) FROM band_checks)"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from daskholdout import _arguments as arguments
-from daskholdout._ledger.checks import now
+from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Ledger
 from daskholdout._study.batch import LOCAL
 from daskholdout.errors import StudyError, UsageError

@@ -19,7 +19,7 @@ from daskholdout import errors
 from daskholdout._answers.releases import Release, ReleaseTerms
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Preview, Status, Verification
-from daskholdout._ledger.checks import now
+from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Entry, Request
 from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, digest
 from daskholdout._mechanisms.reusable.rule import ReusableRule

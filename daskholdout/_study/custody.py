@@ -13,7 +13,8 @@ import numpy as np
 from daskholdout._data import files, marks
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.units import Key, distinct_units
-from daskholdout._ledger.store import FILE, Ledger
+from daskholdout._ledger.database import FILE
+from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.batch import LOCAL
 from daskholdout._study.settling import settle

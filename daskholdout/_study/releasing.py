@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from daskholdout._answers.releases import Release, ReleaseTerms
 from daskholdout._answers.types import Answer
-from daskholdout._ledger.checks import now
+from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Draw
 from daskholdout._mechanisms.oracle import as_mean
 from daskholdout._mechanisms.plans import Question, digest

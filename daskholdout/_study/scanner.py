@@ -16,7 +16,7 @@ from daskholdout._core.holdout import HoldoutSums
 from daskholdout._core.sums import AnySums, RankSums, Sums
 from daskholdout._data.watch import Watch
 from daskholdout._ledger.audit import MODELS_AT_ONCE
-from daskholdout._ledger.checks import now
+from daskholdout._ledger.database import now
 from daskholdout._ledger.encoding import models_of
 from daskholdout._mechanisms.lecture import LectureRule
 from daskholdout._mechanisms.oracle import Oracle, as_mean

@@ -13,7 +13,7 @@ import pytest
 
 import daskholdout as dh
 from daskholdout import errors
-from daskholdout._ledger import store as ledger
+from daskholdout._ledger import database as ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 x = dh.col("x")

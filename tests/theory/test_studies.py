@@ -19,7 +19,8 @@ import daskholdout as dh
 from daskholdout._answers import releases
 from daskholdout._cli.app import app
 from daskholdout._engine import cluster
-from daskholdout._ledger import store as ledger
+from daskholdout._ledger import database as ledger
+from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms import median, net
 from daskholdout.errors import BudgetExhausted, EngineError, HoldoutWarning, StudyError, UsageError
 
@@ -111,7 +112,7 @@ def test_a_batch_and_two_analysts_in_turn_get_the_same_answers(mechanism, tolera
 def test_a_correction_that_was_never_committed_is_forgotten(on_domain, monkeypatch):
     study, fresh = (on_domain(SKEWED, GUESSERS[1][0]) for _ in range(2))
     with monkeypatch.context() as patch, pytest.raises(dh.errors.EngineError):
-        patch.setattr(ledger.Ledger, "add_band_checks", lambda *_: 1 / 0)
+        patch.setattr(Ledger, "add_band_checks", lambda *_: 1 / 0)
         study.ask(dh.mean(x == 0))
     assert study.ask(dh.mean(x == 1)).guess == fresh.ask(dh.mean(x == 1)).guess
 
