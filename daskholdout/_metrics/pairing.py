@@ -111,7 +111,7 @@ def _root_on_shared_rows(rows: Rows, own: Mean, other: Mean) -> Tree:
 def _of_means(rows: Rows, a: Mean, b: Mean) -> Statistic:
     lead, _, span, is_open = a.minus(b)
     if not rows.facts.by_lectures_rule:
-        return rows.mean(lead, rows.measure(Expr(lead), *span).range, is_open)
+        return rows.mean(lead, rows.measure(Expr(lead), *span, is_open).range, is_open)
     # That rule knows no variance, but its interval is narrow for a small mean: how much each side wins by.
     x, y = Expr(a.value), Expr(b.value)
     if a.range == b.range == UNIT and rows.facts.types.of(a.value) == rows.facts.types.of(b.value) == BOOLEAN:

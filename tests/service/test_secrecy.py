@@ -63,7 +63,9 @@ def session(server, holdout):
         for path in ["/metrics", "/health", "/health/ready", "/v1/custody/backup", "/v1/holdout"]:
             send("GET", path)
 
-    ask(dh.mean(x), dh.mean(y, by=g), dh.mean(y, by="note"), dh.mean(g == "guessed"), request_id="first")
+    # Without a range the outlier would move the mean, which is a verdict of its own and is paid for.
+    bounded = dh.mean(x, range=(0, 1))
+    ask(bounded, dh.mean(y, by=g), dh.mean(y, by="note"), dh.mean(g == "guessed"), request_id="first")
     ask(dh.quantile(x, 0.5), dh.histogram(x), dh.roc_auc(y, x), dh.mean(dh.col("note").is_null()))
     ask(dh.mean(y, where=g == "guessed"))
     ask(dh.precision(g, g))

@@ -260,7 +260,7 @@ def test_an_odd_holdout_gives_no_warning_and_no_error(make_study, changes):
         dh.gate(dh.mean(y, where="s", sample_weight=x), at_least=0.5),
         dh.gap(dh.mean(x, by=y, where="s")),
         dh.ladder(dh.mean(x, where="s"), name="only"),
-        dh.r2(x * 1e154, x * 1e154, where="s"),
+        dh.r2(x * 1e70, x * 1e70, where="s"),
     ]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
@@ -268,3 +268,10 @@ def test_an_odd_holdout_gives_no_warning_and_no_error(make_study, changes):
         study.verify()
     assert not [each for each in caught if each.category is RuntimeWarning]
     assert all(answer.low <= answer.high for answer in answers)
+
+
+def test_values_too_large_on_train_are_refused_for_free(make_study):
+    study = make_study(rows(0, 400), rows(1, 400))
+    with pytest.raises(errors.QueryError, match="Rescale them"):
+        study.ask(dh.r2(x * 1e154, x * 1e154))
+    assert study.status().checks == 0
