@@ -87,7 +87,8 @@ def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
         is_plain = weight_node is None and statistic.link is None
         weighed = counts if is_plain else when(counts).then(weight).otherwise(0.0)
         total = rows.measure(weighed, 0, heaviest, is_open and weight_node is not None)
-        reached = rows.measure(when(counts).then(weight * share).otherwise(0.0), 0, heaviest * (high - low))
+        counted = when(counts).then(weight * share).otherwise(0.0)
+        reached = rows.measure(counted, 0, heaviest * (high - low), is_open)
         found, beta = rows.facts.guesses([reached, total])
         guess, scale = ratio([found, beta], high - low), ratio([coefficient, beta], math.inf)
         linear = when(counts).then(scale * weight * (share - guess)).otherwise(0.0)
