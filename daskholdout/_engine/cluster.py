@@ -1,37 +1,59 @@
-"""The embedded cluster, and what must be known of any other."""
+"""The embedded cluster, and how work is sent to any cluster and waited for."""
 
+from __future__ import annotations
+
+import asyncio
 import logging
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import closing, contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
+from uuid import uuid4
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Scheduler, SpecCluster, Worker
+from dask.utils import parse_timedelta
+from distributed import Client, Future, Scheduler, SpecCluster, Worker
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 
+from daskholdout import _forking, _interruption
+from daskholdout._engine.assignments import Resources
+from daskholdout._engine.threads import POLL_SECONDS
+from daskholdout._progress import Advance
 from daskholdout.errors import EngineError
 
-# The rest is for the tasks that are running, and keeps workers below the level at which Dask spills.
+# The rest is for the scan that is running, and keeps workers below the level at which Dask spills.
 _CACHE_SHARE = 0.35
-_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 15
+_SECONDS_BETWEEN_ROLL_CALLS = 1
 # Whoever reaches the scheduler can read the holdout, and on loopback every local user could.
 _SEALED = {"protocol": "inproc://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-# Dask's HTTP ports cannot be closed, so they serve nothing.
-_NO_PAGES: dict[str, Any] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_EMBEDDED: dict[str, Any] = {
+    # Dask's HTTP ports cannot be closed, so they serve nothing.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # After a laptop's sleep, the scheduler would take its only worker for dead.
+    "distributed.scheduler.worker-ttl": None,
+}
+
+
+def in_process() -> Resources:
+    return Resources(CPU_COUNT, int(_CACHE_SHARE * MEMORY_LIMIT))
 
 
 @contextmanager
 def embedded() -> Iterator[Client]:
     """Threads suffice, since the kernel and Arrow release the GIL, and they need no `__main__` guard."""
+    _forking.note_dask()
     # Dask would name its in-process addresses by looking for a route to the internet.
     inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     # The worker shares the caller's process: a limit would pause it for memory it does not hold.
     worker = {"cls": Worker, "options": {**_SEALED, "nthreads": CPU_COUNT, "memory_limit": 0}}
-    with dask.config.set(_NO_PAGES):
+    with dask.config.set(_EMBEDDED):
         cluster = SpecCluster({0: worker}, {"cls": Scheduler, "options": _SEALED}, silence_logs=logging.ERROR)
     # Entering a client would make it the default for the caller's own Dask work.
     with cluster, closing(Client(cluster, set_as_default=False)) as client:
@@ -58,10 +80,12 @@ def connect(scheduler: str) -> Client:
         ) from None
 
 
-class Workers:
-    def __init__(self, client: Client, is_embedded: bool) -> None:
-        self._client, self._is_embedded = client, is_embedded
-        self._checked: set[str] = set()
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        _forking.note_dask()
+        self.client = client
+        self._workers: dict[str, Resources] = {}
+        self._is_readable: dict[str, bool] = {}
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -69,35 +93,43 @@ class Workers:
             yield
         except (OSError, RuntimeError, KeyError, AttributeError, TypeError):
             raise EngineError(
-                f"The Dask cluster is closed, out of reach, or had no workers for {_WAIT_SECONDS} s. "
-                "Nothing was spent. Start it and ask again."
+                "The Dask cluster is closed or out of reach. Nothing was spent. Start it and ask again."
             ) from None
 
-    def _present(self) -> dict[str, Any]:
+    def _addresses(self) -> set[str]:
         with self._reaching():
-            if not (workers := self._client.scheduler_info(n_workers=-1)["workers"]):
-                self._client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-            return dict(workers or self._client.scheduler_info(n_workers=-1)["workers"])
+            return set(self.client.nthreads())
 
-    def size(self) -> tuple[int, int]:
-        """The number of threads, and the bytes that the cache may fill."""
-        workers = self._present().values()
-        memory = sum(worker["memory_limit"] or MEMORY_LIMIT / len(workers) for worker in workers)
-        return sum(worker["nthreads"] for worker in workers), int(_CACHE_SHARE * memory)
+    def workers(self) -> dict[str, Resources]:
+        """By address. There is at least one, and all run this release."""
+        while not (addresses := self._addresses()):
+            # An adaptive cluster starts a worker only for a task.
+            self.gather([self.client.submit(int, key=f"wake-{uuid4().hex}")])
+        if addresses != self._workers.keys():
+            with self._reaching():
+                found = self.client.scheduler_info(n_workers=-1)["workers"]
+            self._require_same_version(
+                {at: each["id"] for at, each in found.items() if at not in self._workers}
+            )
+            self._is_readable.clear()
+            self._workers = {
+                at: Resources(
+                    each["nthreads"], int(_CACHE_SHARE * (each["memory_limit"] or MEMORY_LIMIT / len(found)))
+                )
+                for at, each in sorted(found.items())
+            }
+        return self._workers or self.workers()
 
-    def require_same_version(self) -> None:
+    def _require_same_version(self, names: dict[str, Any]) -> None:
         """Another release could compute other sums, or none."""
-        if self._is_embedded:
-            return
-        workers = self._present()
-        if not (new := [address for address in workers if address not in self._checked]):
+        if not names:
             return
         with self._reaching():
-            replies = self._client.run(version, "daskholdout", workers=new, on_error="return")
-            found = {f"worker {workers[at]['id']} at {at}": theirs for at, theirs in replies.items()}
+            replies = self.client.run(version, "daskholdout", workers=list(names), on_error="return")
+            found = {f"worker {names[at]} at {at}": theirs for at, theirs in replies.items()}
             # The scheduler unpickles the tasks. A new one comes with new workers.
             try:
-                found["scheduler"] = self._client.run_on_scheduler(version, "daskholdout")
+                found["scheduler"] = self.client.run_on_scheduler(version, "daskholdout")
             except PackageNotFoundError as error:
                 found["scheduler"] = error
         ours = version("daskholdout")
@@ -107,4 +139,37 @@ class Workers:
                 raise EngineError(
                     f"The {who} has {has}, but this is {ours}. Install the same version everywhere."
                 )
-        self._checked = {address for address in workers if replies.get(address, ours) == ours}
+
+    def can_read(self, path: str | os.PathLike[str]) -> bool:
+        """Whether every worker sees this file of the study's folder."""
+        if (path := os.fspath(path)) not in self._is_readable:
+            with self._reaching():
+                replies = self.client.run(os.access, path, os.R_OK, on_error="return")
+            self._is_readable[path] = all(each is True for each in replies.values())
+        return self._is_readable[path]
+
+    def gather(self, futures: Sequence[Future[Any]], advance: Advance = lambda steps: None) -> list[Any]:
+        """Dask would wait for ever for a worker. If this gives up or is stopped, so are the tasks."""
+        patience = parse_timedelta(dask.config.get("daskholdout.worker-wait", "60s"))
+        results = self.client.gather(list(futures), asynchronous=True)
+        gathering = asyncio.run_coroutine_threadsafe(results, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
+        done, polls_alone, last_call = 0, 0, time.monotonic()
+        try:
+            while not wait([gathering], POLL_SECONDS).done:
+                _interruption.check()
+                advance(-done + (done := sum(each.done() for each in futures)))
+                if time.monotonic() - last_call >= _SECONDS_BETWEEN_ROLL_CALLS:
+                    # Counted and not timed, so that a pause of this process is not held against the cluster.
+                    polls_alone, last_call = 0 if self._addresses() else polls_alone + 1, time.monotonic()
+                    if polls_alone * _SECONDS_BETWEEN_ROLL_CALLS >= patience:
+                        raise EngineError(
+                            f"The Dask cluster had no workers for {patience:g} s. Nothing was spent. Start "
+                            "one and ask again. To wait longer, set DASK_DASKHOLDOUT__WORKER_WAIT=5m."
+                        )
+            advance(len(futures) - done)
+            return list(gathering.result())
+        finally:
+            gathering.cancel()
+            # A notebook keeps an interrupted call's frames, and with them its futures.
+            for future in futures:
+                future.release()

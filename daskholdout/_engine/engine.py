@@ -1,37 +1,39 @@
 """Runs jobs over the shards of the splits."""
 
+from __future__ import annotations
+
 import atexit
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
-from uuid import uuid4
 
-from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, Worker, as_completed
+from distributed import Client
 
+from daskholdout import _interruption
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.predictions import Kept
 from daskholdout._data.units import Key
-from daskholdout._engine import clipping, cluster, rankings, tasks
-from daskholdout._engine.cache import ColumnCache, Models
-from daskholdout._engine.columns import UNIT_IDS
+from daskholdout._engine import clipping, rankings, tasks
+from daskholdout._engine.assignments import Assignment, assign
+from daskholdout._engine.cluster import Cluster, embedded, in_process
+from daskholdout._engine.dispatch import Dispatcher
 from daskholdout._engine.domains.cells import CellCounts
 from daskholdout._engine.external import helpers
 from daskholdout._engine.external.messages import Order
 from daskholdout._engine.external.scoring import Scoring
-from daskholdout._engine.shards import Shard, cut
+from daskholdout._engine.predictions import AnyScorer, KeptScorer, Scorer
+from daskholdout._engine.shards import Shard
 from daskholdout._engine.summation import Summation
 from daskholdout._engine.surveys import Distributions, Extents, GroupKeys
 from daskholdout._engine.tasks import Job
-from daskholdout._progress import display, track
 from daskholdout._query.measures import Mean
 from daskholdout._query.models.external import External
 from daskholdout._query.models.model import Model
 from daskholdout._query.requests import Cells, Distribution, Extent, Groups
 from daskholdout._query.typecheck import Types
+from daskholdout.errors import EngineError
 
-_FAN_IN = 16
 # For each kind of request, its job and the share of one plan that it takes up.
 _JOBS: dict[type, tuple[Callable[[Any, Types, bool], Job], float]] = {
     Mean: (Summation, 1 / 20_000),
@@ -56,29 +58,37 @@ class Engine:
         """`find_kept` gives an external model's predictions for a split."""
         self._manifest, self._unit, self._find_kept = manifest, unit, find_kept
         self._resources = ExitStack()
-        if client is None:
-            self._resources.callback(helpers.close_idle)
-        self.client = client or self._resources.enter_context(cluster.embedded())
-        # Registered after Dask's own exit handlers, so that it runs before they log the cluster's end.
-        atexit.register(self._resources.close)
-        self._workers = cluster.Workers(self.client, is_embedded=client is None)
-        self._threads, cache_bytes = self._workers.size()
-        self._cache = ColumnCache(self.client, cache_bytes)
+        self._given = client and Cluster(client)
         self.reset([])
 
     def close(self) -> None:
-        self._cache.clear()
+        self.reset([])
         atexit.unregister(self._resources.close)
         self._resources.close()
 
+    @cached_property
+    def cluster(self) -> Cluster:
+        """The embedded one starts only for work that needs it. A scan runs on this process's threads."""
+        if self._given:
+            return self._given
+        self._resources.callback(helpers.close_idle)
+        client = self._resources.enter_context(embedded())
+        # Registered after Dask's own exit handlers, so that it runs before they log the cluster's end.
+        atexit.register(self._resources.close)
+        return Cluster(client)
+
     def reset(self, attachments: Sequence[Manifest]) -> None:
         """Drop all cached columns, and read these attachments from now on."""
-        self._cache.clear()
         self._attachments = attachments
-        self._shards = {
-            name: cut(name, self._manifest, attachments, self._unit, self._threads)
-            for name in self._manifest.splits
+        self._splits = {
+            name: Shard.whole(name, self._manifest, attachments) for name in self._manifest.splits
         }
+        splits = list(self._splits.values())
+        self._scanning: Dispatcher | Assignment = (
+            Dispatcher(self._given, splits, self._unit)
+            if self._given
+            else assign(splits, self._unit, [in_process()])[0]
+        )
 
     def compute(
         self, requests: Iterable[Any], splits: Sequence[str], types: Types
@@ -88,11 +98,7 @@ class Engine:
         return clipping.compute(requests, splits, partial(rankings.compute, scan=scan))
 
     def scoring(self, order: Order) -> Scoring:
-        self._workers.require_same_version()
-        return Scoring(self.client, self._threads, [self._manifest, *self._attachments], order)
-
-    def drop_predictions(self) -> None:
-        self._cache.drop_predictions()
+        return Scoring(self.cluster, self._splits, [self._manifest, *self._attachments], order)
 
     def _compute(
         self, requests: Iterable[Any], splits: Sequence[str], types: Types
@@ -114,83 +120,29 @@ class Engine:
         return results
 
     def _run(self, job: Job, splits: Sequence[str], types: Types) -> list[Any]:
-        self._workers.require_same_version()
-        used = {
-            source.name: types.models[source.name] for source in job.plan.columns if source.output is not None
-        }
-        kept = {
-            (digest, split): self._find_kept(model, split)
-            for digest, model in used.items()
-            if self._find_kept and isinstance(model.core, External)
-            for split in splits
-        }
-        models = Models(self.client, used, types, kept)
+        scorers = self._scorers(job, splits, types)
         try:
-            parts = self._gather(job, splits, models)
-        except Exception as error:
-            parts = [[tasks.Failure.of(error)]]
-        # A worker may have joined during the scan.
-        self._workers.require_same_version()
-        for part in (part for split in parts for part in split):
-            if isinstance(part, tasks.Failure):
-                self._cache.clear()
-                raise part
-        return [job.merge(split) for split in parts]
-
-    def _gather(self, job: Job, splits: Sequence[str], models: Models) -> list[list[Any]]:
-        shards = [shard for name in splits for shard in self._shards[name]]
-        # Even a plan of constants needs to know how many rows there are.
-        inputs = list(job.plan.columns) or [UNIT_IDS]
-        futures = dict(zip(shards, self._cache.futures(shards, inputs, models), strict=True))
-        if parts := self._scan_in_process(job, futures):
-            return [[parts[shard] for shard in self._shards[name]] for name in splits]
-        graph, scans = _Graph(job), {}
-        for shard, cached in futures.items():
-            if cached is None:
-                scorers = [models.scorer(digest, shard) for digest in models.used]
-                scans[shard] = graph.add(tasks.stream, shard, *scorers)
+            if isinstance(self._scanning, Assignment):
+                whole = self._scanning.scan(job, scorers, {}, _interruption.check)
             else:
-                scans[shard] = graph.add(tasks.scan, *cached)
-        roots = [graph.reduce([scans[shard] for shard in self._shards[name]]) for name in splits]
-        results = self.client.get(graph.tasks, [[root.key for root in split] for split in roots], sync=False)
-        if display.get():
-            pending = [future for split in results for future in split]
-            with track("Scanning", len(pending)) as advance:
-                for _ in as_completed(pending, loop=self.client.loop):
-                    advance(1)
-        return list(self.client.gather(results))
+                whole = tasks.merge_by_split(job, self._scanning.scan(job, scorers))
+            return [whole[split] for split in splits]
+        except (EngineError, _interruption.TimedOut):
+            raise
+        except Exception as error:
+            failure = tasks.Failure.of(error)
+        self.reset(self._attachments)
+        if self._given:
+            # The cause may be a worker of another release that joined during the scan.
+            self._given.workers()
+        raise failure
 
-    def _scan_in_process(
-        self, job: Job, futures: Mapping[Shard, list[Future[Any]] | None]
-    ) -> dict[Shard, Any]:
-        """If a worker in this process holds every column, skip the scheduler, whose delay rivals the scan."""
-        workers = list(getattr(self.client.cluster, "workers", {}).values())
-        if len(workers) != 1 or not isinstance(worker := workers[0], Worker):
-            return {}
-        held = [
-            [worker.data.get(each.key) for each in cached] if cached else [None]
-            for cached in futures.values()
-        ]
-        if any(None in loaded for loaded in held):
-            return {}
-        return dict(
-            zip(futures, worker.executor.map(lambda loaded: tasks.scan(job, *loaded), held), strict=True)
-        )
-
-
-class _Graph:
-    """One scan for each shard, then a tree of merges that ends in a few parts."""
-
-    def __init__(self, job: Job) -> None:
-        self.tasks: dict[str, Task] = {}
-        self._job, self._token = job, uuid4().hex
-
-    def add(self, function: Callable[..., Any], *args: Any) -> TaskRef:
-        key = f"{function.__name__}-{self._token}-{len(self.tasks)}"
-        self.tasks[key] = Task(key, function, self._job, *args)
-        return TaskRef(key)
-
-    def reduce(self, parts: list[TaskRef]) -> list[TaskRef]:
-        while len(parts) > _FAN_IN:
-            parts = [self.add(tasks.merge, *parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
-        return parts
+    def _scorers(self, job: Job, splits: Sequence[str], types: Types) -> dict[str, list[AnyScorer]]:
+        scorers: dict[str, list[AnyScorer]] = {split: [] for split in splits}
+        for digest in dict.fromkeys(source.name for source in job.plan.columns if source.output is not None):
+            model = types.models[digest]
+            find = self._find_kept if isinstance(model.core, External) else None
+            native = None if find else Scorer(model, types)
+            for split, own in scorers.items():
+                own.append(KeptScorer(model, find(model, split)) if find else native)  # type: ignore[arg-type]
+        return scorers

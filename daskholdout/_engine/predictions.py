@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
-from daskholdout._arrays import Floats
 from daskholdout._data.predictions import Kept
 from daskholdout._engine.columns import Column, Input, padded
 from daskholdout._engine.lowering.core import Lowering
@@ -31,14 +31,14 @@ class Scorer:
         lowering = Lowering(types)
         for feature in features_for(model, types.schema):
             lowering.assembler.emit(lowering.value(feature, FLOAT))
-        self.model, self.plan = model, lowering.assembler.finish()
+        self.model, self.outputs, self.plan = model, outputs_of(model), lowering.assembler.finish()
 
     @property
     def reads(self) -> list[Input]:
         return list(self.plan.columns)
 
     def score(self, columns: Mapping[Input, Column], rows: int) -> dict[Input, Column]:
-        outputs, done = {source: padded(rows, np.float64) for source in outputs_of(self.model)}, 0
+        outputs, done = {source: padded(rows, np.float64) for source in self.outputs}, 0
         for features in BoundPlan(self.plan, columns, rows).rows():
             for values, scores in zip(
                 outputs.values(), score(self.model, features.view(np.float64)), strict=True
@@ -52,22 +52,15 @@ class KeptScorer:
     """In place of a model, the outputs that the study has kept of it. A shard reads them as columns."""
 
     def __init__(self, model: Model, kept: Kept) -> None:
-        self._kept, self._outputs = kept, outputs_of(model)
-        self.reads = [Input(f"{model.digest}:{source.output}", FLOAT) for source in self._outputs]
-        self._carried: tuple[int, Floats] | None = None
+        self._kept, self.path, self.outputs = kept, kept.path, outputs_of(model)
+        self.names = [f"{model.digest}:{source.output}" for source in self.outputs]
+        self.reads = [Input(name, FLOAT) for name in self.names]
 
-    def carry(self, start: int, rows: int) -> None:
-        """Take these rows along, for a worker that cannot read the study's folder."""
-        self._carried = start, self._kept.read(start, rows)
-
-    def read(self, start: int, rows: int) -> Floats:
-        if not self._carried:
-            return self._kept.read(start, rows)
-        first, values = self._carried
-        return values[start - first :][:rows]
+    def read(self, start: int, rows: int) -> dict[str, pa.Array]:
+        return dict(zip(self.names, map(pa.array, self._kept.read(start, rows).T), strict=True))
 
     def score(self, columns: Mapping[Input, Column], rows: int) -> dict[Input, Column]:
-        return {output: columns[source] for output, source in zip(self._outputs, self.reads, strict=True)}
+        return {output: columns[source] for output, source in zip(self.outputs, self.reads, strict=True)}
 
 
 AnyScorer = Scorer | KeptScorer

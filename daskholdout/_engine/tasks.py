@@ -1,4 +1,4 @@
-"""What runs on the workers.
+"""What all tasks on the workers have in common.
 
 A task never raises: Dask would log the exception, and a reader's message can quote a holdout cell.
 It returns a `Failure` instead, which holds the exception's type and place but not its text.
@@ -7,15 +7,13 @@ It returns a `Failure` instead, which holds the exception's type and place but n
 import functools
 import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from dask.sizeof import sizeof
+from distributed import get_worker
+from distributed.core import Status
 
-from daskholdout._engine.columns import Input
 from daskholdout._engine.plan import BoundPlan, Plan
-from daskholdout._engine.predictions import AnyScorer
-from daskholdout._engine.shards import Shard, Stretch
 from daskholdout.errors import DataError
 
 
@@ -45,17 +43,6 @@ class Failure(Exception):
         return cls("".join([*traceback.format_tb(error.__traceback__), cause]))
 
 
-class Loaded:
-    """Some columns of one shard, kept on a worker."""
-
-    def __init__(self, stretch: Stretch) -> None:
-        self.columns, self.rows = stretch
-
-
-# Without this Dask would take the arrays for a few bytes, and never spill them.
-sizeof.register(Loaded, lambda loaded: sum(column.nbytes for column in loaded.columns.values()))
-
-
 def silent(task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(task)
     def guarded(*args: Any) -> Any:
@@ -70,32 +57,18 @@ def silent(task: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-def hold(model: Any) -> Any:
-    """As a task's result a model is sent once, and unlike scattered data it outlives a worker."""
-    return model
+def hold(data: Any) -> Any:
+    """As a task's result it is sent once, and unlike scattered data it outlives a worker."""
+    return data
 
 
-@silent
-def load(shard: Shard, inputs: Sequence[Input], *scorers: AnyScorer) -> Loaded:
-    return Loaded(shard.load(inputs, scorers))
+def cancellation() -> Callable[[], bool]:
+    """Dask cannot stop a running task, but it does mark one that nobody waits for."""
+    worker = get_worker()
+    state = worker.state.tasks[worker.get_current_task()]
+    return lambda: state.state == "cancelled" or worker.status in (Status.closing, Status.closed)
 
 
-@silent
-def scan(job: Job, *cached: Loaded) -> Any:
-    columns = {source: column for loaded in cached for source, column in loaded.columns.items()}
-    return job.run(BoundPlan(job.plan, columns, cached[0].rows))
-
-
-@silent
-def stream(job: Job, shard: Shard, *scorers: AnyScorer) -> Any:
-    """Scan a shard that the cache has no room for."""
-    whole = None
-    for columns, rows in shard.stream(list(job.plan.columns), scorers):
-        part = job.run(BoundPlan(job.plan, columns, rows))
-        whole = part if whole is None else job.merge([whole, part])
-    return whole
-
-
-@silent
-def merge(job: Job, *parts: Any) -> Any:
-    return job.merge(parts)
+def merge_by_split(job: Job, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    splits = {split for part in parts for split in part}
+    return {split: job.merge([part[split] for part in parts if split in part]) for split in splits}

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import secrets
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from daskholdout import _interruption
 from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.holdout import HoldoutSums
 from daskholdout._core.sums import AnySums, RankSums, Sums
 from daskholdout._data.watch import Watch
-from daskholdout._ledger.audit import MODELS_AT_ONCE
 from daskholdout._ledger.database import now
 from daskholdout._ledger.encoding import models_of
 from daskholdout._mechanisms.lecture import LectureRule
@@ -25,7 +27,7 @@ from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import GuessSums, Rule
 from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.measures import Mean, Measure
-from daskholdout._query.models.model import Model
+from daskholdout._query.models.external import External
 from daskholdout._query.requests import Cells, Extent, Groups
 from daskholdout._query.typecheck import Types
 from daskholdout._study.predictions import Predictions
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 
 ERROR_LOG = "errors.log"
 _MOST_SURVEYED = 1000
+_GRACE = 2  # the time limits that a scan of the holdout may take, since stopping it has a price
 # The holdout's sums leave this module only inside an accountant.
 NewAccountant = Callable[[Account, bands.Account], Accountant]
 
@@ -56,7 +59,6 @@ class Scanner:
         self._surveyed: dict[Hashable, tuple[Any, ...]] = {}
         self._histograms: dict[str, Ints] = {}
         self.types = Types(state.schema)
-        self._scored: set[str] = set()
         self.predictions = Predictions(state, self._running)
         # A check on a domain reads its mean's values to guess, to be decided and to learn.
         self.cell_values = lru_cache(maxsize=1)(lambda mean: next(self.points.values([mean])))
@@ -88,27 +90,52 @@ class Scanner:
         """The guessing split and the holdout, in one pass."""
         if self._state.settings.domain:
             if measures:
-                self.histogram("holdout")
+                # It is the same scan whatever was asked, so it has no time limit.
+                with _interruption.restarted(math.inf):
+                    self.histogram("holdout")
             return {}, partial(Accountant, HoldoutSums(self._on_domain))
-        if self.types.models and (failed := self.predictions.score_holdout(models_of(list(measures)))):
-            return self._scan_around(measures, failed)
-        found = self.compute(measures, [self._state.settings.guesses_from, "holdout"]) if measures else {}
+        if not measures:
+            return {}, partial(Accountant, HoldoutSums({}.__getitem__))
+        if _interruption.current.get().seconds < math.inf or any(
+            isinstance(each.core, External) for each in self.types.models.values()
+        ):
+            return self._scan_in_turn(measures)
+        found = self.compute(measures, [self._state.settings.guesses_from, "holdout"])
         guessed = dict(zip(found, map(itemgetter(0), found.values()), strict=True))
         return guessed, partial(Accountant, HoldoutSums(lambda measure: found[measure][1]))
 
-    def _scan_around(
-        self, measures: Collection[Measure], failed: Mapping[Model, Exception]
-    ) -> tuple[GuessSums, NewAccountant]:
-        """A model that failed on the holdout raises only when the accountant looks, so its batch pays."""
-        faults = {each: failed[model] for each in measures for model in models_of([each]) if model in failed}
-        found = self.compute([each for each in measures if each not in faults], ["holdout"])
+    def _scan_in_turn(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
+        """A timeout or a model's failure on the holdout tells something about it, so the batch must pay.
+
+        Such a fault is raised only when the accountant looks. The guessing split goes first, since from
+        its time a batch that is too slow can be refused for free.
+        """
+        started, settings = time.monotonic(), self._state.settings
+        guessed = self.guess_sums(measures)
+        ratio = settings.sizes["holdout"] / settings.sizes[settings.guesses_from]
+        with self._running():
+            _interruption.check(seconds_needed=ratio * (time.monotonic() - started))
+        with _interruption.restarted(_GRACE):
+            failed = self.predictions.score_holdout(models_of(list(measures)))
+            faults = {
+                each: failed[model]
+                for each in measures
+                if failed
+                for model in models_of([each])
+                if model in failed
+            }
+            with self._running() as engine:
+                try:
+                    found = engine.compute([m for m in measures if m not in faults], ["holdout"], self.types)
+                except _interruption.TimedOut as error:
+                    faults = dict.fromkeys(measures, error)
 
         def on_holdout(measure: Measure) -> AnySums:
-            if measure in faults:
+            if faults and measure in faults:
                 raise faults[measure]
             return found[measure][0]
 
-        return self.guess_sums(measures), partial(Accountant, HoldoutSums(on_holdout))
+        return guessed, partial(Accountant, HoldoutSums(on_holdout))
 
     def rehearse(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
         """As `scan`, with a make-believe holdout that agrees exactly with every guess."""
@@ -125,24 +152,18 @@ class Scanner:
         self, chunks: Iterable[list[Measure]], account: Account, band_account: bands.Account
     ) -> Accountant:
         """An accountant that knows the measures by their places, so that it holds on to no model."""
-        sums = [each for chunk in chunks for each in self.on_holdout(chunk, restart=True)]
+        sums: list[AnySums] = []
+        for chunk in chunks:
+            self.begin()
+            sums += self.on_holdout(chunk)
         return Accountant(HoldoutSums(sums.__getitem__), account, band_account)
 
-    def on_holdout(self, measures: Sequence[Measure], restart: bool = False) -> list[AnySums]:
+    def on_holdout(self, measures: Sequence[Measure]) -> list[AnySums]:
         """For an audit alone, which tells the custodian no more than that a record does not match."""
-        if restart:
-            self.begin_with_few_models()
         if self._state.settings.domain:
             return list(map(self._on_domain, measures))
         found = self.compute(dict.fromkeys(measures), ["holdout"])
         return [found[measure][0] for measure in measures]
-
-    def begin_with_few_models(self) -> None:
-        self._scored |= self.types.models.keys()
-        if self._engine and len(self._scored) > MODELS_AT_ONCE:
-            self._engine.drop_predictions()
-            self._scored.clear()
-        self.begin()
 
     def _on_domain(self, measure: Measure) -> Sums:
         # In two halves, since past 2^33 rows the whole would overflow.
@@ -172,7 +193,7 @@ class Scanner:
 
         histogram = self.histogram("holdout")
         with self._running() as engine:
-            return release(engine.client, plan, histogram)
+            return release(engine.cluster, plan, histogram)
 
     def histogram(self, split: str) -> Ints:
         if split not in self._histograms:
@@ -217,6 +238,8 @@ class Scanner:
             self._cached_from = before
         try:
             yield self._engine
+        except _interruption.TimedOut:
+            raise _interruption.current.get().refusal() from None
         except Failure as failure:
             self.check_files()
             raise self.opaque("The scan failed, and nothing was spent.", failure) from None

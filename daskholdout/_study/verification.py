@@ -61,7 +61,7 @@ def _verify_format_1(state: State, scanner: Scanner) -> None:
     for texts in few_models_at_a_time(text for (text,) in rows):
         find_model = functools.cache(ledger.model)
         questions = [answering.question_of(from_data(json.loads(text), find_model)) for text in texts]
-        scanner.begin_with_few_models()
+        scanner.begin()
         answering.build_recipes(questions, state, scanner, as_in_format_1=True)
         measures = list(answering.measures_of(questions))
         means = {}

@@ -9,7 +9,6 @@ import sys
 import threading
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ from sklearn.tree import DecisionTreeClassifier
 from studies import study_on
 
 import daskholdout as dh
-from daskholdout._engine import cache
+from daskholdout._engine import cluster
 from daskholdout._engine.external import scoring
 from daskholdout._study import backup
 from daskholdout.errors import DataChanged, EngineError, QueryError
@@ -249,7 +248,7 @@ def test_rows_come_in_the_same_blocks_however_they_are_stored(
     monkeypatch.setattr("daskholdout._engine.shards._FEWEST_ROWS", 100)
     if unit is None:
         # The workers cannot read the study's folder, and have no room to cache.
-        monkeypatch.setattr(cache, "os", SimpleNamespace(access=lambda *_: False, R_OK=0))
+        monkeypatch.setattr(cluster.Cluster, "can_read", lambda *_: False)
         monkeypatch.setattr("daskholdout._engine.cluster._CACHE_SHARE", 0)
     tables = {
         name: rows(at, 1000).assign(id=np.arange(1000) + 1000 * at)

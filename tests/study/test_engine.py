@@ -18,7 +18,8 @@ import daskholdout as dh
 from daskholdout import errors
 from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.manifest import freeze
-from daskholdout._engine import cluster, shards, tasks
+from daskholdout._engine import cluster, dispatch, engine, shards
+from daskholdout._engine.assignments import Resources
 from daskholdout._engine.engine import Engine
 from daskholdout._engine.summation import Summation
 from daskholdout._metrics import build
@@ -85,9 +86,13 @@ def small_workers():
 def test_answers_are_the_same_bit_for_bit_however_the_work_is_cut(
     tmp_path, client, small_workers, monkeypatch, unit
 ):
-    whole = ask_on(tmp_path / "whole", 1, client, unit)
+    whole = ask_on(tmp_path / "whole", 1, None, unit)
     monkeypatch.setattr(shards, "_FEWEST_ROWS", 1)
     assert ask_on(tmp_path / "processes", 3, small_workers, unit) == whole
+    # As on a very large table: several tasks to a thread, and a tree of merges.
+    monkeypatch.setattr(dispatch, "_ROWS_OF_A_LONG_SCAN", 1)
+    monkeypatch.setattr(dispatch, "_FAN_IN", 2)
+    assert ask_on(tmp_path / "long", 4, small_workers, unit) == whole
     monkeypatch.setattr(shards, "_MOST_ROWS", 9000 if unit else 3000)
     monkeypatch.setattr(shards, "_STREAMED_BYTES", 20_000)
     monkeypatch.setattr(cluster, "_CACHE_SHARE", 0)
@@ -114,16 +119,16 @@ def test_only_needed_columns_are_read_and_only_once(make_study, reads):
     assert sorted(reads) == ["g", "g", "x", "x"]
 
 
-def test_the_cache_keeps_to_its_share_of_memory(make_study, client, reads, monkeypatch):
+def test_the_cache_keeps_to_its_share_of_memory(make_study, reads, monkeypatch):
     capacity = 5 * 10 * 21_000
-    monkeypatch.setattr(cluster.Workers, "size", lambda _: (2, capacity))
+    monkeypatch.setattr(engine, "in_process", lambda: Resources(2, capacity))
     study = make_study(
         *({f"c{at}": np.random.default_rng(seed).random(20_000) for at in range(6)} for seed in (1, 2))
     )
+    study = dh.open(study.folder)
     for at in range(6):
         assert study.ask(dh.mean(dh.col(f"c{at}") > 0.5)).verdict == "confirmed"
-    held = [size for key, size in client.nbytes(summary=False).items() if key.startswith("load")]
-    assert capacity / 2 < sum(held) <= capacity
+    assert capacity / 2 < study._backend._scanner._engine._scanning.cache.nbytes <= capacity
     reads.clear()
     study.ask_many([dh.mean(dh.col("c5") > 0.1), dh.mean(dh.col("c4") > 0.1)])
     assert reads == []
@@ -136,7 +141,9 @@ def test_the_embedded_cluster_listens_on_loopback_only_and_ends_with_the_study(m
     folder, before = make_study(rows(1), rows(2)).folder, listening()
     with dh.open(folder) as study:
         study.ask(dh.mean(x))
-        assert {address.ip for address in listening() - before} <= {"127.0.0.1"}
+        assert listening() == before
+        study.ask(dh.mean(dh.predict(lambda table: table["y"] * 1.0, via="python", columns=["y"])))
+        assert {address.ip for address in listening() - before} == {"127.0.0.1"}
         with pytest.raises(ValueError, match="No clients"):
             default_client()
     assert listening() <= before
@@ -168,7 +175,7 @@ def test_categories_and_extremes_of_the_holdout_stay_inside(make_study):
 def test_sums_too_large_for_int64_are_merged_exactly():
     job = Summation([Mean(x._node, None, Range(0.0, 2.0))], Types({"x": FLOAT}), False)
     part = np.array([2**32, 2**62, 2**62])
-    assert job.finish(tasks.merge(job, tasks.merge(job, part, part, part), part)) == [(2**34, 2**64, 2**64)]
+    assert job.finish(job.merge([job.merge([part] * 3), part])) == [(2**34, 2**64, 2**64)]
 
 
 @pytest.mark.parametrize(
@@ -218,10 +225,10 @@ def test_flights_without_an_arrival_are_left_out(make_study, flights):
 def test_apaches_test_files_give_their_known_values(client):
     for name, expected in json.loads((PARQUET / "expected.json").read_text())["files"].items():
         manifest = freeze({"holdout": PARQUET / name})
-        engine, types = Engine(manifest, None, client), Types(manifest.schema)
+        scans, types = Engine(manifest, None, client), Types(manifest.schema)
 
-        def result(request, engine=engine, types=types):
-            return engine.compute([request], ["holdout"], types)[request][0]
+        def result(request, scans=scans, types=types):
+            return scans.compute([request], ["holdout"], types)[request][0]
 
         for column, facts in expected["columns"].items():
             value = dh.col(column)
@@ -242,7 +249,7 @@ def test_apaches_test_files_give_their_known_values(client):
         for column in expected["nested_columns"]:
             with pytest.raises(errors.QueryError, match="nested"):
                 types.of(dh.col(column)._node)
-        engine.close()
+        scans.close()
 
 
 @pytest.mark.parametrize("by", ["g", ["g", "y"]])

@@ -5,14 +5,15 @@ from typing import Any
 from uuid import uuid4
 
 from dask.task_spec import Task
-from distributed import Client
 
 from daskholdout._arrays import Ints
+from daskholdout._engine.cluster import Cluster
 from daskholdout._engine.tasks import Failure
 from daskholdout._mechanisms.private import Release, ReleasePlan
+from daskholdout.errors import EngineError
 
 
-def release(client: Client, plan: ReleasePlan, histogram: Ints) -> Release:
+def release(cluster: Cluster, plan: ReleasePlan, histogram: Ints) -> Release:
     """Spend the plan's epsilon on the histogram. Raises `Failure` if a task fails."""
 
     def on_cluster(calls: Sequence[Callable[[], Any]]) -> list[Any]:
@@ -20,7 +21,9 @@ def release(client: Client, plan: ReleasePlan, histogram: Ints) -> Release:
         keys = [f"score-{uuid4().hex}" for _ in calls]
         graph = {key: Task(key, _Quiet(call)) for key, call in zip(keys, calls, strict=True)}
         try:
-            results = list(client.gather(client.get(graph, keys, sync=False)))
+            results = cluster.gather(cluster.client.get(graph, keys, sync=False))
+        except EngineError:
+            raise
         except Exception as error:
             results = [Failure.of(error)]
         for result in results:

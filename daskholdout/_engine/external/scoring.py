@@ -4,28 +4,32 @@ A model gets the rows in blocks that are counted from the split's first row. So 
 for bit, however the split is divided into files or among workers.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client, Future, get_worker
-from distributed.core import Status
+from distributed import Future
 
 from daskholdout._arrays import Floats
 from daskholdout._data.manifest import Manifest
 from daskholdout._engine import tasks
+from daskholdout._engine.cluster import Cluster
 from daskholdout._engine.external import helpers, independence
 from daskholdout._engine.external.helpers import Refused
 from daskholdout._engine.external.messages import Order
-from daskholdout._engine.shards import Shard, covering
+from daskholdout._engine.shards import Shard
+from daskholdout._interruption import TimedOut
 from daskholdout._query.dtypes import DATE, TEXT, DType
 from daskholdout._query.models.external import Onnx
+from daskholdout.errors import EngineError
 
 # An ONNX model's time for one task, and what each row of the task adds to it.
 ONNX_SECONDS, ONNX_SECONDS_PER_ROW = 30.0, 0.001
@@ -61,24 +65,25 @@ class _Rows:
 class Scoring:
     """One model on the cluster. Each method raises `Refused` for the model's faults, or `Failure`."""
 
-    def __init__(self, client: Client, threads: int, manifests: Sequence[Manifest], order: Order) -> None:
-        self._client, self._threads, self._manifests = client, threads, manifests
+    def __init__(
+        self, cluster: Cluster, splits: Mapping[str, Shard], manifests: Sequence[Manifest], order: Order
+    ) -> None:
+        self._cluster, self._client, self._splits = cluster, cluster.client, splits
+        self._threads = sum(each.threads for each in cluster.workers().values())
         schema = {name: dtype for each in manifests for name, dtype in each.schema.items()}
         self._columns, self._outputs = {name: schema[name] for name in order.columns}, order.model.outputs
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            self._order = client.submit(tasks.hold, order, key=f"model-{uuid4().hex}")
+            self._order = self._client.submit(tasks.hold, order, key=f"model-{uuid4().hex}")
 
     def trial(self) -> Floats:
         """The outputs for the first rows of train, once they have passed the check of independence."""
-        rows = min(
-            independence.ROWS, _block_rows(len(self._columns)), self._manifests[0].splits["train"].rows
-        )
-        return _result(self._submit(_try, "train", 0, rows))
+        rows = min(independence.ROWS, _block_rows(len(self._columns)), self._splits["train"].rows)
+        return self._result(self._submit(_try, "train", 0, rows))
 
     def parts(self, split: str) -> Generator[Floats]:
         """The split's outputs in order. Only a few tasks are under way, so only a few results are held."""
-        total, block = self._manifests[0].splits[split].rows, _block_rows(len(self._columns))
+        total, block = self._splits[split].rows, _block_rows(len(self._columns))
         most = min(_TASK_ROWS, _TASK_BYTES // (8 * self._outputs))
         count = self._threads * math.ceil(total / (most * self._threads))
         step = block * max(1, min(math.ceil(total / (count * block)), most // block))
@@ -87,10 +92,10 @@ class Scoring:
             for start in range(0, total, step):
                 running.append(self._submit(_score, split, start, min(step, total - start)))
                 if len(running) > 2 * self._threads:
-                    yield _result(running[0])
+                    yield self._result(running[0])
                     running.popleft()
             while running:
-                yield _result(running[0])
+                yield self._result(running[0])
                 running.popleft()
         finally:
             # A notebook keeps an interrupted call's frames, and with them its futures.
@@ -98,10 +103,28 @@ class Scoring:
                 future.release()
 
     def _submit(self, task: Callable[..., Any], split: str, start: int, count: int) -> Future[Any]:
-        shard = covering(split, self._manifests[0], self._manifests[1:], start, count)
+        shard = self._splits[split].covering(start, count)
+        unreadable = {
+            name: self._columns[name]
+            for columns, pieces in shard.attached
+            for name in columns & self._columns.keys()
+            if not self._cluster.can_read(pieces[0].path)
+        }
+        shard = shard.carrying(shard.read_whole(unreadable)) if unreadable else shard
         rows = _Rows(shard, start - shard.start, count, self._columns, split == "holdout")
         seconds = ONNX_SECONDS + ONNX_SECONDS_PER_ROW * count
         return self._client.submit(_run, task, self._order, rows, seconds, key=f"score-{uuid4().hex}")
+
+    def _result(self, future: Future[Any]) -> Floats:
+        try:
+            [result] = self._cluster.gather([future])
+        except (EngineError, TimedOut):
+            raise
+        except Exception as error:
+            result = tasks.Failure.of(error)
+        if isinstance(result, Exception):
+            raise result
+        return result
 
 
 def _block_rows(columns: int) -> int:
@@ -119,21 +142,11 @@ def _plain(table: pa.Table, columns: dict[str, DType]) -> pa.Table:
     )
 
 
-def _result(future: Future[Any]) -> Floats:
-    try:
-        result = future.result()
-    except Exception as error:
-        result = tasks.Failure.of(error)
-    if isinstance(result, Exception):
-        raise result
-    return result
-
-
 @tasks.silent
 def _run(task: Callable[..., Floats], order: Order, rows: _Rows, seconds: float) -> Floats | Refused:
     limit = seconds if isinstance(order.model.core, Onnx) else math.inf
     try:
-        with helpers.loaded(order, rows.is_holdout, limit, _cancellation()) as score:
+        with helpers.loaded(order, rows.is_holdout, limit, tasks.cancellation()) as score:
             return task(score, rows)
     except Refused as refusal:
         return Refused(str(refusal))
@@ -146,10 +159,3 @@ def _score(score: Callable[[pa.Table], Floats], rows: _Rows) -> Floats:
 def _try(score: Callable[[pa.Table], Floats], rows: _Rows) -> Floats:
     [table] = rows.blocks()
     return independence.checked(score, table)
-
-
-def _cancellation() -> Callable[[], bool]:
-    """Dask cannot stop a running task, but it does mark one that nobody waits for."""
-    worker = get_worker()
-    state = worker.state.tasks[worker.get_current_task()]
-    return lambda: state.state == "cancelled" or worker.status in (Status.closing, Status.closed)

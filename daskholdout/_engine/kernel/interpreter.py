@@ -1,5 +1,7 @@
 """Runs a program's instructions, block by block."""
 
+from contextvars import ContextVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,10 +28,22 @@ _SCRATCH = BITMAP_BYTES
 _CHAIN = _SCRATCH + 8 * BLOCK
 _REGISTERS = _CHAIN + chains.BYTES
 
+# Another thread sets its one entry to stop this thread's work.
+_NEVER_SET = np.zeros(1, np.int64)
+stop_flag: ContextVar[Ints] = ContextVar("stop_flag", default=_NEVER_SET)
+
 
 @mc.entry_point
 def _run(
-    program: Ints, placed: Ints, state: Ints, memory: int, first: int, stop: int, results: int, all_cells: int
+    program: Ints,
+    placed: Ints,
+    state: Ints,
+    memory: int,
+    first: int,
+    stop: int,
+    results: int,
+    all_cells: int,
+    flag: Ints,
 ) -> None:
     offsets, readers = placed[OFFSETS], placed[READERS]
     # The last entries stand for NONE, the truth that holds on every row.
@@ -38,6 +52,8 @@ def _run(
     at[NONE], known[NONE] = live, live
     chains.clear(chain)
     for start in range(first, stop, BLOCK):
+        if flag[0]:
+            return
         rows, cells = min(BLOCK, stop - start), all_cells
         is_last = start + rows == stop
         unpacks = is_last or (start - first) // BLOCK % binning.BLOCKS_BETWEEN_UNPACKING == 0
@@ -141,4 +157,20 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints) -> No
     cells = aligned(binning.BIN_BYTES * int(program[is_binned, 5].sum()))
     cells.fill(0)
     state = np.full((3, len(program) + 1), 8, np.int64)
-    _run(program, placed, state, memory.ctypes.data, first, stop, results.ctypes.data, cells.ctypes.data)
+    _run(
+        program,
+        placed,
+        state,
+        memory.ctypes.data,
+        first,
+        stop,
+        results.ctypes.data,
+        cells.ctypes.data,
+        stop_flag.get(),
+    )
+    raise_if_stopped()
+
+
+def raise_if_stopped() -> None:
+    if stop_flag.get()[0]:
+        raise InterruptedError
