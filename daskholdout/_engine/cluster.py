@@ -169,7 +169,6 @@ class Cluster:
             advance(len(futures) - done)
             return list(gathering.result())
         finally:
-            gathering.cancel()
             # A notebook keeps an interrupted call's frames, and with them its futures.
             for future in futures:
                 future.release()

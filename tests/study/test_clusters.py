@@ -1,0 +1,168 @@
+"""How a scan uses a cluster, and that it never waits on one for ever."""
+
+import _thread
+import logging
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from service.processes import PATIENCE, until
+from studies import study_on
+
+import daskholdout as dh
+from daskholdout import errors
+from daskholdout._engine import shards
+from daskholdout._engine.kernel import interpreter
+
+x = dh.col("x")
+THREADS = {
+    "processes": False,
+    "protocol": "tcp://",
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL,
+}
+
+
+def rows(seed, count=20_000):
+    return pd.DataFrame(
+        {"x": np.random.default_rng(seed).random(count), "id": np.arange(count) + seed * count}
+    )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with study_on({"train": rows(0), "holdout": rows(1)}, tmp_path, None, row_group_size=500) as study:
+        return study.folder
+
+
+@pytest.fixture
+def endless(monkeypatch):
+    """Makes the kernel run the same rows again and again. Tells when it has begun, and when it has stopped."""
+    begun, stopped, run = threading.Event(), threading.Event(), interpreter._run
+
+    def for_ever(*arguments):
+        begun.set()
+        while not interpreter.stop_flag.get()[0]:
+            run(*arguments)
+            time.sleep(0.001)
+        stopped.set()
+
+    monkeypatch.setattr(interpreter, "_run", for_ever)
+    return begun, stopped
+
+
+def test_the_number_of_tasks_follows_the_workers_and_not_the_rows(folder, monkeypatch):
+    monkeypatch.setattr(shards, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(shards, "_MOST_ROWS", 500)
+    with (
+        LocalCluster(n_workers=3, threads_per_worker=2, **THREADS) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dh.open(folder, client=client) as study,
+    ):
+        study.ask(dh.mean(x > 0.1))
+        with get_task_stream(client) as stream:
+            study.ask_many([dh.mean(x > at / 100) for at in range(20, 80)])
+    assert len(stream.data) == len({task["worker"] for task in stream.data}) == 3
+
+
+def test_with_units_a_worker_reads_each_row_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(shards, "_MOST_ROWS", 1000)
+    counts, read = [], shards.read
+    with study_on({"train": rows(0), "holdout": rows(1)}, tmp_path, None, 500, unit="id") as study:
+        monkeypatch.setattr(
+            shards, "read", lambda *given: (counts.append(len(table)) or table for table in read(*given))
+        )
+        answer = study.ask(dh.mean(x > 0.5))
+    assert sum(counts) == 40_000 and answer.guess == pytest.approx((rows(0).x > 0.5).mean())
+
+
+def test_an_adaptive_cluster_without_workers_scales_up(folder):
+    with LocalCluster(n_workers=0, threads_per_worker=1, **THREADS) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        with Client(cluster, set_as_default=False) as client, dh.open(folder, client=client) as study:
+            assert study.ask(dh.mean(x > 0.5)).verdict == "confirmed"
+
+
+def test_losing_the_last_worker_in_mid_scan_is_a_free_error(folder, endless, monkeypatch):
+    begun, stopped = endless
+    with (
+        dask.config.set({"daskholdout.worker-wait": "1s"}),
+        LocalCluster(n_workers=1, threads_per_worker=1, **THREADS) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dh.open(folder, client=client) as study,
+    ):
+        doomed = study.submit([dh.mean(x > 0.5)])
+        assert begun.wait(PATIENCE)
+        cluster.scale(0)
+        with pytest.raises(errors.EngineError, match=r"no workers for 1 s\. Nothing was spent"):
+            doomed.result(PATIENCE)
+        assert stopped.wait(PATIENCE) and study.status().checks == 0
+        monkeypatch.undo()
+        cluster.scale(1)
+        until(client.nthreads)
+        assert study.ask(dh.mean(x > 0.5)).verdict == "confirmed"
+
+
+@pytest.mark.parametrize("has_client", [False, True])
+def test_ctrl_c_stops_the_scan(folder, client, endless, monkeypatch, has_client):
+    begun, stopped = endless
+    with dh.open(folder, client=client if has_client else None) as study, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: begun.wait(PATIENCE) and _thread.interrupt_main())
+        with pytest.raises(KeyboardInterrupt):
+            study.ask(dh.mean(x > 0.5))
+        assert stopped.wait(PATIENCE) and study.status().checks == 0
+        monkeypatch.undo()
+        assert study.ask(dh.mean(x > 0.5)).verdict == "confirmed"
+
+
+def test_the_kernel_leaves_its_loop_when_it_is_told_to(evaluate, monkeypatch):
+    assert evaluate({"x": [1.5]}, x * 2) == [[3.0]]
+    token, seen, run = interpreter.stop_flag.set(np.ones(1, np.int64)), [], interpreter.run
+
+    def noted(program, placed, first, stop, results):
+        results[:] = 7
+        with pytest.raises(InterruptedError):
+            run(program, placed, first, stop, results)
+        seen.extend(results.ravel())
+
+    monkeypatch.setattr(interpreter, "run", noted)
+    try:
+        evaluate({"x": [1.5]}, x * 2)
+    finally:
+        interpreter.stop_flag.reset(token)
+    assert set(seen) == {7}
+
+
+IN_TURN = """
+import os, signal, subprocess, sys
+import daskholdout as dh
+
+def ask(study, factor):
+    print(study.ask(dh.mean(dh.predict(lambda t: t.x * factor, via="python", columns=["x"]))).verdict)
+
+for factor in range(1, 6):
+    with dh.open(sys.argv[1]) as study:
+        ask(study, factor)
+        if factor == 5:
+            # Dask drops a worker that has missed its time to live and ten heartbeats, which is 5 s.
+            subprocess.Popen(["sh", "-c", f"sleep 6; kill -CONT {os.getpid()}"])
+            os.kill(os.getpid(), signal.SIGSTOP)
+            ask(study, 6)
+"""
+
+
+def test_embedded_clusters_end_in_silence_and_outlast_a_pause(folder, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL", "1s")
+    done = subprocess.run(
+        [sys.executable, "-c", IN_TURN, folder], capture_output=True, text=True, timeout=PATIENCE, check=True
+    )
+    assert (done.stdout.split(), done.stderr) == (["confirmed"] * 6, "")
