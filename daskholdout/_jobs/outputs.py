@@ -93,7 +93,8 @@ def as_junit(record: Record) -> bytes:
     def case(name: str, tag: str | None, message: str) -> None:
         element = ElementTree.SubElement(suite, "testcase", classname=run.job, name=printable(name))
         if tag:
-            ElementTree.SubElement(element, tag, message=printable(message))
+            # Jenkins shows the attribute, and GitLab the text.
+            ElementTree.SubElement(element, tag, message=printable(message)).text = printable(message)
         ElementTree.SubElement(element, "system-out").text = printable(message)
 
     for gate in (item for item in run.items if item.role == "gate"):

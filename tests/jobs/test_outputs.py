@@ -43,6 +43,7 @@ def test_every_format_tells_the_same(project):
     [failed] = [case for case in suite if case.is_failure]
     assert failed.name == "everywhere · model new"
     assert failed.result[0].message.startswith("failed for west")
+    assert failed.result[0].text == failed.result[0].message
 
     summary = rendered(project.out / "summary.md")
     assert summary.startswith("<h2>❌ 1 of 3 gates failed, 1 undecided</h2>")
