@@ -20,6 +20,7 @@ class Selection(NamedTuple):
     who: str | None = None
     since: str | None = None
     until: str | None = None
+    by_hand: bool | None = None  # True leaves out what jobs asked
 
     @classmethod
     def of(

@@ -172,6 +172,15 @@ class Status:
     widening: float | None = None  # its width over that of a fresh study's first
     times_plain: float | None = None  # its width over that of a plain holdout's single-use 95% interval
     nats: float | None = None  # the price of all that has been released, which every later interval pays
+    # On a server, of a token with a share, in wrong guesses or in a private study's epsilon:
+    share: float | None = field(default=None, compare=False)  # what it may spend in all
+    share_spent: float | None = field(default=None, compare=False)
+
+    @property
+    def _own_share(self) -> str | None:
+        if self.share is None:
+            return None
+        return f"This token has spent {self.share_spent:g} of its share of {self.share:g}."
 
     @property
     def wear(self) -> str | None:
@@ -187,9 +196,8 @@ class Status:
         spent = f"{self.spent} of {self.budget} wrong guesses spent, over {self.checks:,} checks."
         if self.epsilon is not None:
             spent = f"Epsilon {self.epsilon_spent:g} of {self.epsilon:g} spent."
-        return " ".join(
-            filter(None, [spent, "The study is retired." if self.retired else self.wear, self.advice])
-        )
+        state = "The study is retired." if self.retired else self.wear
+        return " ".join(filter(None, [spent, self._own_share, state, self.advice]))
 
     @property
     def remaining(self) -> int:

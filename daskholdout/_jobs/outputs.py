@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 
 from daskholdout._answers import wire
 from daskholdout._answers.display import printable
+from daskholdout._answers.runs import Purpose
 from daskholdout._answers.types import AnswerList, Status
 from daskholdout._report import wording
-from daskholdout._report.items import Item, gates_in, title
+from daskholdout._report.items import Item, gates_in
 from daskholdout._report.runs import Run
 
 VERSION = 1
@@ -46,6 +47,7 @@ def as_data(record: Record) -> dict[str, Any]:
         "study": record.study,
         "outcome": run.outcome,
         "stop": record.stop,
+        "stopped_by": run.stopped_by,
         "warnings": list(record.warnings),
         "budget": {"total": status.budget, "spent": status.spent, "remaining": status.remaining},
         "answers": [_timeless(wire.to_data(item.answer)) | _facets(item) for item in run.items],
@@ -99,11 +101,18 @@ def as_junit(record: Record) -> bytes:
 
     for gate in (item for item in run.items if item.role == "gate"):
         part = gate.deciding_part[1]
-        message = f"{wording.decision(gate)}: {' in '.join(wording.figures(part))}; {part.note}"
+        message = (
+            f"{wording.decision(gate)}: {' in '.join(wording.figures(part))}; {wording.requirement(gate)}"
+        )
         if notes := wording.notes([gate], record.status):
             message += f". {' '.join(notes)}"
-        name = title(gate.name, model=gate.model, versus=gate.versus)
-        case(name, "failure" if gate.blocks else "skipped" * (part.decision != "passed"), message)
+        case(
+            _case_name(gate.purpose),
+            "failure" if gate.blocks else "skipped" * (part.decision != "passed"),
+            message,
+        )
+    for purpose in run.unreached_gates:
+        case(_case_name(purpose), "skipped", f"not reached: must be {wording.limit(purpose)}")
     case("every query was answered", record.stop and "error", record.stop or f"{len(run.items)} answers")
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
@@ -111,11 +120,16 @@ def as_junit(record: Record) -> bytes:
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
+def _case_name(gate: Purpose) -> str:
+    return Purpose(gate.name, model=gate.model, versus=gate.versus).title
+
+
 def as_markdown(record: Record) -> bytes:
     run, status = record.run, record.status
     gates = gates_in(run.items)
     blocks = [
-        f"## {_MARKS[run.outcome]} {wording.headline(run.items, run.is_complete)}",
+        f"## {_MARKS[run.outcome]} {wording.headline(run)}",
+        *wording.shipping(run, _code),
         *wording.rulings(run.items, _code),
         *wording.notes(run.items, status, _code),
         *[f"> {warning}" for warning in record.warnings],
@@ -124,7 +138,10 @@ def as_markdown(record: Record) -> bytes:
             if record.stop
             else []
         ),
-        _table(["Gate", "Model", "Value", "Interval", "Limit", "Decision"], map(_gate_row, gates)),
+        _table(
+            ["Gate", "Model", "Value", "Interval", "Limit", "Decision"],
+            [*map(_gate_row, gates), *map(_unreached_row, run.unreached_gates)],
+        ),
         _table(
             ["Metric", "Model", "Value", "Interval", "Result"],
             (_metric_row(item) for item in run.items if item.role in ("metric", "comparison")),
@@ -145,7 +162,7 @@ def _code(text: str) -> str:
     return f"{fence} {printable(text)} {fence}" if "`" in text or not text else f"`{printable(text)}`"
 
 
-def _subject(item: Item) -> list[str]:
+def _subject(item: Item | Purpose) -> list[str]:
     return [_code(item.name), " − ".join(_code(model) for model in (item.model, item.versus) if model)]
 
 
@@ -153,6 +170,10 @@ def _gate_row(gate: Item) -> list[str]:
     part = gate.deciding_part[1]
     decision = f"{_MARKS[str(part.decision)]} {wording.decision(gate, _code)}"
     return [*_subject(gate), *wording.figures(part), wording.limit(gate), decision]
+
+
+def _unreached_row(gate: Purpose) -> list[str]:
+    return [*_subject(gate), "–", "–", wording.limit(gate), f"{_MARKS['stopped']} not reached"]
 
 
 def _metric_row(item: Item) -> list[str]:

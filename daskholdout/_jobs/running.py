@@ -6,22 +6,34 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daskholdout._answers.display import printable
+from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import AnswerMap, Preview
 from daskholdout._jobs import jobfile, outputs, studies, tracking
 from daskholdout._jobs.outputs import Record
 from daskholdout._jobs.suite import Suite
 from daskholdout._jobs.writing import exclusive, write_whole
 from daskholdout._query.query import Query
-from daskholdout._report.page import name_of, render
-from daskholdout._report.runs import Pace, Run, read_runs
+from daskholdout._report import wording
+from daskholdout._report.items import Item
+from daskholdout._report.pace import Pace
+from daskholdout._report.page import render
+from daskholdout._report.runs import read_job, request_id
 from daskholdout._study.study import Study
-from daskholdout.errors import BatchStopped, BudgetExhausted, HoldoutWarning, MaxSpendReached, UsageError
+from daskholdout.errors import (
+    BatchStopped,
+    BudgetExhausted,
+    HoldoutError,
+    HoldoutWarning,
+    MaxSpendReached,
+    UsageError,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,14 +79,20 @@ class Runner:
         file = Path(path).expanduser()
         self._job, self._base = jobfile.load(file), file.absolute().parent
         self._name = self._job.name or printable(file.stem)[: jobfile.MAX_NAME]
-        self._queries = Suite(self._job, file).queries()
+        suite = Suite(self._job, file)
+        asked, self._baseline = suite.queries(), suite.baseline()
+        self._queries, self._purposes = _by_title(asked), list(asked)
         if self._job.mlflow_experiment:
             tracking.require_mlflow()
 
     def preview(self, client: Client | None) -> Preview:
         with studies.open_study(studies.locate(self._job, self._base)[-1], client) as study:
             preview = study.preview(self._queries)
-        return replace(preview, most_spent=min(preview.most_spent, self._job.max_spend or preview.most_spent))
+            most = preview.most_spent
+            if self._baseline and self._job.gates:
+                with suppress(HoldoutError):
+                    most = study.preview([*self._queries.values(), *self._baseline.values()]).most_spent
+        return replace(preview, most_spent=min(most, self._job.max_spend or most))
 
     def run(self, client: Client | None) -> Result:
         *before, current = studies.locate(self._job, self._base)
@@ -82,13 +100,17 @@ class Runner:
         earlier = studies.earlier_runs(before, self._name)
         with studies.open_study(current, client) as study, exclusive(folder):
             spent_before = study.status().spent
-            asked, answers, stop = self._ask(study, spent_before)
-            runs = _up_to(asked, read_runs(study, self._name))
+            asked, answers, stop, baseline = self._ask(study, spent_before)
+            # Another checkout may have run a job of this name since, with other models.
+            history = read_job(study, self._name, asked.number, asked.work)
             status = study.status()
-            pace = Pace.of(runs, status)
+            pace = Pace.of(history.runs, status)
+            if stop:
+                stop = type(stop)(wording.stop(history.shown))
+                stop.answers = answers
             record = Record(
-                runs[-1],
-                name_of(study),
+                history.shown,
+                history.shown.study,
                 status,
                 [name for name in self._queries if name not in answers],
                 str(stop) if stop else None,
@@ -98,7 +120,7 @@ class Runner:
                 "results.parquet": outputs.as_parquet(record),
                 "junit.xml": outputs.as_junit(record),
                 "summary.md": outputs.as_markdown(record),
-                "report.html": render(study, runs, earlier).encode(),
+                "report.html": render(study, history, earlier).encode(),
                 "results.json": outputs.as_json(record),
             }
             write_whole(folder, contents)
@@ -107,42 +129,60 @@ class Runner:
         for warning in record.warnings:
             warnings.warn(warning, HoldoutWarning, stacklevel=3)
         # A stop can leave a query with spent checks and no answer.
-        spent = status.spent - spent_before if stop else sum(answer.spent for answer in answers.values())
+        spent = status.spent - spent_before if stop else baseline + _spent(answers)
         return Result(record.run.outcome == "passed", answers, spent, folder, record, stop)
 
-    def _ask(self, study: Study, spent: int) -> tuple[Run, AnswerMap[str], BatchStopped | None]:
-        """Unchanged work replays the last run, and so a scheduler's retries cannot get round the cap."""
-        work, runs = _fingerprint(self._queries, self._job.max_spend), read_runs(study, self._name)
-        if runs and runs[-1].work == work:
-            answers, stop = self._send(study, runs[-1])
+    def _ask(self, study: Study, spent: int) -> tuple[RunHeader, AnswerMap[str], BatchStopped | None, int]:
+        """Unchanged work replays the last run, and so a scheduler's retries cannot get round the cap.
+
+        The number is what the champion's slices spent.
+        """
+        job, work = self._job, _fingerprint(self._queries, self._job.max_spend)
+        headers = [batch.header for batch in study._open.runs(self._name)]
+        if headers and headers[-1].work == work:
+            answers, stop = self._send(study, headers[-1])
             # Any other stop is the custodian's to lift, and may have been lifted since.
             if not stop or isinstance(stop, MaxSpendReached) or not study.status().remaining:
-                return runs[-1], answers, stop
-        number = 1 + max((each.number for each in runs), default=0)
-        fresh = Run(self._name, number, spent, work)
-        return fresh, *self._send(study, fresh)
+                return headers[-1], answers, stop, 0
+        number = 1 + max((each.number for each in headers), default=0)
+        fresh = RunHeader(self._name, number, work, spent, job.champion, job.max_spend, False, self._purposes)
+        answers, stop = self._send(study, fresh)
+        if not stop and any(item.blocks for item in map(Item, answers.values(), self._purposes)):
+            return fresh, answers, None, self._ask_for_baseline(study, fresh, _spent(answers))
+        return fresh, answers, stop, 0
 
-    def _send(self, study: Study, run: Run) -> tuple[AnswerMap[str], BatchStopped | None]:
+    def _send(self, study: Study, header: RunHeader) -> tuple[AnswerMap[str], BatchStopped | None]:
         try:
-            answers = study.ask_many(self._queries, request_id=run.request_id, max_spend=self._job.max_spend)
+            return study._ask_run(self._queries, header, request_id(header), self._job.max_spend), None
         except BudgetExhausted as error:
-            stop = type(error)(
-                f"The run has spent its max_spend of {self._job.max_spend}, and a rerun spends no more. "
-                "The report shows what was corrected. To go on, raise max_spend."
-                if isinstance(error, MaxSpendReached)
-                else "The study's budget, or this token's share of it, is spent. "
-                "Have the custodian raise it and run the job again, or move to a fresh holdout."
+            return error.answers, error
+
+    def _ask_for_baseline(self, study: Study, run: RunHeader, spent: int) -> int:
+        """It takes what the run has left of its cap. The run is decided already, whatever comes of this."""
+        cap = self._job.max_spend and self._job.max_spend - spent
+        if not self._baseline or cap == 0:
+            return 0
+        before = study.status().spent
+        header = run._replace(is_baseline=True, purposes=list(self._baseline))
+        try:
+            return _spent(
+                study._ask_run(_by_title(self._baseline), header, f"{request_id(run)}/baseline", cap)
             )
-            stop.answers = error.answers
-            return error.answers, stop
-        return answers, None
+        except HoldoutError as error:
+            warnings.warn(
+                f"The report lacks some of the champion's slices. {error}", HoldoutWarning, stacklevel=5
+            )
+            return study.status().spent - before
+
+
+def _spent(answers: AnswerMap[str]) -> int:
+    return sum(answer.spent for answer in answers.values())
+
+
+def _by_title(queries: Mapping[Purpose, Query]) -> dict[str, Query]:
+    return {purpose.title: query for purpose, query in queries.items()}
 
 
 def _fingerprint(queries: Mapping[str, Query], cap: int | None) -> str:
     listed = json.dumps([cap, [(name, query._text) for name, query in queries.items()]])
     return hashlib.sha256(listed.encode()).hexdigest()[:24]
-
-
-def _up_to(asked: Run, runs: Sequence[Run]) -> Sequence[Run]:
-    """Another checkout may have run a job of this name since, with other models."""
-    return runs[: 1 + max(at for at, run in enumerate(runs) if run.request_id == asked.request_id)]

@@ -11,8 +11,7 @@ from daskholdout._data import files, finding, marks
 from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
 from daskholdout._ledger.database import FILE as LEDGER
-from daskholdout._report.page import name_of
-from daskholdout._report.runs import Run, read_runs
+from daskholdout._report.runs import Run, read_job
 from daskholdout._study import study as local
 from daskholdout._study.study import Study
 from daskholdout.errors import DataError, HoldoutError, HoldoutWarning, UsageError
@@ -34,8 +33,8 @@ def open_study(location: str, client: "Client | None" = None, token: str | None 
     return connect(location, token=token)
 
 
-def earlier_runs(locations: Sequence[str], job: str | None) -> list[tuple[str, list[Run]]]:
-    """Each study's name and runs. They only lengthen the trend, so one that is gone must not fail a gate."""
+def earlier_runs(locations: Sequence[str], job: str) -> list[Run]:
+    """They only lengthen the history, so a study that is gone must not fail a gate."""
     tokens, found = iter(os.environ.get(_EARLIER_TOKENS, "").replace(",", " ").split()), []
     for location in locations:
         try:
@@ -44,7 +43,8 @@ def earlier_runs(locations: Sequence[str], job: str | None) -> list[tuple[str, l
             if is_url(location) and not token:
                 raise UsageError(f"Put a token for each earlier server in {_EARLIER_TOKENS}, in order.")
             with open_study(location, token=token) as study:
-                found.append((name_of(study), read_runs(study, job)))
+                if any(batch.header.job == job for batch in study._open.runs(None)):
+                    found += read_job(study, job).runs
         except HoldoutError as error:
             warnings.warn(f"The trend leaves out {location}. {error}", HoldoutWarning, stacklevel=4)
     return found

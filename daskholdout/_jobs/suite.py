@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from daskholdout._answers.runs import Purpose
 from daskholdout._arguments import shorten
 from daskholdout._jobs import exporting
 from daskholdout._jobs.jobfile import MAX_NAME, Gate, Job, Metric, Model
@@ -17,10 +18,9 @@ from daskholdout._query.nodes import column
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metrics
 from daskholdout._query.sql.statements import expression, sql
-from daskholdout._report.items import title
 from daskholdout.errors import QueryError
 
-Named = Iterator[tuple[str, Query]]
+Asked = Iterator[tuple[Purpose, Query]]
 
 
 class Suite:
@@ -33,8 +33,8 @@ class Suite:
             with self._at(f"models.{name}"):
                 self._outputs[name] = self._read(model)
 
-    def queries(self) -> dict[str, Query]:
-        job, found = self._job, dict[str, Query]()
+    def queries(self) -> dict[Purpose, Query]:
+        job, found = self._job, dict[Purpose, Query]()
         for number, gate in enumerate(job.gates, 1):
             with self._at(f"gates[{number}]"):
                 found.update(self._gates(gate))
@@ -48,7 +48,22 @@ class Suite:
         precise = {_quantity(query) for query in found.values() if query._options.precise}
         if not precise:
             return found
-        return {name: query.using(precise=_quantity(query) in precise) for name, query in found.items()}
+        sharpened = {each: query.using(precise=_quantity(query) in precise) for each, query in found.items()}
+        return {each._replace(precise=query._options.precise): query for each, query in sharpened.items()}
+
+    def baseline(self) -> dict[Purpose, Query]:
+        """The champion's slices, and its groups in any grouped gate. They show where a challenger broke."""
+        job, found = self._job, dict[Purpose, Query]()
+        for gate in job.gates if job.champion else []:
+            # A gate may use an output that only the challengers have.
+            with suppress(QueryError):
+                [(model, query)] = self._for_each_model(gate.sql, [str(job.champion)]).items()
+                if model and decisions.grouping(query) and not gate.versus_champion:
+                    found[Purpose(gate.name, "gate", model)] = query
+        for metric in job.metrics if job.champion else []:
+            with suppress(QueryError):
+                found.update(each for each in self._slices(metric, [str(job.champion)]) if each[0].model)
+        return found
 
     @contextmanager
     def _at(self, key: str) -> Iterator[None]:
@@ -96,48 +111,48 @@ class Suite:
             return query
         return make(query._kind, **given, pos_label=self._job.pos_label)
 
-    def _gates(self, gate: Gate) -> Named:
+    def _gates(self, gate: Gate) -> Asked:
         champion = self._job.champion if gate.versus_champion else None
         queries = self._for_each_model(gate.sql, self._job.challengers + ([champion] if champion else []))
         if champion and None in queries:
             raise QueryError("With versus_champion, the SQL must use `prediction` or `probability`.")
         baseline = queries.pop(champion) if champion else None
-        undecided = "passes" if gate.undecided == "pass" else None
+        side, limit = ("lower", gate.at_most) if gate.at_least is None else ("higher", gate.at_least)
         for model, query in queries.items():
             metric = decisions.compare(query, baseline) if baseline else query
-            name = title(gate.name, "gate", model=model, versus=champion, undecided=undecided)
+            purpose = Purpose(gate.name, "gate", model, champion, None, side, limit, gate.undecided == "pass")
             limited = decisions.gate(metric, at_least=gate.at_least, at_most=gate.at_most)
-            yield name, limited.using(precise=gate.precise)
+            yield purpose, limited.using(precise=gate.precise)
 
-    def _overall(self, metric: Metric) -> Named:
+    def _overall(self, metric: Metric) -> Asked:
         champion = self._job.champion
         queries = self._for_each_model(metric.sql, self._job.challengers + ([champion] if champion else []))
         for model, query in queries.items():
-            yield title(metric.name, model=model, better=metric.better), query.using(precise=metric.precise)
+            yield Purpose(metric.name, model=model, better=metric.better), query.using(precise=metric.precise)
         for model in self._job.challengers if champion and champion in queries else []:
             is_curve = metrics()[queries[model]._kind].axes is not None
-            name = title(
-                metric.name, *["plot"] * is_curve, model=model, versus=champion, better=metric.better
+            purpose = Purpose(
+                metric.name, "plot" if is_curve else "metric", model, champion, better=metric.better
             )
-            yield name, decisions.compare(queries[model], queries[champion]).using(precise=metric.precise)
+            yield purpose, decisions.compare(queries[model], queries[champion]).using(precise=metric.precise)
 
-    def _slices(self, metric: Metric) -> Named:
+    def _slices(self, metric: Metric, models: list[str] | None = None) -> Asked:
         names = [shorten(" ".join(text.replace("·", " ").split()), MAX_NAME) for text in metric.slices]
-        for model, query in self._for_each_model(metric.sql, self._job.challengers).items():
+        for model, query in self._for_each_model(metric.sql, models or self._job.challengers).items():
             columns = {"label": self._label} | (self._outputs[model] if model else {})
             for at, (text, name) in enumerate(zip(metric.slices, names, strict=True)):
                 keys = (*decisions.grouping(query), expression(text, columns)._node)
                 by = f"{name} ({at + 1})" if name in names[:at] else name
                 sliced = make(query._kind, **{**query._arguments, "by": keys})
-                yield title(metric.name, model=model, by=by, better=metric.better), sliced
+                yield Purpose(metric.name, model=model, by=by, better=metric.better), sliced
 
-    def _plots(self) -> Named:
+    def _plots(self) -> Asked:
         for model in self._job.challengers:
             if "calibration" in self._job.plots:
-                yield title("calibration", "plot", model=model), self._calibration(model)
+                yield Purpose("calibration", "plot", model), self._calibration(model)
             if "confusion" in self._job.plots:
                 matrix = confusion_matrix(self._label, self._output(model, "prediction"))
-                yield title("confusion", "plot", model=model), matrix
+                yield Purpose("confusion", "plot", model), matrix
 
     def _calibration(self, model: str) -> Query:
         probability, positive = self._output(model, "probability"), self._job.pos_label

@@ -8,6 +8,7 @@ from math import isfinite
 from pathlib import Path
 
 from daskholdout._jobs.outputs import Record
+from daskholdout._report.runs import request_id
 from daskholdout.errors import HoldoutError, UsageError
 
 _TAG = "daskholdout_run"
@@ -36,7 +37,7 @@ def _log(record: Record, experiment_name: str, artifacts: Iterable[Path]) -> Non
     client, run = MlflowClient(), record.run
     found = client.get_experiment_by_name(experiment_name)
     experiment = found.experiment_id if found else client.create_experiment(experiment_name)
-    identity = hashlib.sha256(f"{record.study} {run.request_id} {run.time}".encode()).hexdigest()
+    identity = hashlib.sha256(f"{record.study} {request_id(run.header)} {run.time}".encode()).hexdigest()
     earlier = client.search_runs([experiment], f"tags.{_TAG} = '{identity}'")
     if earlier and earlier[0].info.status == "FINISHED":
         return

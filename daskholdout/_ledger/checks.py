@@ -19,7 +19,8 @@ from daskholdout._mechanisms.plans import Anchor, BandCheck, Round
 from daskholdout._query.models.model import Model
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
-_KEYS_AT_ONCE = 1000
+# SQLite before 3.32 binds no more variables than this.
+_KEYS_AT_ONCE = 999
 
 
 Asker = tuple[str, str | None]  # who sent a batch, and its request id
@@ -30,6 +31,17 @@ class SpentCheck(NamedTuple):
     cause: str
     who: str
     request_id: str | None
+    time: str | None
+
+
+class AccountAfterRound(NamedTuple):
+    time: str
+    who: str
+    kind: str
+    paid: float
+    estimate_batches: int
+    decision_batches: int
+    memory: str
 
 
 class CheckTables(Database):
@@ -43,8 +55,8 @@ class CheckTables(Database):
 
     def spent_checks(self) -> list[SpentCheck]:
         rows = self._db.execute(
-            "SELECT number, cause, who, request_id FROM band_checks WHERE cost IS NOT NULL UNION ALL "
-            "SELECT number, cause, who, request_id FROM claims JOIN rounds ON rounds.id = round "
+            "SELECT number, cause, who, request_id, time FROM band_checks WHERE cost IS NOT NULL UNION ALL "
+            "SELECT number, cause, who, request_id, time FROM claims JOIN rounds ON rounds.id = round "
             "WHERE cause IS NOT NULL"
         )
         return sorted(map(SpentCheck._make, rows))
@@ -53,6 +65,10 @@ class CheckTables(Database):
         query = "SELECT paid, estimate_batches, decision_batches FROM rounds ORDER BY id DESC LIMIT 1"
         row = self._db.execute(query).fetchone()
         return Account(delta, row[0], row[1:]) if row else Account(delta)
+
+    def accounts_after_rounds(self) -> list[AccountAfterRound]:
+        rows = self._db.execute(f"SELECT {', '.join(AccountAfterRound._fields)} FROM rounds ORDER BY id")
+        return list(map(AccountAfterRound._make, rows))
 
     def memory(self) -> dict[str, Any]:
         row = self._db.execute("SELECT memory FROM rounds ORDER BY id DESC LIMIT 1").fetchone()
@@ -168,7 +184,7 @@ class CheckTables(Database):
     ) -> None:
         band, number, *verdict = outcome
         spending = (None, None) if outcome.verdict == "confirmed" else (band.cost, cause)
-        row = number, *asker, key, *band, *verdict, *spending, *texts
+        row = number, *asker, key, *band, *verdict, *spending, *texts, now()
         self._db.execute(f"INSERT INTO band_checks VALUES (?{', ?' * (len(row) - 1)})", row)
 
     def model(self, digest: str) -> Model | None:

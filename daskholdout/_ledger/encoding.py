@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
+from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
 from daskholdout._core.intervals import Records
 from daskholdout._core.menus import CLAIM
@@ -21,6 +22,8 @@ ANSWER = (
     "label, value, low, high, verdict, range_low, range_high, decision, note, groups, guess, spent, name, "
     "kind, gate_limit, direction, withheld"
 )
+RUN = ", ".join(RunHeader._fields)
+ADD_RUN = f"INSERT INTO runs (batch, {RUN}, stopped_by) VALUES (?, ?{', ?' * len(RunHeader._fields)})"
 
 
 def claims_from(data: bytes, rule: int) -> Records:
@@ -96,6 +99,15 @@ def groups_to_json(groups: dict[Any, Answer] | None) -> str | None:
         for key, a in groups.items()
     ]
     return to_json(rows).decode()
+
+
+def run_to_row(header: RunHeader) -> tuple[Any, ...]:
+    return *header[:-1], json.dumps(header.purposes)
+
+
+def run_from_row(row: Sequence[Any]) -> RunHeader:
+    *plain, is_baseline, purposes = row
+    return RunHeader._make([*plain, bool(is_baseline), list(map(Purpose._make, json.loads(purposes)))])
 
 
 def answer_to_row(answer: Answer) -> tuple[Any, ...]:

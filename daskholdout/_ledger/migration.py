@@ -3,13 +3,17 @@
 import json
 import math
 import sqlite3
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from daskholdout._answers import wire
-from daskholdout._ledger import encoding, schema
+from daskholdout._ledger import encoding, old_runs, schema
+from daskholdout._mechanisms.plans import KEY_BYTES
 from daskholdout._query.decisions import Traits
+from daskholdout._query.query import from_data
+from daskholdout.errors import QueryError
 
 _TERMS = 10**6
 
@@ -29,11 +33,46 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
 
 def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
     """Within the caller's transaction. Format 2's rounds stay as they are, since each names its own rule."""
-    if version < 3:
-        db.execute("ALTER TABLE answers ADD withheld INTEGER")
+    if version >= 3:
+        return
+    db.execute("ALTER TABLE answers ADD withheld INTEGER")
+    db.execute("ALTER TABLE batches ADD share REAL")
     if version == 1:
         _from_format_1(db, time)
+    else:
+        db.execute("ALTER TABLE band_checks ADD time TEXT")
     schema.complete(db)
+    _add_runs(db)
+
+
+def _add_runs(db: sqlite3.Connection) -> None:
+    for batch, request_id, keys, names, answered, *stop in db.execute(
+        "SELECT id, request_id, keys, names, answered, stop_kind, stop_message FROM batches "
+        "WHERE request_id LIKE 'job/%'"
+    ).fetchall():
+        queries = [
+            db.execute("SELECT query FROM answers WHERE key = ?", (keys[at : at + KEY_BYTES],)).fetchone()[0]
+            for at in range(0, answered * KEY_BYTES, KEY_BYTES)
+        ]
+        if header := old_runs.header(request_id, json.loads(names), queries):
+            db.execute(encoding.ADD_RUN, (batch, *encoding.run_to_row(header), old_runs.stopped_by(*stop)))
+
+
+def _describe_those_cut_short(db: sqlite3.Connection) -> None:
+    """Format 1 kept only the JSON of a query that a stop left without an answer."""
+    for number, batch, query in db.execute(
+        "SELECT id, batch, query FROM answers WHERE key ISNULL"
+    ).fetchall():
+        label = query
+        # Its models were not kept.
+        with suppress(QueryError):
+            label = from_data(json.loads(query), lambda _: None)._label
+        db.execute(
+            "UPDATE answers SET label = :label, "
+            "spent = (SELECT count(cost) FROM checks WHERE batch = :batch) "
+            "- (SELECT total(spent) FROM answers WHERE batch = :batch) WHERE id = :id",
+            {"label": label, "batch": batch, "id": number},
+        )
 
 
 def _from_format_1(db: sqlite3.Connection, time: str) -> None:
@@ -50,10 +89,11 @@ def _from_format_1(db: sqlite3.Connection, time: str) -> None:
             "UPDATE answers SET kind = ?, gate_limit = ?, direction = ?, groups = ? WHERE id = ?",
             (*Traits.of(given["query"], given), groups, number),
         )
+    _describe_those_cut_short(db)
     schema.complete(db)
     db.execute(
         "INSERT INTO band_checks SELECT number, who, NULL, key, floor, guess, least, most, cells, charge, "
-        "verdict, cell, cost, cause, measure, NULL FROM checks JOIN batches ON batches.id = batch"
+        "verdict, cell, cost, cause, measure, NULL, time FROM checks JOIN batches ON batches.id = batch"
     )
     db.execute("DROP TABLE checks")
     checks, spent, cost = db.execute("SELECT count(*), count(cost), total(cost) FROM band_checks").fetchone()

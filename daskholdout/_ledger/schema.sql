@@ -19,13 +19,29 @@ CREATE TABLE IF NOT EXISTS batches (
     stop_kind TEXT,  -- the error that ended the batch early
     stop_message TEXT,
     entries INTEGER,  -- the rows that it added to `answers`. Null in format 1
+    share REAL,  -- of the budget, that its asker was allowed in all
     UNIQUE (who, request_id)
 );
+
+-- The batches that jobs sent.
+CREATE TABLE IF NOT EXISTS runs (
+    batch INTEGER PRIMARY KEY,
+    job TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    work TEXT NOT NULL,  -- a hash of the queries, their names and the cap
+    spent_before INTEGER NOT NULL,
+    champion TEXT,
+    max_spend INTEGER,  -- not known before format 3
+    is_baseline INTEGER NOT NULL,  -- 1 for the champion's slices, which follow a run that failed
+    purposes TEXT NOT NULL,  -- JSON: for each query, a list of the fields of `_answers.runs.Purpose`
+    stopped_by TEXT  -- max_spend, share, budget or other
+);
+CREATE INDEX IF NOT EXISTS runs_of_a_job ON runs (job, number);
 
 CREATE TABLE IF NOT EXISTS answers (
     id INTEGER PRIMARY KEY,
     batch INTEGER NOT NULL,
-    key BLOB UNIQUE,  -- a hash of the query. In format 1, null if a stop left it without an answer
+    key BLOB UNIQUE,  -- a hash of the query. Null if a stop left it with checks but no answer
     query TEXT NOT NULL,
     last_check INTEGER NOT NULL,
     board TEXT,
@@ -49,6 +65,7 @@ CREATE TABLE IF NOT EXISTS answers (
     sources TEXT  -- JSON: for each part, the checks that it rests on. Null in format 1
 );
 CREATE INDEX IF NOT EXISTS submissions ON answers (board) WHERE board IS NOT NULL;
+CREATE INDEX IF NOT EXISTS spent_answers ON answers (id) WHERE spent > 0;
 
 -- What the accountant released in one batch of the default mechanism, and the account after it.
 CREATE TABLE IF NOT EXISTS rounds (
@@ -107,7 +124,8 @@ CREATE TABLE IF NOT EXISTS band_checks (
     cost REAL,  -- the log of the number of outcomes, if the check was spent
     cause TEXT,  -- and where its guess came from
     lesson TEXT,  -- the mean as JSON, if a guesser learnt from it
-    measure TEXT  -- JSON. Null in format 1
+    measure TEXT,  -- JSON. Null in format 1
+    time TEXT  -- null in format 2
 );
 CREATE INDEX IF NOT EXISTS spent_band_checks ON band_checks (number) WHERE cost IS NOT NULL;
 

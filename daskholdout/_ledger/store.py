@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from daskholdout._answers.runs import LATEST_RUNS, RunHeader, StoppedBy
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer
 from daskholdout._ledger import encoding
@@ -14,10 +15,13 @@ from daskholdout._ledger.database import now
 from daskholdout._ledger.encoding import ANSWER, answer_from_row
 
 _ANSWERS = f"SELECT key, {ANSWER}, time, who FROM answers JOIN batches ON batches.id = batch"
+_OUTLINES = _ANSWERS.replace(
+    "groups", "CASE WHEN groups ISNULL OR decision IN ('failed', 'undecided') THEN groups ELSE '[]' END"
+)
 
 
 class Entry(NamedTuple):
-    key: bytes
+    key: bytes | None  # None for a query that a stop left with spent checks and no answer
     query: str
     board: str | None
     answer: Answer
@@ -34,6 +38,15 @@ class Request(NamedTuple):
     names: str | None = None
     stop_kind: str | None = None
     stop_message: str | None = None
+    share: float | None = None
+
+
+class SpentAnswer(NamedTuple):
+    answer: Answer
+    last_check: int
+    is_answered: bool
+    job: str | None
+    run: int | None
 
 
 class Draw(NamedTuple):
@@ -72,14 +85,17 @@ class Ledger(CheckTables):
         rows = self._db.execute("SELECT epsilon FROM releases WHERE :who IS NULL OR who = :who", {"who": who})
         return [epsilon for (epsilon,) in rows]
 
-    def answers(self, keys: Sequence[bytes]) -> dict[bytes, Answer]:
-        return {row[0]: answer_from_row(row[1:]) for row in self._with_keys(_ANSWERS, keys)}
+    def answers(self, keys: Sequence[bytes], in_outline: bool = False) -> dict[bytes, Answer]:
+        rows = self._with_keys(_OUTLINES if in_outline else _ANSWERS, keys)
+        return {row[0]: answer_from_row(row[1:]) for row in rows}
 
     def history(self, selection: Selection) -> list[Answer]:
         query = (
             f"{_ANSWERS} WHERE +key IS NOT NULL AND (:name ISNULL OR name = :name) "
             "AND (:who ISNULL OR who = :who) AND (:since ISNULL OR time >= :since) "
-            "AND (:until ISNULL OR time <= :until) ORDER BY answers.id DESC LIMIT coalesce(:last, -1)"
+            "AND (:until ISNULL OR time <= :until) "
+            "AND (:by_hand ISNULL OR batch NOT IN (SELECT batch FROM runs)) "
+            "ORDER BY answers.id DESC LIMIT coalesce(:last, -1)"
         )
         return [answer_from_row(row[1:]) for row in self._db.execute(query, selection._asdict())][::-1]
 
@@ -114,6 +130,46 @@ class Ledger(CheckTables):
         return [
             (time, Request(*rest)) for time, *rest in self._db.execute(query, (len(prefix), prefix, last))
         ][::-1]
+
+    def runs(
+        self, job: str | None, numbers: Sequence[int]
+    ) -> list[tuple[RunHeader, StoppedBy | None, str, Request]]:
+        """Oldest first: a job's runs of these numbers, or its latest. Without a job, the last of each."""
+        latest = "NOT is_baseline AND number > (SELECT max(number) FROM runs WHERE job = ?) - ?"
+        condition, given = (
+            ("batch IN (SELECT max(batch) FROM runs WHERE NOT is_baseline GROUP BY job)", ())
+            if job is None
+            else (f"job = ? AND number IN ({','.join('?' * len(numbers))})", (job, *numbers))
+            if numbers
+            else (f"job = ? AND {latest}", (job, job, LATEST_RUNS))
+        )
+        rows = self._db.execute(
+            f"SELECT {encoding.RUN}, stopped_by, time, {', '.join(Request._fields)} "
+            f"FROM runs JOIN batches ON id = batch WHERE {condition} ORDER BY batch",
+            given,
+        )
+        end = len(RunHeader._fields)
+        return [
+            (encoding.run_from_row(row[:end]), row[end], row[end + 1], Request(*row[end + 2 :]))
+            for row in rows
+        ]
+
+    def add_run(self, header: RunHeader, stopped_by: StoppedBy | None) -> None:
+        """Of the batch that was just added."""
+        self._db.execute(encoding.ADD_RUN, (self.last_batch(), *encoding.run_to_row(header), stopped_by))
+
+    def spent_answers(self) -> list[SpentAnswer]:
+        rows = self._db.execute(
+            f"SELECT last_check, key NOT NULL, job, number, {ANSWER}, time, who FROM answers "
+            "JOIN batches ON batches.id = answers.batch LEFT JOIN runs ON runs.batch = answers.batch "
+            "WHERE spent > 0 ORDER BY answers.id"
+        )
+        return [SpentAnswer(answer_from_row(row[4:]), *row[:4]) for row in rows]
+
+    def shares(self) -> dict[str, float | None]:
+        """Everyone who has sent a batch, with the share that they had for their latest."""
+        query = "SELECT who, share FROM batches WHERE id IN (SELECT max(id) FROM batches GROUP BY who)"
+        return dict(self._db.execute(query).fetchall())
 
     def add_answers(self, request: Request, time: str, entries: Sequence[Entry]) -> None:
         names = f"time, entries, {', '.join(Request._fields)}"

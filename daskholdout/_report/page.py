@@ -1,83 +1,140 @@
 """Puts the report together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from daskholdout._answers.display import printable
+from daskholdout._answers.runs import LATEST_RUNS
+from daskholdout._answers.selection import Selection
+from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Status
-from daskholdout._report import wording
+from daskholdout._report import movement, templates, wording
 from daskholdout._report.items import Item, gates_in
-from daskholdout._report.runs import Pace, Run, read_runs
+from daskholdout._report.pace import Pace
+from daskholdout._report.runs import JobHistory, Run, job_names, name_of
 from daskholdout._study.study import Study
 
+MOST_BYTES = 2_000_000
 _ANSWERS_READ = 2000
-_ROWS = 30
 
 
-def name_of(study: Study) -> str:
-    """Without the folders above it, which a server's readers have no need to know."""
-    return PurePath(study._location).name
+class Viewer(NamedTuple):
+    """Whom a server shows the page to, and what it tells them."""
+
+    name: str
+    role: str
+    is_signed_in: bool
+    status: Status
+    spending: Spending
+
+
+class _Room(NamedTuple):
+    runs: int  # past ones that unfold, of each outcome
+    rows: int  # of any one list
+    bars: int  # in a table of groups
+    groups: int  # on the whole page
+
+
+# A page that is too large gives up its past runs' details first, and its groups last.
+_ROOMS = (
+    _Room(LATEST_RUNS, 2000, 1000, 20_000),
+    _Room(100, 1000, 200, 20_000),
+    _Room(30, 300, 12, 20_000),
+    _Room(5, 100, 12, 12_000),
+    _Room(2, 30, 12, 5000),
+    _Room(0, 30, 12, 1000),
+)
 
 
 def render(
-    study: Study, runs: Sequence[Run] | None = None, earlier: Sequence[tuple[str, Sequence[Run]]] = ()
+    study: Study, history: JobHistory | None, earlier: Sequence[Run] = (), viewer: Viewer | None = None
 ) -> str:
-    """The report on the last of `runs`, by default those of any job. Without a run, on the latest answers.
+    """The report on a job's run or, without one, on the answers that were asked by hand.
 
-    `earlier` holds the names and runs of the studies before this one, for the trend.
+    `earlier` holds the job's runs on the studies before this one.
     """
-    from daskholdout._report import sections
+    # These import Matplotlib, which is slow.
+    from daskholdout._report import bars, sections, wear
 
-    runs = read_runs(study) if runs is None else runs
-    status, history = study.status(), study.history(_ANSWERS_READ)
-    run = runs[-1] if runs else None
-    from_jobs = {item.answer.name for each in runs for item in each.items}
-    by_hand = [Item.of(answer) for answer in reversed(history) if answer.name not in from_jobs]
-    items = run.items if run else by_hand
-    timeline = [
-        (name, each)
-        for name, its_runs in [*earlier, (name_of(study), runs)]
-        for each in its_runs
-        if run and each.job == run.job
-    ]
-    latest: Mapping[str, Run] = {each.job: each for each in runs}
-    gates = gates_in(items)
-    return _template().render(
-        study=name_of(study),
-        status=status,
-        run=run,
-        outcome=run.outcome if run else "failed" if gates and gates[0].blocks else "passed" if gates else "",
-        headline=wording.headline(items, not run or run.is_complete) if run or gates else _so_far(status),
-        is_private=status.epsilon is not None,
-        rulings=list(map(Markup, wording.rulings(items, _bold))),
-        notes=list(map(Markup, wording.notes(items, status, _bold))),
-        gates=gates,
-        comparisons=[item for item in items if item.role == "comparison"],
-        metrics=sections.strips([item for item in items if item.role == "metric"]),
-        slices=list(sections.slices(items)),
-        slices_asked=sum(item.role == "slices" for item in items),
-        misled=sections.misled([*items, *by_hand] if run else items),
-        model_plots=list(sections.model_plots(items)),
-        model_plots_asked=sum(item.role in sections.PLOTTED for item in items),
-        trends=list(sections.trends(timeline)),
-        spending=sections.spending(history, status) if history and status.budget else None,
-        pace=Pace.of([each for each in runs if run and each.job == run.job], status),
-        other_jobs=[each for each in latest.values() if each is not run],
-        other_answers=by_hand if run else [],
-        cut_to=_ANSWERS_READ if not run and len(history) == _ANSWERS_READ else None,
-        most=_ROWS,
-        figures=wording.figures,
-        strip=sections.strip,
-        counted=wording.counted,
+    status, spending = (
+        (viewer.status, viewer.spending) if viewer else (study.status(), study._open.spending())
     )
+    run = history and history.shown
+    if history and run:
+        items, corrections = run.items, wear.corrections_in(run, status)
+        timeline = [*earlier, *history.runs]
+        timeline = [
+            each for at, each in enumerate(timeline) if len(timeline) - at <= LATEST_RUNS or each is run
+        ]
+        fields = _of_job(history, timeline, status) | {"trends": list(sections.trends(timeline, run))}
+    else:
+        answers = study._open.history(Selection(_ANSWERS_READ, by_hand=True))
+        items, corrections = (
+            list(map(Item.by_hand, answers[::-1])),
+            wear.corrections_by_hand(spending.charges),
+        )
+        fields = {"headline": _so_far(status), "is_cut": len(answers) == _ANSWERS_READ}
+    fields |= {
+        "study": name_of(study),
+        "status": status,
+        "is_private": status.epsilon is not None,
+        "is_spent": _is_spent(status),
+        "viewer": viewer,
+        "jobs": sorted(job_names(study)),
+        "run": run,
+        "items": items,
+        "gates": gates_in(items) if run else [item for item in items if item.role == "gate"],
+        "comparisons": [item for item in items if item.role == "comparison"],
+        "metrics": bars.side_by_side([item for item in items if item.role == "metric"]),
+        "slices": sections.slices(items),
+        "model_plots": sections.model_plots(items),
+        "corrections": corrections,
+        "causes": wear.CAUSES,
+        "charges": spending.charges[::-1],
+        "uses": wear.uses(spending, status),
+        "budget_plot": wear.budget_plot(spending, status),
+        "widening_plot": wear.widening_plot(spending),
+        "beside_limit": bars.beside_limit,
+    }
+    for room in _ROOMS:
+        if len((page := _template().render(fields, room=room)).encode()) < MOST_BYTES:
+            break
+    return page
+
+
+def _of_job(history: JobHistory, timeline: Sequence[Run], status: Status) -> dict[str, Any]:
+    run = history.shown
+    whole = {(each.study, each.number): each for each in timeline if each.is_whole}
+    before = {each: whole.get((each.study, each.number - 1)) for each in timeline}
+    return {
+        "headline": wording.headline(run),
+        "shipping": list(map(Markup, wording.shipping(run, _bold))),
+        "rulings": list(map(Markup, wording.rulings(run.items, _bold))),
+        "notes": list(map(Markup, wording.notes(run.items, status, _bold))),
+        "runs": history.runs,
+        "timeline": timeline,
+        "before": before,
+        "moves": {
+            each: movement.moves(each, before[each])
+            for each in timeline
+            if each.is_whole and each.outcome != "passed"
+        },
+        "pace": Pace.of(history.runs, status),
+    }
 
 
 def _bold(text: str) -> str:
     return Markup("<b>{}</b>").format(printable(text))
+
+
+def _is_spent(status: Status) -> bool:
+    if status.epsilon is not None:
+        return status.epsilon_spent >= status.epsilon
+    return status.remaining <= 0
 
 
 def _so_far(status: Status) -> str:
@@ -85,19 +142,12 @@ def _so_far(status: Status) -> str:
         return f"Private releases have spent ε = {status.epsilon_spent:g} of {status.epsilon:g}"
     if not status.checks:
         return "Nothing asked yet"
-    return f"{wording.counted(status.checks, 'check')} so far, and no gates"
+    checks = wording.counted(status.checks, "check")
+    return f"{status.spent:,} of {status.budget:,} wrong guesses spent, over {checks}"
 
 
 @cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: (
-            printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-        ),
-    )
+    environment = templates.environment()
+    environment.globals |= {"wording": wording, "gates_in": gates_in}
     return environment.get_template("report.html")

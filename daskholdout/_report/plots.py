@@ -25,9 +25,9 @@ from daskholdout._arguments import shorten
 
 MOST_CLASSES = 6
 _WIDTH = 4.4
-_BLUE, _AMBER, _RED, _GREY = "#2563b0", "#b45309", "#c0262d", "#66707d"
-_LINES = (_BLUE, _GREY, "#0f8a6d", "#8b46b8")
-MOST_LINES = len(_LINES)
+_MOST_MARKED = 60
+_BLUE, _AMBER, _RED, _INK, GREY = "#2563b0", "#b45309", "#c0262d", "#1c2430", "#66707d"
+LINE_COLORS = (_BLUE, "#0f8a6d", "#8b46b8", "#c2571a")
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "daskholdout",
@@ -40,9 +40,9 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#c3cad3",
-    "xtick.color": _GREY,
-    "ytick.color": _GREY,
-    "axes.labelcolor": _GREY,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "axes.labelcolor": GREY,
     "grid.color": "#e8ebef",
     "timezone": "UTC",
 }
@@ -57,8 +57,10 @@ class Point(NamedTuple):
 
     study: str
     number: int
-    failed: bool
-    answers: Mapping[str, Answer]  # by model
+    time: str
+    outcome: str
+    is_shown: bool
+    answers: Mapping[int, Answer]  # by line
 
 
 def _as_svg(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
@@ -75,9 +77,11 @@ def _as_svg(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
     return drawn
 
 
-def _axes(height: float, left: float = 0.65, bottom: float = 0.5, top: float = 0.1) -> Axes:
+def _axes(
+    height: float, left: float = 0.65, bottom: float = 0.5, top: float = 0.1, right: float = 0.2
+) -> Axes:
     """Margins are in inches, and fixed, because measuring the text would double the time to draw."""
-    box = (left / _WIDTH, bottom / height, 1 - (left + 0.2) / _WIDTH, 1 - (bottom + top) / height)
+    box = (left / _WIDTH, bottom / height, 1 - (left + right) / _WIDTH, 1 - (bottom + top) / height)
     return Figure((_WIDTH, height)).add_axes(box)
 
 
@@ -92,38 +96,15 @@ def _scale(axis: Axis) -> None:
     axis.set_major_formatter(lambda tick, _: large(tick) if abs(tick) >= 1e4 else f"{tick + 0.0:g}")
 
 
-def _interval(axes: Axes, answers: Sequence[Answer], places: Sequence[float], across: bool) -> None:
-    colors = [_AMBER if answer.verdict == "corrected" else _BLUE for answer in answers]
-    values = [float(answer) for answer in answers]
-    ends = np.array([[answer.low, answer.high] for answer in answers]).reshape(-1, 2)
-    known = [*ends[np.isfinite(ends)], *values] or [0.0]
-    lows, highs = ends.clip(min(known), max(known)).T
-    (axes.hlines if across else axes.vlines)(places, lows, highs, colors=colors, linewidth=3, alpha=0.4)
-    x, y = (values, places) if across else (places, values)
-    axes.scatter(x, y, c=colors, s=26, zorder=3, clip_on=False)
-
-
-@_as_svg
-def forest(rows: Sequence[tuple[str, Answer]], overall: float | None) -> Axes:
-    labels = [_label(name, 20) for name, _ in rows]
-    axes = _axes(0.5 + 0.25 * len(rows), left=0.25 + 0.095 * max(map(len, labels)), bottom=0.3)
-    _interval(axes, [answer for _, answer in rows], range(len(rows)), across=True)
-    if overall is not None:
-        axes.axvline(overall, color=_GREY, linestyle="--", linewidth=1)
-    axes.set_yticks(range(len(rows)), labels, color="#1c2430")
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    _scale(axes.xaxis)
-    axes.tick_params(axis="y", length=0)
-    axes.grid(axis="x")
-    return axes
-
-
 @_as_svg
 def calibration(bins: Sequence[Answer]) -> Axes:
     axes = _axes(3.1)
-    axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
     known = {(at + 0.5) / len(bins): answer for at, answer in enumerate(bins) if answer.value is not None}
-    _interval(axes, list(known.values()), list(known), across=False)
+    colors = [_AMBER if answer.verdict == "corrected" else _BLUE for answer in known.values()]
+    values, lows, highs = np.array([(a.value, a.low, a.high) for a in known.values()]).reshape(-1, 3).T
+    axes.vlines(list(known), lows.clip(0, 1), highs.clip(0, 1), colors=colors, linewidth=3, alpha=0.4)
+    axes.scatter(list(known), values, c=colors, s=26, zorder=3, clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="predicted probability", ylabel="share that were positive")
     axes.grid()
     return axes
@@ -152,7 +133,7 @@ def confusion(cells: Mapping[tuple[Any, Any], Answer]) -> Axes:
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=2)
     for (row, column), share in np.ndenumerate(shares):
         text = "–" if math.isnan(share) else f"{share:.1%}" if len(classes) < 5 else f"{share:.0%}"
-        color = "white" if share > 0.55 else "#1c2430"
+        color = "white" if share > 0.55 else _INK
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=color)
     middles = np.arange(len(classes)) + 0.5
     axes.set_xticks(middles, [_label(name, 32 // len(classes)) for name in names])
@@ -163,51 +144,62 @@ def confusion(cells: Mapping[tuple[Any, Any], Answer]) -> Axes:
 
 
 @_as_svg
-def trend(points: Sequence[Point], models: Sequence[str]) -> Axes:
-    axes, lines = _axes(2.9, left=0.8, top=0.3 + 0.2 * (len(models) > 2)), {}
-    for model, color in zip(models, _LINES, strict=False):
-        answers = [point.answers.get(model) for point in points]
+def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
+    """Runs are evenly spaced, with their dates under their numbers."""
+    axes = _axes(2.7, left=0.65, top=0.15, right=0.3)
+    along = axes.get_xaxis_transform()
+    for line, color in colors.items():
+        answers = [point.answers.get(line) for point in points]
         values, lows, highs = np.array(
-            [(float(a), a.low, a.high) if a is not None else (math.nan,) * 3 for a in answers]
+            [(math.nan,) * 3 if a is None or a.value is None else (a.value, a.low, a.high) for a in answers]
         ).T
         axes.fill_between(range(len(points)), lows, highs, color=color, alpha=0.14, linewidth=0)
-        [lines[model]] = axes.plot(values, color=color, marker=".", markersize=4, linewidth=1.3)
+        # On a long line, only a point with no neighbour needs a marker to be seen.
+        known = np.pad(np.isfinite(values), 1)
+        marked = known[1:-1] & ((len(points) <= _MOST_MARKED) | ~(known[:-2] | known[2:]))
+        axes.plot(values, color=color, marker=".", markersize=4, markevery=marked.tolist(), linewidth=1.3)
     start, studies = 0, [(name, len([*same])) for name, same in groupby(point.study for point in points)]
     for name, count in studies if len(studies) > 1 else []:
         if start:
-            axes.axvline(start - 0.5, color=_GREY, linestyle=":", linewidth=1)
+            axes.axvline(start - 0.5, color=GREY, linestyle=":", linewidth=1)
         if (room := 34 * count // len(points)) >= 4:
-            place = axes.get_xaxis_transform()
-            axes.text(start - 0.3, 0.02, _label(name, room), transform=place, color=_GREY, fontsize=9.5)
+            axes.text(start - 0.3, 0.02, _label(name, room), transform=along, color=GREY, fontsize=9.5)
         start += count
-    for at in (at for at, point in enumerate(points) if point.failed):
-        axes.axvspan(at - 0.5, at + 0.5, color=_RED, alpha=0.15, linewidth=0)
-    if any(lines):
-        labels = [_label(model, 14) for model in lines]
-        axes.legend(lines.values(), labels, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0)
-    ticks = range(0, len(points), math.ceil(len(points) / 6))
+    half = max(0.5, len(points) / 300)
+    for outcome, color in (("failed", _RED), ("stopped", _AMBER)):
+        spans = [(at - half, 2 * half) for at, point in enumerate(points) if point.outcome == outcome]
+        axes.broken_barh(spans, (0, 1), transform=along, color=color, alpha=0.2, linewidth=0)
+    if not points[-1].is_shown:
+        shown = [at for at, point in enumerate(points) if point.is_shown]
+        axes.plot(shown, [1.03] * len(shown), "v", color=_INK, transform=along, clip_on=False)
+    ticks = range(len(points) - 1, -1, -math.ceil(len(points) / 5))[::-1]
     axes.set_xticks(ticks, [str(points[at].number) for at in ticks])
+    for at in ticks:
+        day = dt.datetime.fromisoformat(points[at].time)
+        axes.text(at, -0.2, f"{day:%b} {day.day}", transform=along, ha="center", color=GREY, fontsize=10)
     axes.set(xlabel="run", xlim=(-0.5, len(points) - 0.5))
+    axes.xaxis.set_label_coords(-0.13, -0.047)
     _scale(axes.yaxis)
     axes.grid(axis="y")
     return axes
 
 
 @_as_svg
-def budget(steps: Sequence[tuple[dt.datetime, int]], total: int) -> Axes:
+def over_time(steps: Sequence[tuple[dt.datetime, float]], unit: str, cap: float | None) -> Axes:
     axes = _axes(2.4)
     times: Any = [time for time, _ in steps]
-    spent = [so_far for _, so_far in steps]
-    axes.fill_between(times, spent, step="post", color=_BLUE, alpha=0.14, linewidth=0)
-    axes.plot(times, spent, drawstyle="steps-post", color=_BLUE, marker="o", markevery=[-1], clip_on=False)
-    axes.axhline(total, color=_RED, linestyle="--", linewidth=1)
+    values = [value for _, value in steps]
+    axes.fill_between(times, values, step="post", color=_BLUE, alpha=0.14, linewidth=0)
+    axes.plot(times, values, drawstyle="steps-post", color=_BLUE, marker="o", markevery=[-1], clip_on=False)
+    if cap:
+        axes.axhline(cap, color=_RED, linestyle="--", linewidth=1)
     slack = max((times[-1] - times[0]) / 30, dt.timedelta(minutes=30))
-    axes.set(xlim=(times[0] - slack, times[-1] + slack), ylim=(0, total * 1.06), ylabel="wrong guesses")
+    axes.set(xlim=(times[0] - slack, times[-1] + slack), ylim=(0, max(cap or 0, *values) * 1.06), ylabel=unit)
     # Matplotlib gives these two no types.
     dates: Any = AutoDateLocator
     formats: Any = ConciseDateFormatter
     axes.xaxis.set_major_locator(locator := dates(minticks=2, maxticks=6))
     axes.xaxis.set_major_formatter(formats(locator))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=isinstance(cap, int)))
     axes.grid(axis="y")
     return axes

@@ -1,97 +1,120 @@
-"""A job's runs, as the ledger remembers them: each is one batch, whose request id says what it was."""
+"""A job's runs, as the ledger remembers them."""
 
-import datetime as dt
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from pathlib import PurePath
+from typing import NamedTuple, overload
 
-from daskholdout._answers.types import Status
+from daskholdout._answers.runs import Purpose, RunBatch, RunHeader, StoppedBy
+from daskholdout._arguments import did_you_mean
 from daskholdout._report.items import Item
-from daskholdout._report.wording import counted
 from daskholdout._study.study import Study
+from daskholdout.errors import UsageError
 
-RUNS_READ = 60
-_PACE_RUNS = 10
-_WARN_RUNS_AHEAD = 14
-_REQUEST_ID = re.compile(r"job/([^/]+)/([0-9]{1,18})/([0-9]{1,18})/(\w+)")
+_FAILURES_READ_WHOLE = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
-    job: str
-    number: int
-    spent_before: int
-    work: str  # a hash of the queries, their names and the cap
-    time: str = ""
-    items: Sequence[Item] = ()
-    is_complete: bool = False
+    study: str
+    header: RunHeader
+    time: str
+    who: str
+    stopped_by: StoppedBy | None
+    stop_message: str | None
+    items: Sequence[Item]
+    baseline: Sequence[Item]  # the champion's slices, if the run failed
+    is_whole: bool  # or else only its gates that did not pass have their groups
 
     @property
-    def request_id(self) -> str:
-        return f"job/{self.job}/{self.number}/{self.spent_before}/{self.work}"
+    def job(self) -> str:
+        return self.header.job
+
+    @property
+    def number(self) -> int:
+        return self.header.number
+
+    @property
+    def challengers(self) -> list[str]:
+        models = (purpose.model for purpose in self.header.purposes)
+        return list(dict.fromkeys(model for model in models if model and model != self.header.champion))
+
+    @property
+    def unreached(self) -> list[Purpose]:
+        return self.header.purposes[len(self.items) :]
+
+    @property
+    def unreached_gates(self) -> list[Purpose]:
+        return [purpose for purpose in self.unreached if purpose.section == "gate"]
 
     @property
     def outcome(self) -> str:
-        if not self.is_complete:
+        if self.stopped_by:
             return "stopped"
         return "failed" if any(item.blocks for item in self.items) else "passed"
 
 
-def read_runs(study: Study, job: str | None = None) -> list[Run]:
-    """The latest runs of one job or of all, oldest first."""
-    runs = [
-        Run(
-            found[1],
-            int(found[2]),
-            int(found[3]),
-            found[4],
-            request.time,
-            list(map(Item.of, request.answers)),
-            request.is_complete,
-        )
-        for request in study._open.requests(f"job/{job}/" if job else "job/", RUNS_READ)
-        if (found := _REQUEST_ID.fullmatch(request.request_id))
+class JobHistory(NamedTuple):
+    shown: Run
+    runs: list[Run]  # oldest first, with the one that is shown
+
+
+def name_of(study: Study) -> str:
+    """Without the folders above it, which a server's readers have no need to know."""
+    return PurePath(study._location).name
+
+
+def request_id(header: RunHeader) -> str:
+    """The same for the same run, so that sending it again replays it."""
+    return f"job/{header.job}/{header.number}/{header.spent_before}/{header.work}"
+
+
+def job_names(study: Study) -> list[str]:
+    """The one that ran last comes last."""
+    return [batch.header.job for batch in study._open.runs(None)]
+
+
+@overload
+def read_job(study: Study, job: str, number: int | None = None, work: str | None = None) -> JobHistory: ...
+@overload
+def read_job(study: Study, job: None, number: int | None = None) -> JobHistory | None: ...
+def read_job(
+    study: Study, job: str | None, number: int | None = None, work: str | None = None
+) -> JobHistory | None:
+    """By default, the job that ran last and its latest run. None if no job has run and none is asked for."""
+    jobs = job_names(study)
+    if not jobs and job is None and number is None:
+        return None
+    if not jobs or job not in (*jobs, None):
+        hint = did_you_mean(str(job), jobs) if jobs else "Run one with `daskholdout run`."
+        raise UsageError(f"No job{f' named {job!r}' * (job is not None)} has run on this study. {hint}")
+    job = jobs[-1] if job is None else job
+    runs = _runs(study, study._open.runs(job), is_whole=False)
+    latest = [*runs.values()][-1].number
+    failures = [run.number for run in runs.values() if run.outcome != "passed"][-_FAILURES_READ_WHOLE:]
+    numbers = {each - back for each in (*failures, number or latest) for back in (0, 1)} - {0, -1}
+    runs |= _runs(study, study._open.runs(job, sorted(numbers)), is_whole=True)
+    wanted = [
+        run for run in runs.values() if run.number == (number or latest) and work in (None, run.header.work)
     ]
-    # Two tokens that send one run at once are each recorded.
-    return [[*same][-1] for _, same in groupby(runs, lambda run: run.request_id)]
+    if not wanted:
+        raise UsageError(f"The job {job!r} has no run {number} on this study. Its latest is {latest}.")
+    return JobHistory(wanted[-1], sorted(runs.values(), key=lambda run: run.number))
 
 
-@dataclass(frozen=True)
-class Pace:
-    """The study's spending, by anyone, over a job's latest runs."""
+def _runs(study: Study, batches: Iterable[RunBatch], is_whole: bool) -> dict[str, Run]:
+    """Two tokens that send one run are each recorded, and the later stands for both."""
+    own, baselines = dict[str, RunBatch](), dict[str, list[Item]]()
+    for batch in batches:
+        if batch.header.is_baseline:
+            baselines[request_id(batch.header)] = _items(batch)
+        else:
+            own[request_id(batch.header)] = batch
+    return {
+        key: Run(name_of(study), *batch[:-1], _items(batch), baselines.get(key, []), is_whole)
+        for key, batch in own.items()
+    }
 
-    runs: int
-    spent: int
-    remaining: int
-    days_apart: float
 
-    @classmethod
-    def of(cls, runs: Sequence[Run], status: Status) -> "Pace | None":
-        """A guesser on a domain spends as it learns, and never runs out, so it has no pace."""
-        if status.domain or not runs:
-            return None
-        recent = runs[-_PACE_RUNS:]
-        first, last = (dt.datetime.fromisoformat(run.time) for run in (recent[0], recent[-1]))
-        days = (last - first) / dt.timedelta(days=1) / max(1, len(recent) - 1)
-        return cls(len(recent), max(0, status.spent - recent[0].spent_before), status.remaining, days)
-
-    @property
-    def runs_left(self) -> float:
-        return self.remaining * self.runs / self.spent if self.spent else float("inf")
-
-    @property
-    def is_alarming(self) -> bool:
-        return not self.remaining or self.runs_left <= _WARN_RUNS_AHEAD
-
-    def __str__(self) -> str:
-        fix = "Move to a fresh holdout, or have the custodian raise the budget."
-        recent = "the last run" if self.runs == 1 else f"the last {self.runs} runs"
-        if not self.remaining:
-            return f"The budget is spent. {fix}"
-        if not self.spent:
-            return f"Nothing was spent over {recent}."
-        days = round(self.runs_left * self.days_apart)
-        span = counted(max(1, round(self.runs_left)), "run") + (f" ({counted(days, 'day')})" if days else "")
-        forecast = f"At the present pace, {self.spent} over {recent}, the budget runs out in about {span}."
-        return f"{forecast} {fix}" if self.is_alarming else forecast
+def _items(batch: RunBatch) -> list[Item]:
+    return list(map(Item, batch.answers, batch.header.purposes))

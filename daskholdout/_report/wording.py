@@ -2,19 +2,27 @@
 
 from collections.abc import Callable, Sequence
 
-from daskholdout._answers.display import figures
-from daskholdout._answers.types import Status
+from daskholdout._answers.display import figures as figures
+from daskholdout._answers.runs import Purpose
+from daskholdout._answers.types import Answer, Status
 from daskholdout._report.items import Item
+from daskholdout._report.runs import Run
 
-__all__ = ["counted", "decision", "figures", "headline", "limit", "notes", "result", "rulings"]
-
-_NAMED = 3
+_NAMED, _LISTED = 3, 10
+_LIMITS = {
+    "max_spend": "at its max_spend",
+    "share": "at its token's share",
+    "budget": "at the end of the budget",
+    "other": "early",
+}
+_STATES = {"failed": "failed", "undecided": "is undecided", "withheld": "is withheld"}
 _STANDINGS = {
     "better": "{model} beats the champion, {versus}, on {name}.",
     "worse": "{model} loses to the champion, {versus}, on {name}.",
     "higher": "{model} has a higher {name} than the champion, {versus}.",
     "lower": "{model} has a lower {name} than the champion, {versus}.",
     "undecided": "The holdout cannot tell {model} from the champion, {versus}, on {name}.",
+    "withheld": "{model} is not compared with the champion, {versus}, on {name}.",
 }
 
 
@@ -22,12 +30,22 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def headline(items: Sequence[Item], is_complete: bool = True) -> str:
-    gates = [item for item in items if item.role == "gate"]
+def listed(names: Sequence[str], most: int = _LISTED) -> str:
+    """Such as `a, b and c`."""
+    *rest, last = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def moment(time: str | None) -> str:
+    return f"{time[:10]} {time[11:16]} UTC" if time else "–"
+
+
+def headline(run: Run) -> str:
+    gates = [item for item in run.items if item.role == "gate"]
     decisions = [gate.answer.decision for gate in gates]
     failed, undecided = decisions.count("failed"), decisions.count("undecided")
-    if not is_complete:
-        stopped = "The run stopped at a limit on spending"
+    if run.stopped_by:
+        stopped = f"The run stopped {_LIMITS[run.stopped_by]}"
         return f"{stopped}, and {counted(failed, 'gate')} failed" if failed else stopped
     if not gates:
         return "No gates to pass"
@@ -41,20 +59,92 @@ def headline(items: Sequence[Item], is_complete: bool = True) -> str:
     return "Both gates passed" if len(gates) == 2 else f"All {len(gates)} gates passed"
 
 
+def stop(run: Run) -> str:
+    """Which limit stopped the run, and how to go on."""
+    if run.stopped_by == "max_spend":
+        cap = f" of {run.header.max_spend}" * bool(run.header.max_spend)
+        return (
+            f"The run has spent its max_spend{cap}, and a rerun spends no more. "
+            "The report shows what was corrected. To go on, raise max_spend."
+        )
+    if run.stopped_by == "share":
+        return (
+            f"The token {run.who} had spent its share of the budget. "
+            "Ask the custodian for more, and run the job again."
+        )
+    if run.stopped_by == "budget":
+        return (
+            "The study's budget was spent. "
+            "Have the custodian raise it and run the job again, or move to a fresh holdout."
+        )
+    return str(run.stop_message)
+
+
+def shipping(run: Run, quote: Callable[[str], str] = str) -> list[str]:
+    """Which of several challengers cleared every gate. A gate that names no model holds for them all."""
+    if len(run.challengers) < 2 or not any(purpose.section == "gate" for purpose in run.header.purposes):
+        return []
+    cleared, sentences = [], []
+    for model in run.challengers:
+        blocking = [item for item in run.items if item.blocks and item.model in (model, None)]
+        unreached = [quote(gate.name) for gate in run.unreached_gates if gate.model in (model, None)]
+        if blocking:
+            reasons = [f"{quote(gate.name)} {_STATES[outcome(gate)]}" for gate in blocking]
+            sentences.append(f"{quote(model)} cannot ship: {listed(reasons, _NAMED)}.")
+        elif unreached:
+            sentences.append(
+                f"{quote(model)} cannot ship yet: the run stopped before {listed(unreached, _NAMED)}."
+            )
+        else:
+            cleared.append(quote(model))
+    return [
+        f"{listed(cleared, len(cleared))} can ship." if cleared else "No challenger can ship.",
+        *sentences,
+    ]
+
+
+def outcome(item: Item) -> str:
+    """The one word for an answer: its decision if it has one."""
+    if item.answer.decision == "undecided" and item.answer.withheld:
+        return "withheld"
+    return item.standing if item.role == "comparison" else item.answer.decision or item.answer.verdict
+
+
 def decision(gate: Item, quote: Callable[[str], str] = str) -> str:
+    """Such as `failed for JFK and LGA; undecided for EWR`."""
     group, part = gate.deciding_part
     if group is None:
         return str(part.decision)
-    return f"{part.decision}{', worst' * (part.decision == 'passed')} for {quote(group)}"
+    if part.decision == "passed":
+        return f"passed, worst for {quote(group)}"
+    groups = {
+        word: [quote(str(each)) for each, _ in gate.parts_that(word)] for word in ("failed", "undecided")
+    }
+    return "; ".join(
+        f"{word} for {listed(names, _LISTED if word == part.decision else _NAMED)}"
+        for word, names in groups.items()
+        if names
+    )
 
 
-def limit(gate: Item) -> str:
-    """Such as `at least 0.8`."""
-    return f"at {gate.limit.side} {gate.limit.number}" if gate.limit else ""
+def limit(gate: Item | Purpose) -> str:
+    """Such as `at least 0.8`. It is unknown for a gate that a run of an earlier release never reached."""
+    if gate.limit is None:
+        return "within its limit"
+    return f"at {'least' if gate.better == 'higher' else 'most'} {gate.limit:.12g}"
+
+
+def remark(item: Item, part: Answer) -> str:
+    """A part's note, less the limit that a gate's note repeats."""
+    return (part.note or "").removeprefix(f"must be {limit(item)}").removeprefix("; ")
+
+
+def requirement(gate: Item) -> str:
+    return "; ".join(filter(None, [f"must be {limit(gate)}", remark(gate, gate.deciding_part[1])]))
 
 
 def result(item: Item) -> str:
-    return item.standing if item.role == "comparison" else item.answer.verdict
+    return outcome(item) if item.role == "comparison" else item.answer.verdict
 
 
 def rulings(items: Sequence[Item], quote: Callable[[str], str] = str) -> list[str]:
@@ -68,7 +158,7 @@ def rulings(items: Sequence[Item], quote: Callable[[str], str] = str) -> list[st
         names = {"model": quote(model), "versus": quote(versus), "name": quote(first.name)}
         worse = ", ".join(quote(item.name) for item in rest if item.standing == "worse")
         sentences.append(
-            _STANDINGS[first.standing].format(**names) + f" It is worse on {worse}." * bool(worse)
+            _STANDINGS[outcome(first)].format(**names) + f" It is worse on {worse}." * bool(worse)
         )
     return sentences
 

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from daskholdout._service import schemas
 from daskholdout._service.guard import Guard
-from daskholdout._service.routes import asking, custody, operations
+from daskholdout._service.routes import asking, browsing, custody, operations
 from daskholdout._service.service import Service
 
 
@@ -25,7 +25,7 @@ def build(service: Service) -> FastAPI:
         title="daskholdout",
         version="1",
         openapi_url="/v1/openapi.json",
-        # The interactive pages load scripts from elsewhere.
+        # These load scripts from elsewhere, so /docs is a page of our own.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -35,7 +35,7 @@ def build(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Guard, service=service)
-    for module in (asking, custody, operations):
+    for module in (asking, browsing, custody, operations):
         app.include_router(module.router)
     return app
 

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
+from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._service import protocol
 from daskholdout._service.transport import Transport
-from daskholdout._study.batch import Batch, Reply, Requested
+from daskholdout._study.batch import Batch, Reply
 from daskholdout._study.study import Study
 from daskholdout.errors import BatchStopped, StudyError, UsageError
 
@@ -66,7 +68,8 @@ class Remote:
     def answer(self, batch: Batch) -> Reply:
         # With an id, sending again after a lost reply replays it, even if it had stopped at max_spend.
         request_id = batch.request_id or f"auto:{secrets.token_hex(16)}"
-        data = self._post("/v1/batches", batch, request_id=request_id, max_spend=batch.max_spend)
+        run = {"run": batch.run.to_data()} if batch.run else {}
+        data = self._post("/v1/batches", batch, request_id=request_id, max_spend=batch.max_spend, **run)
         error = protocol.error_from_data(data["stop"]) if data["stop"] else None
         stop = error if isinstance(error, BatchStopped | None) else BatchStopped(str(error))
         return Reply(_answers(data), stop, data["warning"])
@@ -117,12 +120,17 @@ class Remote:
             raise StudyError("The server cannot filter its history. Upgrade it, or filter .to_pandas().")
         return answers
 
-    def requests(self, prefix: str, last: int) -> list[Requested]:
-        data = self._transport.data("GET", "/v1/requests", params={"prefix": prefix, "last": last})
-        return [
-            Requested(each["request_id"], each["time"], each["who"], _answers(each), each["is_complete"])
-            for each in data["requests"]
-        ]
+    def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]:
+        params = {} if job is None else {"job": job, "number": list(numbers)}
+        data = self._transport.data("GET", "/v1/runs", params=params, expected=[404])
+        if "runs" not in data:
+            raise StudyError(
+                f"{self._transport.url} is too old for this release's jobs and reports. Upgrade it."
+            )
+        return list(map(RunBatch.from_data, data["runs"]))
+
+    def spending(self) -> Spending:
+        return Spending.from_data(self._transport.data("GET", "/v1/spending"))
 
     def leaderboard(self, board: str) -> list[Answer]:
         return _answers(self._transport.data("GET", "/v1/leaderboard", params={"board": board}))

@@ -1,5 +1,6 @@
 """What every request passes before any route sees it: its token, its role and the limits."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -10,18 +11,20 @@ from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from daskholdout._service import protocol, replies
+from daskholdout._service import pages, protocol, replies
 from daskholdout._service.logs import log
 from daskholdout._service.replies import Refusal
 from daskholdout._service.service import Service
-from daskholdout._service.tokens import CUSTODIAN, Holder
+from daskholdout._service.tokens import CUSTODIAN, Holder, hashed
 
 OPEN_PATHS = ("/health", "/health/ready")
 CUSTODY = "/v1/custody"
 
+_FORMS = (pages.SIGN_IN, pages.SIGN_OUT)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _SOON = {"Retry-After": "1"}
 
@@ -37,6 +40,7 @@ class Guard:
             await self._app(scope, receive, send)
             return
         started, status, holder = time.monotonic(), 0, None
+        request = HTTPConnection(scope)
 
         async def noting_status(message: Message) -> None:
             nonlocal status
@@ -46,14 +50,20 @@ class Guard:
             await send(message)
 
         try:
-            holder = scope["auth"] = await self._identify(Headers(scope=scope))
-            with self._admitted(holder, scope["path"]):
+            if scope["method"] == "POST" and scope["path"] in _FORMS:
                 await self._app(scope, _bounded(scope, receive), noting_status)
+                holder = scope.get("auth")
+            else:
+                holder = scope["auth"] = await self._identify(request)
+                with self._admitted(holder, scope["path"]):
+                    await self._app(scope, _bounded(scope, receive), noting_status)
         except ClientDisconnect:
             status = 400
         except Exception as error:
             is_custodian = holder is not None and holder.role == CUSTODIAN
             response = replies.failure(error, self._service.folder, is_custodian)
+            if _only_reads(request) and pages.is_wanted(request):
+                response = _as_page(response, request)
             if not status:
                 await response(scope, receive, noting_status)
         # The route's template, since a path is text of the caller's choosing.
@@ -63,11 +73,14 @@ class Guard:
         who = holder and holder.name
         log("request", route=route, status=status, who=who, address=address, seconds=round(seconds, 4))
 
-    async def _identify(self, headers: Headers) -> Holder:
-        scheme, _, token = headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (
-            holder := await run_in_threadpool(self._service.tokens.holder_of, token.strip())
-        ):
+    async def _identify(self, request: HTTPConnection) -> Holder:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        sessions, sha256 = self._service.sessions, None
+        if scheme.lower() == "bearer":
+            sha256 = hashed(token.strip())
+        elif _only_reads(request):
+            sha256 = sessions.token_sha256(request.cookies.get(sessions.cookie, ""))
+        if sha256 and (holder := await run_in_threadpool(self._service.tokens.holder_of, sha256)):
             return holder
         message = (
             "The token is missing, wrong or revoked. The custodian makes one with `daskholdout token create`."
@@ -92,6 +105,20 @@ class Guard:
             self._in_progress[name] -= 1
 
 
+def _only_reads(request: HTTPConnection) -> bool:
+    """Another site can make a browser send its cookie, so a cookie opens nothing that spends or changes."""
+    return request.scope["method"] == "GET" and not request.scope["path"].startswith(CUSTODY)
+
+
+def _as_page(failure: Response, request: HTTPConnection) -> Response:
+    if failure.status_code == 401:
+        return pages.sign_in_form(
+            request, f"{request.scope['path']}?{request.scope['query_string'].decode()}"
+        )
+    message = json.loads(bytes(failure.body))["error"]["message"]
+    return pages.page("problem.html", request, failure.status_code, message=message)
+
+
 def _bounded(scope: Scope, receive: Receive) -> Receive:
     """Refuse a body by its declared size, or else as soon as it passes the limit."""
     most = protocol.MOST_JSON_BYTES
@@ -99,6 +126,8 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
         most = protocol.MOST_MODEL_BYTES
     elif scope["path"] == f"{CUSTODY}/attachments":
         most = protocol.MOST_TABLE_BYTES
+    elif scope["path"] in _FORMS:
+        most = protocol.MOST_FORM_BYTES
     if int(Headers(scope=scope).get("Content-Length", 0)) > most:
         raise Refusal(413, protocol.too_large(most))
     received = 0

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from daskholdout._answers.runs import Section, StoppedBy
 from daskholdout._arguments import MAX_NAME
 from daskholdout._service.protocol import MOST_QUERIES
 
@@ -33,9 +34,33 @@ class Queries(_Strict):
     )
 
 
+class Purpose(_Strict):
+    name: Name
+    section: Section
+    model: Name | None
+    versus: Name | None
+    by: Name | None
+    better: Literal["higher", "lower"] | None
+    limit: Annotated[float, Field(allow_inf_nan=False)] | None
+    undecided_passes: bool
+    precise: bool
+
+
+class RunHeader(_Strict):
+    job: Name
+    number: int = Field(ge=0, le=10**18)
+    work: Name = Field(description="A hash of the queries, their names and the cap.")
+    spent_before: int = Field(ge=0, le=LARGEST)
+    champion: Name | None
+    max_spend: Count | None
+    is_baseline: bool = Field(description="The batch holds the champion's slices, for a run that failed.")
+    purposes: list[Purpose] = Field(fail_fast=True, description="One for each query.")
+
+
 class Batch(Queries):
     request_id: Name | None = Field(None, description="Sending the same id again replays the reply.")
     max_spend: Count | None = None
+    run: RunHeader | None = Field(None, description="What a job says of its batch. It needs a request_id.")
 
 
 class Release(Queries):
@@ -121,6 +146,48 @@ class Requested(Answers):
 
 class Requests(_Strict):
     requests: list[Requested]
+
+
+class RunBatch(Answers):
+    header: RunHeader
+    time: str
+    who: str
+    stopped_by: StoppedBy | None
+    stop_message: str | None
+
+
+class Runs(_Strict):
+    runs: list[RunBatch]
+
+
+class Charge(_Strict):
+    time: str | None
+    who: str
+    spent: float = Field(description="Wrong guesses, or a private study's epsilon.")
+    cause: str = Field(description="Where the guess came from, or else why the query spent.")
+    query: str | None = Field(description="Null if the batch failed or was killed before it gave answers.")
+    name: str | None
+    job: str | None
+    run: int | None
+    answer: Answer | None = Field(description="With only the groups that spent. Null if it was cut short.")
+
+
+class Account(_Strict):
+    who: str
+    spent: float
+    nats: float = Field(description="Its part of the price that widens later intervals.")
+    share: float | None = Field(description="Of the budget. An analyst is told only their own.")
+
+
+class Widening(_Strict):
+    time: str
+    widening: float
+
+
+class Spending(_Strict):
+    charges: list[Charge]
+    accounts: list[Account]
+    widening: list[Widening]
 
 
 class Attached(_Strict):

@@ -1,15 +1,20 @@
 """All that one server holds."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from daskholdout._answers.spending import Account, Spending
+from daskholdout._answers.types import Status
 from daskholdout._service.desk import Desk
 from daskholdout._service.metrics import Metrics
+from daskholdout._service.sessions import Sessions
 from daskholdout._service.shelf import Shelf
-from daskholdout._service.tokens import Holder, Tokens
+from daskholdout._service.tokens import CUSTODIAN, Holder, Tokens
+from daskholdout._study.batch import allowance
 from daskholdout._study.coordinator import Coordinator
 from daskholdout._study.study import Study
 
@@ -23,7 +28,27 @@ class Service:
             self.study = stack.enter_context(Study(self.records, str(folder)))
             self.desk = stack.enter_context(closing(Desk(folder, scheduler)))
             self.metrics = Metrics(self.desk, self.records)
+            self.sessions = Sessions()
             self.close = stack.pop_all().close
+
+    def status(self, caller: Holder) -> Status:
+        """With the caller's share, if they have one."""
+        status = self.records.status()
+        if caller.share is None:
+            return status
+        share = caller.share * status.epsilon if status.epsilon else allowance(caller.share, status.budget)
+        return replace(status, share=share, share_spent=self.records.spent_by(caller.name))
+
+    def spending(self, caller: Holder) -> Spending:
+        """With the shares as they are now: every token's for a custodian, and an analyst's own."""
+        found = self.records.spending()
+        holders = self.tokens.holders() if caller.role == CUSTODIAN else [caller]
+        shares = {holder.name: holder.share for holder in holders if not holder.revoked}
+        accounts = {who: Account(who, 0, 0, None) for who, share in shares.items() if share}
+        accounts |= {each.who: each for each in found.accounts}
+        return found._replace(
+            accounts=[each._replace(share=shares.get(each.who)) for each in accounts.values()]
+        )
 
 
 async def _service(request: Request) -> Service:

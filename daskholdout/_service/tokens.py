@@ -79,7 +79,7 @@ class Tokens:
         token, holder = f"dh_{secrets.token_urlsafe(32)}", Holder(name, role, share, now(), None)
         with self._opened() as db:
             added = db.execute(
-                "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", (_hash(token), *holder)
+                "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", (hashed(token), *holder)
             )
             if not added.rowcount:
                 raise UsageError(f"There is already a token named {name!r}. Revoke it, or use another name.")
@@ -97,12 +97,12 @@ class Tokens:
         with self._opened() as db:
             return list(map(Holder._make, db.execute(f"{_HOLDERS} ORDER BY rowid")))
 
-    def holder_of(self, token: str) -> Holder | None:
+    def holder_of(self, sha256: bytes) -> Holder | None:
         with self._opened() as db:
-            row = db.execute(f"{_HOLDERS} WHERE sha256 = ? AND revoked IS NULL", (_hash(token),)).fetchone()
+            row = db.execute(f"{_HOLDERS} WHERE sha256 = ? AND revoked IS NULL", (sha256,)).fetchone()
         return row and Holder(*row)
 
 
-def _hash(token: str) -> bytes:
+def hashed(token: str) -> bytes:
     """A token is 256 random bits, so it needs neither a salt nor a slow hash."""
     return hashlib.sha256(token.encode()).digest()

@@ -1,5 +1,6 @@
 """Lets the accountant decide a batch, and records whatever comes of it. An error is an outcome too."""
 
+from daskholdout._answers.runs import StoppedBy
 from daskholdout._core.accountant import Accountant
 from daskholdout._ledger.checks import Asker
 from daskholdout._ledger.store import Ledger
@@ -7,7 +8,7 @@ from daskholdout._mechanisms.plans import Allowance, BandCheck, Plan, Round
 from daskholdout._mechanisms.refusals import budget_spent
 from daskholdout._study.batch import Batch, allowance
 from daskholdout._study.state import State
-from daskholdout.errors import BudgetExhausted, MaxSpendReached
+from daskholdout.errors import BatchStopped, BudgetExhausted, MaxSpendReached
 
 
 def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
@@ -36,6 +37,17 @@ def _record(made: Round | list[BandCheck], asker: Asker, ledger: Ledger) -> None
     ledger.add_round(made, asker)
     if made.is_last:
         ledger.add_event("retired", {}, asker[0])
+
+
+def limit_reached(stop: BatchStopped, batch: Batch, state: State) -> StoppedBy:
+    if isinstance(stop, MaxSpendReached):
+        return "max_spend"
+    spent = state.ledger.spent_checks()
+    if isinstance(stop, BudgetExhausted) and len(spent) >= state.budget:
+        return "budget"
+    used = sum(check.who == batch.who for check in spent)
+    is_used_up = batch.share is not None and used >= allowance(batch.share, state.budget)
+    return "share" if isinstance(stop, BudgetExhausted) and is_used_up else "other"
 
 
 def _allowance(batch: Batch, state: State) -> Allowance:

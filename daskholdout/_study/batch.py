@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.runs import RunBatch, RunHeader
 from daskholdout._answers.selection import Selection
+from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._query.query import Query
 from daskholdout.errors import BatchStopped
@@ -20,6 +22,7 @@ class Batch(NamedTuple):
     max_spend: int | None = None
     who: str = LOCAL
     share: float | None = None  # of the budget, that `who` may spend in all
+    run: RunHeader | None = None  # if a job sent it
 
     def title(self, at: int) -> str | None:
         name = self.names[at]
@@ -62,7 +65,9 @@ class Backend(Protocol):
 
     def history(self, selection: Selection) -> list[Answer]: ...
 
-    def requests(self, prefix: str, last: int) -> list[Requested]: ...
+    def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]: ...
+
+    def spending(self) -> Spending: ...
 
     def leaderboard(self, board: str) -> list[Answer]: ...
 

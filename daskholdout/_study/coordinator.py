@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from daskholdout import errors
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
+from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Entry, Request
@@ -25,7 +27,7 @@ from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, dige
 from daskholdout._mechanisms.reusable.rule import ReusableRule
 from daskholdout._mechanisms.rules import Planner
 from daskholdout._metrics.build import board_id
-from daskholdout._study import accounting, answering, custody, preview, releasing, verification
+from daskholdout._study import accounting, answering, custody, preview, releasing, spending, verification
 from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
 from daskholdout._study.model_checks import ModelChecks
 from daskholdout._study.scanner import NewAccountant, Scanner
@@ -43,6 +45,7 @@ class _Work(NamedTuple):
     fresh: dict[bytes, Question]
     known: dict[bytes, Answer]
     last_batch: int
+    last_check: int = 0  # before the batch's own
 
 
 class Coordinator:
@@ -125,6 +128,7 @@ class Coordinator:
                 return work, None
             if not is_last:
                 state.require_active()
+            work = work._replace(last_check=self._ledger.last_check())
             account, band_account = state.accounts()
             plan = planner(list(work.fresh.values()), account)
             failure = accounting.decide(plan, new_accountant(account, band_account), work.batch, state)
@@ -150,7 +154,7 @@ class Coordinator:
         from daskholdout._engine.tasks import Failure
 
         with self._current(write=True):
-            self._ledger.add_answers(Request(batch.who, 0), now(), [])
+            self._ledger.add_answers(Request(batch.who, 0, share=batch.share), now(), [])
         if not isinstance(error, Exception):
             return type(error)()
         return self._scanner.opaque(
@@ -167,7 +171,7 @@ class Coordinator:
 
     def _reply(self, work: _Work, plan: Plan | None) -> Reply:
         results = dict(zip(work.fresh, plan.results() if plan else (), strict=False))
-        batch, keys, fresh, known, _ = work
+        batch, keys, fresh, known, *_ = work
         time, wording, answers, entries = now(), answering.Answers(self._ledger), [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
             if key in known:
@@ -182,19 +186,24 @@ class Coordinator:
                 Entry(key, query._text, fresh[key].board, answer, [each.source for each in results[key]])
             )
         stop = plan.stop if plan and len(answers) < len(keys) else None
+        if stop:
+            entries += self._cut_short(work, answers)
         # The history finds a repeat by its new name in the batch's list of names.
         is_listed = batch.request_id or any(
             answer.repeat and answer.name and (answer.name, batch.who) != (known[key].name, known[key].who)
             for key, answer in zip(keys, answers, strict=False)
         )
         if plan or is_listed:
-            request = Request(batch.who, len(answers))
+            request = Request(batch.who, len(answers), share=batch.share)
             if is_listed:
                 names = json.dumps(batch.names)
                 request = request._replace(request_id=batch.request_id, keys=b"".join(keys), names=names)
             if stop:
                 request = request._replace(stop_kind=type(stop).__name__, stop_message=str(stop))
             self._ledger.add_answers(request, time, entries)
+            if batch.run:
+                stopped_by = accounting.limit_reached(stop, batch, self._state) if stop else None
+                self._ledger.add_run(batch.run, stopped_by)
             self._ledger.add_models(
                 {model for query in batch.queries[: len(answers)] for model in query._models}
             )
@@ -202,6 +211,14 @@ class Coordinator:
             return Reply(answers, stop, self._state.advice())
         spent = sum(entry.answer.spent for entry in entries)
         return Reply(answers, None, self._state.news_for(batch.who, spent) if spent else None)
+
+    def _cut_short(self, work: _Work, answers: Sequence[Answer]) -> list[Entry]:
+        """A row for the query at which the batch stopped, if some of its checks had spent by then."""
+        spent = sum(check.number > work.last_check for check in self._ledger.spent_checks())
+        spent -= sum(answer.spent for answer in answers)
+        query, name = work.batch.queries[len(answers)], work.batch.names[len(answers)]
+        unanswered = Answer(query._label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
+        return [Entry(None, query._text, None, unanswered, [])] if spent > 0 else []
 
     def finish(self, batch: Batch) -> list[Answer]:
         if not batch.queries:
@@ -239,9 +256,9 @@ class Coordinator:
         )
         return Reply(answers, getattr(errors, earlier.stop_kind)(message))
 
-    def _answers_to(self, request: Request) -> list[Answer]:
+    def _answers_to(self, request: Request, in_outline: bool = False) -> list[Answer]:
         asked = _keys_and_names(request)
-        known = self._ledger.answers([key for key, _ in asked])
+        known = self._ledger.answers([key for key, _ in asked], in_outline)
         return [_repeated(known[key], name) for key, name in asked]
 
     def preview(self, batch: Batch) -> Preview:
@@ -307,6 +324,25 @@ class Coordinator:
                 )
                 for time, request in self._ledger.requests(prefix, last)
             ]
+
+    def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]:
+        """As `Ledger.runs` selects them. Without `numbers`, only a gate not passed keeps its groups."""
+        with self._current():
+            found = []
+            for header, stopped_by, time, request in self._ledger.runs(job, numbers):
+                answers = self._answers_to(request, in_outline=not numbers)
+                found.append(RunBatch(header, time, request.who, stopped_by, request.stop_message, answers))
+            return found
+
+    def spending(self) -> Spending:
+        with self._current() as state:
+            return spending.read(state)
+
+    def spent_by(self, who: str) -> float:
+        with self._current() as state:
+            return float(state.epsilon_spent(who)) or sum(
+                each.who == who for each in self._ledger.spent_checks()
+            )
 
     def leaderboard(self, board: str) -> list[Answer]:
         with self._current():

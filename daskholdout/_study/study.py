@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from daskholdout import _arguments as arguments
 from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.runs import RunHeader
 from daskholdout._answers.selection import Moment, Selection
 from daskholdout._answers.types import (
     Answer,
@@ -120,6 +121,12 @@ class Study:
             BudgetExhausted: with the answers given so far in `.answers`.
         """
         return _deliver(self._open, _batch(queries, request_id, max_spend), queries)
+
+    def _ask_run(
+        self, queries: Mapping[str, Query], header: RunHeader, request_id: str, max_spend: int | None
+    ) -> AnswerMap[str]:
+        """`ask_many` for a job, whose header the ledger keeps with the batch."""
+        return _deliver(self._open, _batch(queries, request_id, max_spend)._replace(run=header), queries)
 
     def submit(
         self, queries: Queries, *, request_id: str | None = None, max_spend: int | None = None

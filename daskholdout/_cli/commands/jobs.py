@@ -11,11 +11,9 @@ from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler
 from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from daskholdout._answers.types import Preview
     from daskholdout._jobs.running import Result
-    from daskholdout._report.items import Item
+    from daskholdout._report.runs import Run
 
 app = typer.Typer()
 
@@ -46,17 +44,20 @@ def _show_preview(preview: "Preview", json: bool) -> None:
     terminal.say(f"Nothing was spent. The run could spend at most {preview.most_spent}.")
 
 
-def _print_items(items: "Sequence[Item]") -> None:
+def _print_items(run: "Run") -> None:
     from daskholdout._report import wording
 
     gates, metrics = [], []
-    for item in items:
+    for item in run.items:
         model = " minus ".join(filter(None, [item.model, item.versus]))
         if item.role == "gate":
             figures = wording.figures(item.deciding_part[1])
             gates.append([item.name, model, *figures, wording.limit(item), wording.decision(item)])
         elif item.role in ("metric", "comparison"):
             metrics.append([item.name, model, *wording.figures(item.answer), wording.result(item)])
+    for gate in run.unreached_gates:
+        model = " minus ".join(filter(None, [gate.model, gate.versus]))
+        gates.append([gate.name, model, "–", "–", wording.limit(gate), "not reached"])
     for header, rows in (
         (["metric", "model", "value", "interval", "result"], metrics),
         (["gate", "model", "value", "interval", "limit", "decision"], gates),
@@ -75,9 +76,13 @@ def _conclude(result: "Result", json: bool) -> None:
         terminal.print_json(as_data(record) | ({"error": terminal.error_data(stop)} if stop else {}))
     else:
         items, status = record.run.items, record.status
-        _print_items(items)
-        terminal.say(f"{wording.headline(items, not stop)}.", "green" if result else "red")
-        for sentence in (*wording.rulings(items), *wording.notes(items, status)):
+        _print_items(record.run)
+        terminal.say(f"{wording.headline(record.run)}.", "green" if result else "red")
+        for sentence in (
+            *wording.shipping(record.run),
+            *wording.rulings(items),
+            *wording.notes(items, status),
+        ):
             terminal.say(sentence)
         spending = f"Spent {result.spent}; {status.remaining} of {status.budget} left."
         terminal.say(f"{spending} The report is {result.output / 'report.html'}", "dim")
@@ -98,24 +103,29 @@ def report(
         ),
     ],
     output: Annotated[Path, typer.Option(help="The file to write.")] = Path("report.html"),
-    job: Annotated[str | None, typer.Option(help="Lead with this job, not the one that ran last.")] = None,
+    job: Annotated[str | None, typer.Option(help="Show this job, not the one that ran last.")] = None,
+    run: Annotated[
+        int | None, typer.Option(min=1, max=10**18, help="Show the run of this number, not the job's latest.")
+    ] = None,
+    by_hand: Annotated[
+        bool, typer.Option("--by-hand", help="Show the answers that no job asked for.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a study's report as one HTML file. It is free."""
     from daskholdout._jobs.studies import earlier_runs, unrolled
     from daskholdout._jobs.writing import write_whole
     from daskholdout._report.page import render
-    from daskholdout._report.runs import read_runs
+    from daskholdout._report.runs import read_job
 
     with terminal.reporting(json):
         if output.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"--output must name an .html file, not {output}.")
+        if by_hand and (job or run):
+            raise UsageError("--by-hand shows no job and no run. Drop it, or drop --job and --run.")
         *before, latest = unrolled(studies)
-        earlier = earlier_runs(before, job)
         with terminal.opened(latest) as study:
-            if not (runs := read_runs(study, job)) and job:
-                raise UsageError(
-                    f"No job named {job!r} has run on this study. Check the name, or drop --job."
-                )
-            write_whole(output.parent, {output.name: render(study, runs, earlier).encode()})
+            history = None if by_hand else read_job(study, job, run)
+            earlier = earlier_runs(before, history.shown.job) if history else []
+            write_whole(output.parent, {output.name: render(study, history, earlier).encode()})
         terminal.print_json({"report": str(output.absolute())}) if json else terminal.say(f"Wrote {output}.")

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
 from daskholdout._answers.releases import ReleaseTerms
+from daskholdout._answers.runs import LATEST_RUNS, RunHeader
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Status
+from daskholdout._ledger import old_runs
 from daskholdout._query.query import from_data
-from daskholdout._report import render
 from daskholdout._service import protocol, schemas
 from daskholdout._service.replies import Refusal, reply
 from daskholdout._service.routes import binary_body
@@ -26,9 +26,6 @@ from daskholdout._study.batch import Batch
 from daskholdout.errors import QueryError, UsageError
 
 router = APIRouter(tags=["analyst"])
-
-# The report quotes analysts' text, and needs nothing but itself.
-_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 Last = Annotated[int | None, Query(ge=1, le=schemas.LARGEST, description="Only this many of the latest.")]
 Moment = Annotated[str | None, Query(description="ISO 8601, and included. Without a zone, the server's.")]
@@ -42,6 +39,7 @@ async def ask(body: schemas.Batch, service: Served, caller: Caller) -> Response:
     batch = batch._replace(
         request_id=request_id, max_spend=body.max_spend, who=caller.name, share=caller.share
     )
+    batch = batch._replace(run=_run_header(body, batch))
     answers, stop, warning = await asyncio.wrap_future(service.desk.answer(batch))
     ending = stop and protocol.error_to_data(stop)
     return await run_in_threadpool(reply_with, answers, stop=ending, warning=warning)
@@ -76,9 +74,25 @@ async def send_model(
 
 
 @router.get("/v1/status", response_model=Status)
-def status(service: Served) -> Response:
-    """The budget, how much wider intervals have become, the splits and the columns."""
-    return reply(asdict(service.records.status()))
+def status(service: Served, caller: Caller) -> Response:
+    """The budget, the caller's share, how much wider intervals have become, the splits and the columns."""
+    return reply(asdict(service.status(caller)))
+
+
+@router.get("/v1/spending", response_model=schemas.Spending)
+def spending(service: Served, caller: Caller) -> Response:
+    """Who spent what, on which query and when, and how intervals have widened."""
+    return reply(service.spending(caller).to_data())
+
+
+@router.get("/v1/runs", response_model=schemas.Runs)
+def runs(
+    service: Served,
+    job: Annotated[str | None, Query(description="Without it, the last run of each job.")] = None,
+    number: Annotated[list[schemas.Count] | None, Query(max_length=LATEST_RUNS)] = None,
+) -> Response:
+    """A job's runs of these numbers, whole. Or its latest 400, where only gates not passed have groups."""
+    return reply({"runs": [each.to_data() for each in service.records.runs(job, number or ())]})
 
 
 @router.get("/v1/history", response_model=schemas.Answers)
@@ -89,9 +103,11 @@ def history(
     who: str | None = None,
     since: Moment = None,
     until: Moment = None,
+    by_hand: Annotated[bool, Query(description="Leave out what jobs asked.")] = False,
 ) -> Response:
     """The answers given to anyone, oldest first. Repeats are listed only under their `name`."""
-    return reply_with(service.records.history(Selection.of(last, name, who, since, until)))
+    selection = Selection.of(last, name, who, since, until)._replace(by_hand=by_hand or None)
+    return reply_with(service.records.history(selection))
 
 
 @router.get("/v1/requests", response_model=schemas.Requests)
@@ -112,10 +128,13 @@ def leaderboard(service: Served, board: str = "default") -> Response:
     return reply_with(service.records.leaderboard(arguments.text("board", board)))
 
 
-@router.get("/v1/report", response_class=HTMLResponse)
-def report(service: Served) -> Response:
-    """The study's report, as one HTML page."""
-    return HTMLResponse(render(service.study), headers={"Content-Security-Policy": _REPORT_POLICY})
+def _run_header(body: schemas.Batch, batch: Batch) -> RunHeader | None:
+    if body.run is None:
+        # A job on an earlier release sends no header, and its runs belong in the report too.
+        return old_runs.header(body.request_id, batch.names, [query._text for query in batch.queries])
+    if not body.request_id or len(body.run.purposes) != len(batch.queries):
+        raise UsageError("A run needs a request_id, and one purpose for each query.")
+    return RunHeader.from_data(body.run.model_dump())
 
 
 def reply_with(answers: Iterable[Answer], **fields: Any) -> Response:

@@ -1,0 +1,95 @@
+"""The OpenAPI document as rows for a page without scripts. FastAPI's own pages need the internet."""
+
+import json
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+Schema = dict[str, Any]
+
+_BOUNDS = {
+    "minimum": "≥",
+    "exclusiveMinimum": ">",
+    "maximum": "≤",
+    "exclusiveMaximum": "<",
+    "maxLength": "length ≤",
+    "maxItems": "length ≤",
+}
+
+
+class Field(NamedTuple):
+    name: str
+    type: Markup
+    is_required: bool
+    description: str
+
+
+class Route(NamedTuple):
+    id: str
+    method: str
+    path: str
+    group: str
+    description: str
+    parameters: list[Field]
+    body: Markup
+    reply: Markup
+
+
+def routes(document: Schema) -> list[Route]:
+    return [
+        Route(
+            operation["operationId"],
+            method.upper(),
+            path,
+            operation["tags"][0],
+            operation.get("description", ""),
+            [
+                _field(each["name"], each["schema"], each["required"])
+                for each in operation.get("parameters", [])
+            ],
+            _content(operation.get("requestBody", {})),
+            _content(operation["responses"].get("200", {})),
+        )
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+    ]
+
+
+def types(document: Schema) -> dict[str, list[Field]]:
+    return {
+        name: [
+            _field(key, each, key in schema.get("required", [])) for key, each in schema["properties"].items()
+        ]
+        for name, schema in document["components"]["schemas"].items()
+    }
+
+
+def _field(name: str, schema: Schema, is_required: bool) -> Field:
+    notes = [schema.get("description", "")]
+    notes += [f"By default `{json.dumps(schema['default'])}`."] if schema.get("default") is not None else []
+    notes += [f"For example `{json.dumps(example)}`." for example in schema.get("examples", [])]
+    return Field(name, _type(schema), is_required, " ".join(notes))
+
+
+def _content(message: Schema) -> Markup:
+    return Markup(", ").join(
+        _type(content["schema"]) if "$ref" in content.get("schema", {}) else media_type
+        for media_type, content in message.get("content", {}).items()
+    )
+
+
+def _type(schema: Schema) -> Markup:
+    if "$ref" in schema:
+        return Markup('<a href="#{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
+    if "anyOf" in schema:
+        return Markup(" or ").join(map(_type, schema["anyOf"]))
+    if "enum" in schema:
+        return Markup(" or ").join(map(json.dumps, schema["enum"]))
+    name = (
+        Markup("list of {}").format(_type(schema["items"]))
+        if "items" in schema
+        else schema.get("type", "any")
+    )
+    # The largest integers only guard the database.
+    bounds = [f"{sign} {schema[key]:,g}" for key, sign in _BOUNDS.items() if schema.get(key, 1e18) < 1e18]
+    return Markup("{} ({})" if bounds else "{}").format(name, ", ".join(bounds))

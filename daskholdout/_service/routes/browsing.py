@@ -1,0 +1,91 @@
+"""The routes for a person with a browser."""
+
+from typing import Annotated
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.concurrency import run_in_threadpool
+
+from daskholdout._report.page import Viewer, render
+from daskholdout._report.runs import read_job
+from daskholdout._service import pages, reference, schemas, sessions
+from daskholdout._service.replies import Refusal
+from daskholdout._service.service import Caller, Served
+from daskholdout._service.tokens import hashed
+
+router = APIRouter(tags=["analyst"])
+
+
+@router.get(pages.REPORT, response_class=HTMLResponse)
+def report(
+    request: Request,
+    service: Served,
+    caller: Caller,
+    job: Annotated[str | None, Query(description="By default, the job that ran last.")] = None,
+    run: Annotated[schemas.Count | None, Query(description="By default, the job's latest.")] = None,
+    by_hand: Annotated[bool, Query(description="Show the answers that no job asked for.")] = False,
+) -> Response:
+    """The study's report, as one HTML page."""
+    is_signed_in = service.sessions.cookie in request.cookies
+    viewer = Viewer(caller.name, caller.role, is_signed_in, service.status(caller), service.spending(caller))
+    shown = None if by_hand else read_job(service.study, job, run)
+    return pages.reply(render(service.study, shown, viewer=viewer))
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse(f".{pages.REPORT}", 303)
+
+
+@router.get(pages.DOCS, include_in_schema=False)
+def docs(request: Request) -> Response:
+    document = request.app.openapi()
+    return pages.page(
+        "docs.html", request, routes=reference.routes(document), types=reference.types(document)
+    )
+
+
+@router.post(pages.SIGN_IN, include_in_schema=False)
+async def sign_in(request: Request, service: Served) -> Response:
+    _require_own_form(request)
+    form = dict(parse_qsl((await request.body()).decode(errors="replace")))
+    sha256, wanted = hashed(form.get("token", "").strip()), form.get("wanted", "")
+    # The guard logs whoever is named here.
+    holder = request.scope["auth"] = await run_in_threadpool(service.tokens.holder_of, sha256)
+    if not holder:
+        return pages.sign_in_form(request, wanted, "That token is wrong or revoked. Copy it again.")
+    response = RedirectResponse(_own_page(wanted), 303)
+    response.set_cookie(
+        service.sessions.cookie,
+        service.sessions.start(sha256),
+        max_age=sessions.SECONDS,
+        # Without a path, the browser takes the folder of this URL as it sees it, with any proxy's prefix.
+        path=None,
+        # A proxy may have ended TLS, but the browser says where the form was.
+        secure=request.url.scheme == "https" or request.headers.get("Origin", "").startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )
+    return response
+
+
+@router.post(pages.SIGN_OUT, include_in_schema=False)
+async def sign_out(request: Request, service: Served) -> Response:
+    _require_own_form(request)
+    service.sessions.end(request.cookies.get(service.sessions.cookie, ""))
+    return RedirectResponse("./", 303)
+
+
+def _require_own_form(request: Request) -> None:
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        raise Refusal(403, "Another site sent this form. Open the server's own address, and sign in there.")
+
+
+def _own_page(wanted: str) -> str:
+    """The page that was asked for before signing in, which must not lead to another site."""
+    path, _, query = wanted.partition("?")
+    if path == pages.DOCS:
+        return f".{path}"
+    kept = urlencode([pair for pair in parse_qsl(query) if pair[0] in ("job", "run", "by_hand")])
+    return f".{pages.REPORT}{'?' * bool(kept)}{kept}"

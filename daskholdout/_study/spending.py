@@ -1,0 +1,77 @@
+"""Tells from the ledger who has used the holdout, on what and when."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+
+from daskholdout._answers.spending import Account, Charge, Spending
+from daskholdout._core import account
+from daskholdout._ledger.store import Draw, Ledger
+from daskholdout._mechanisms.reusable import policy, wear
+from daskholdout._study.state import State
+
+_WIDENING_STEPS = 200
+
+
+def read(state: State) -> Spending:
+    ledger = state.ledger
+    charges = list(map(_release, ledger.draws())) or _wrong_guesses(ledger)
+    spent, nats, paid = dict[str, float](), dict[str, float](), 0.0
+    for charge in charges:
+        spent[charge.who] = spent.get(charge.who, 0) + charge.spent
+    rounds = ledger.accounts_after_rounds()
+    for each in rounds:
+        # Format 1 left one account for everybody.
+        if each.kind != "migrated":
+            nats[each.who] = nats.get(each.who, 0) + each.paid - paid
+        paid = each.paid
+    shares = ledger.shares()
+    accounts = [
+        Account(who, spent.get(who, 0), nats.get(who, 0), shares.get(who)) for who in shares | spent | nats
+    ]
+    if not (state.settings.is_default and rounds):
+        return Spending(charges, accounts, [])
+    settings, widening = state.settings, []
+    sizes = settings.sizes[settings.guesses_from], settings.sizes["holdout"]
+    fresh = state.times_plain(account.Account(settings.delta))
+    for each in rounds[:: -math.ceil(len(rounds) / _WIDENING_STEPS)][::-1]:
+        then = account.Account(settings.delta, each.paid, (each.estimate_batches, each.decision_batches))
+        memory = policy.Memory.from_data(json.loads(each.memory))
+        widening.append((each.time, wear.times_plain(then, memory, *sizes) / fresh))
+    return Spending(charges, accounts, widening)
+
+
+def _release(draw: Draw) -> Charge:
+    (_, first, _), *rest = json.loads(draw.queries)
+    return Charge(
+        draw.time, draw.who, draw.epsilon, "release", first + f" and {len(rest):,} more" * bool(rest)
+    )
+
+
+def _wrong_guesses(ledger: Ledger) -> list[Charge]:
+    """A batch's checks are made in the order of its queries, so each query owns a stretch of the spent ones.
+
+    Checks that no query owns belong to a batch that failed, or was killed between its two commits.
+    """
+    checks, charges = ledger.spent_checks(), list[Charge]()
+
+    def unowned_after(number: int) -> None:
+        found = []
+        while checks and checks[-1].number > number:
+            found.append(checks.pop())
+        for (time, who, cause), same in groupby(found, lambda each: (each.time, each.who, each.cause)):
+            charges.append(Charge(time, who, len([*same]), cause))
+
+    for answer, last_check, is_answered, job, run in reversed(ledger.spent_answers()):
+        unowned_after(last_check)
+        causes = Counter(check.cause for check in checks[-answer.spent :])
+        del checks[-answer.spent :]
+        groups = answer.groups and {key: part for key, part in answer.groups.items() if part.spent}
+        given = replace(answer, groups=groups) if is_answered else None
+        cause = max(causes, key=causes.__getitem__, default="error")
+        asked = answer.query, answer.name, job, run
+        charges.append(Charge(answer.time, str(answer.who), answer.spent, cause, *asked, given))
+    unowned_after(0)
+    return charges[::-1]
