@@ -17,7 +17,7 @@ _CURVES = {name: metric.axes for name, metric in metrics().items() if metric.axe
 _TALLEST = 50  # in rows
 _INCHES_PER_LABEL = 0.17
 _MOST_IN_LEGEND = 12
-# An interval this many times wider than the narrowest quarter spans is cut off at the plot's edge.
+# An interval this many times wider than the narrower half spans is cut off at the plot's edge.
 _WIDEST = 3
 _GREY = "#66707d"
 _COLORS = {"failed": "C3", "worse": "C3", "undecided": "C1", "not_improved": _GREY}
@@ -79,7 +79,7 @@ def _intervals(answers: Sequence[Answer], ax: Axes | None) -> Axes:
     ax = ax or _new_axes(1.1 + 0.26 * min(len(rows), _TALLEST))
     marks = {at: mark for at, row in enumerate(rows) if (mark := _mark(row.answer)) is not None}
     known = {at: row.answer for at, row in enumerate(rows) if row.answer.value is not None}
-    left, right = view(list(known.values()), list(marks.values()))
+    left, right = _view(list(known.values()), list(marks.values()))
     room = max(1, int(ax.bbox.height / ax.figure.dpi / _INCHES_PER_LABEL))
     places, is_crowded = np.array(list(known)), len(rows) > room
     values, lows, highs = np.array([(a.value, a.low, a.high) for a in known.values()]).reshape(-1, 3).T
@@ -118,24 +118,19 @@ def _remark(answer: Answer, left: float, right: float) -> str:
     return " ".join([*figures(answer) * is_cut, (answer.decision or "").replace("_", " ")]).strip()
 
 
-def view(answers: Sequence[Answer], marks: Sequence[float]) -> tuple[float, float]:
+def _view(answers: Sequence[Answer], marks: Sequence[float]) -> tuple[float, float]:
     """The stretch of the axis to show. A few very wide intervals must not squeeze the rest to dots."""
     spans = []
     for answer in answers:
         points = [each for each in (answer.low, float(answer), answer.high) if math.isfinite(each)]
-        spans += [(min(points), max(points), float(answer))] if points else []
+        spans += [(min(points), max(points))] if points else []
     spans.sort(key=lambda span: span[1] - span[0])
     # A group with no rows to speak of can have its whole range, and many such groups can be the majority.
     ranges = {answer.range for answer in answers}
-    telling = [span for span in spans if span[0] < span[1] and span[:2] not in ranges] or spans
-    narrow = np.array(telling[: (len(telling) + 3) // 4]).reshape(-1, 3)
-    reach, middle = (_WIDEST * np.ptp(narrow), np.median(narrow)) if telling else (0, 0)
-    shown = [
-        *marks,
-        *(end for span in spans if span[1] - span[0] <= reach and span[:2] not in ranges for end in span),
-    ]
-    # However wide its interval, a value that is clearly apart from the rest is worth seeing.
-    shown = [*shown, *(value for low, high, value in spans if not low <= middle <= high)] or [0, 1]
+    telling = [span for span in spans if span[0] < span[1] and span not in ranges] or spans
+    narrow = telling[: (len(telling) + 1) // 2]
+    reach = _WIDEST * float(np.ptp(narrow)) if narrow else 0
+    shown = [*marks, *(end for span in spans if span[1] - span[0] <= reach for end in span)] or [0, 1]
     slack = 0.08 * (max(shown) - min(shown)) or 0.05 * abs(shown[0]) or 0.05
     return min(shown) - slack, max(shown) + slack
 

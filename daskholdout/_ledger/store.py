@@ -135,13 +135,13 @@ class Ledger(CheckTables):
         self, job: str | None, numbers: Sequence[int]
     ) -> list[tuple[RunHeader, StoppedBy | None, str, Request]]:
         """Oldest first: a job's runs of these numbers, or its latest. Without a job, the last of each."""
-        latest = "NOT is_baseline AND number > (SELECT max(number) FROM runs WHERE job = ?) - ?"
+        latest = "SELECT batch FROM runs WHERE job = ? AND NOT is_baseline ORDER BY batch DESC LIMIT ?"
         condition, given = (
             ("batch IN (SELECT max(batch) FROM runs WHERE NOT is_baseline GROUP BY job)", ())
             if job is None
             else (f"job = ? AND number IN ({','.join('?' * len(numbers))})", (job, *numbers))
             if numbers
-            else (f"job = ? AND {latest}", (job, job, LATEST_RUNS))
+            else (f"batch IN ({latest})", (job, LATEST_RUNS))
         )
         rows = self._db.execute(
             f"SELECT {encoding.RUN}, stopped_by, time, {', '.join(Request._fields)} "

@@ -1,12 +1,14 @@
 """Intervals as bars in a table's rows."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from daskholdout._answers.plotting import view
 from daskholdout._answers.types import Answer
 from daskholdout._report.items import Item
+
+_WIDEST = 3
 
 
 class Bar(NamedTuple):
@@ -27,8 +29,21 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, answers: Sequence[Answer], line: float | None = None) -> "Scale":
-        known = [answer for answer in answers if answer.value is not None]
-        return cls(*view(known, [] if line is None else [line]), line)
+        """Set by the narrowest intervals, so that the many small groups do not flatten the few large ones."""
+        known = [each for each in answers if each.value is not None and math.isfinite(each.value)]
+        marks = [] if line is None else [line]
+        if not (widths := sorted(width for each in known if 0 < (width := each.high - each.low) < math.inf)):
+            return cls.spanning([*marks, *map(float, known)], line)
+        narrow = [each for each in known if each.high - each.low <= _WIDEST * widths[len(widths) // 10]]
+        # However wide its interval, a value that is clearly apart from the rest is worth seeing.
+        middle = statistics.median(map(float, narrow))
+        marks += [float(each) for each in known if not each.low <= middle <= each.high]
+        return cls.spanning([*marks, *(end for each in narrow for end in (each.low, each.high))], line)
+
+    @classmethod
+    def spanning(cls, numbers: Sequence[float], line: float | None = None) -> "Scale":
+        finite = list(filter(math.isfinite, numbers)) or [0.0]
+        return cls(min(finite), max(finite), line)
 
     def bar(self, answer: Answer) -> Bar | None:
         left, right, line = self
@@ -53,8 +68,8 @@ def beside_limit(answer: Answer) -> Bar | None:
 
 def side_by_side(metrics: Sequence[Item]) -> list[tuple[Item, Bar | None]]:
     """Each metric on one scale with the other models' values of it."""
-    alike: dict[str, list[Answer]] = {}
-    for item in metrics:
-        alike.setdefault(item.name, []).extend([item.answer] * bool(item.model))
-    scales = {name: Scale.of(answers) for name, answers in alike.items() if len(answers) > 1}
+    alike: dict[str, list[float]] = {}
+    for item in (item for item in metrics if item.model):
+        alike.setdefault(item.name, []).extend([item.answer.low, item.answer.high])
+    scales = {name: Scale.spanning(ends) for name, ends in alike.items() if len(ends) > 2}
     return [(item, scales[item.name].bar(item.answer) if item.name in scales else None) for item in metrics]

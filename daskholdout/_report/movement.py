@@ -37,6 +37,11 @@ class Change(NamedTuple):
         )
 
     @property
+    def text(self) -> str:
+        by = float(f"{abs(self.difference):.2g}")
+        return "no clear change" if self.word == "unclear" else f"this run is {by:,g} {self.word}"
+
+    @property
     def rank(self) -> tuple[int, float]:
         return {"unclear": 0, "better": 1}.get(self.word, 2), self.size
 

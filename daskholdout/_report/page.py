@@ -12,7 +12,7 @@ from daskholdout._answers.runs import LATEST_RUNS
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Status
-from daskholdout._report import movement, templates, wording
+from daskholdout._report import bars, movement, templates, wording
 from daskholdout._report.items import Item, gates_in
 from daskholdout._report.pace import Pace
 from daskholdout._report.runs import JobHistory, Run, job_names, name_of
@@ -58,7 +58,7 @@ def render(
     `earlier` holds the job's runs on the studies before this one.
     """
     # These import Matplotlib, which is slow.
-    from daskholdout._report import bars, sections, wear
+    from daskholdout._report import sections, wear
 
     status, spending = (
         (viewer.status, viewer.spending) if viewer else (study.status(), study._open.spending())
@@ -142,8 +142,7 @@ def _so_far(status: Status) -> str:
         return f"Private releases have spent ε = {status.epsilon_spent:g} of {status.epsilon:g}"
     if not status.checks:
         return "Nothing asked yet"
-    checks = wording.counted(status.checks, "check")
-    return f"{status.spent:,} of {status.budget:,} wrong guesses spent, over {checks}"
+    return f"{status.spent:,} of {status.budget:,} wrong guesses spent"
 
 
 @cache

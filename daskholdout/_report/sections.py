@@ -97,7 +97,11 @@ def trends(runs: Sequence[Run], shown: Run) -> Iterator[Trend]:
     for name in list(dict.fromkeys(item.name for item in single if item.role == role))[:_TREND_PLOTS]:
         points, models = [], dict[int, list[str]]()
         for run, line_of in zip(runs, lines, strict=True):
-            own = {line_of[each.model]: each for each in run.items if (each.role, each.name) == (role, name)}
+            own = {
+                line_of[each.model or None]: each
+                for each in run.items
+                if (each.role, each.name) == (role, name)
+            }
             answers = {line: item.answer for line, item in own.items()}
             points.append(plots.Point(run.study, run.number, run.time, run.outcome, run is shown, answers))
             for line, item in own.items():

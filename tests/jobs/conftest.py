@@ -2,11 +2,13 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from textwrap import dedent
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import chromium
 from cli.invoking import cli
 
 import daskholdout as dh
@@ -92,3 +94,36 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("text, p, td, th, small")]
+    .filter(each => each.checkVisibility())
+    .map(each => {
+        const {a, b} = each.getScreenCTM?.() ?? {a: 1, b: 0};
+        return parseFloat(getComputedStyle(each).fontSize) * Math.hypot(a, b);
+    }))"""
+CLIPPED_LABELS = """() => [...document.querySelectorAll("svg text")].filter(text => {
+    const [inner, outer] = [text, text.closest("svg")].map(each => each.getBoundingClientRect());
+    return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
+}).map(text => text.textContent)"""
+
+
+@pytest.fixture(scope="module")
+def shown():
+    """Opens a file, and fails if the page logs anything, opens a dialog or asks for any other address."""
+    with chromium() as browser:
+
+        @contextmanager
+        def show(path, width=1100):
+            page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+            for kind in ("console", "pageerror", "dialog", "request"):
+                page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+            page.goto(path.as_uri())
+            yield page
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(SMALLEST_TEXT) >= 10
+            assert page.evaluate(CLIPPED_LABELS) == []
+            assert set(events) == {path.as_uri()}
+            page.close()
+
+        yield show

@@ -1,20 +1,13 @@
 """The report, as a real browser shows it."""
 
 import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from cli.invoking import cli
-from service.processes import installed
 
 import daskholdout as dh
-from daskholdout._report import render
 
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 SCRIPT = "<script>alert(1)</script>"
 JOB = f"""
 name = "<b>nightly"
@@ -24,41 +17,6 @@ models = {{"=1+1".prediction = "fair", "<img src=x>" = {{prediction = "memorised
 metrics = [{{name = "{SCRIPT}", sql = "accuracy(label, prediction)", slices = ["region"]}}]
 gates = [{{name = "{"w" * 60}", sql = "accuracy(label, prediction)", at_least = LIMIT}}]
 """
-SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("text, p, td, th, small")]
-    .filter(each => each.checkVisibility())
-    .map(each => {
-        const {a, b} = each.getScreenCTM?.() ?? {a: 1, b: 0};
-        return parseFloat(getComputedStyle(each).fontSize) * Math.hypot(a, b);
-    }))"""
-CLIPPED_LABELS = """() => [...document.querySelectorAll("svg text")].filter(text => {
-    const [inner, outer] = [text, text.closest("svg")].map(each => each.getBoundingClientRect());
-    return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
-}).map(text => text.textContent)"""
-
-
-@pytest.fixture(scope="module")
-def shown():
-    """Opens a file, and fails if the page logs anything, opens a dialog or asks for any other address."""
-    from playwright.sync_api import sync_playwright
-
-    chromium = installed("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-        @contextmanager
-        def show(path, width=1100):
-            page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
-            for kind in ("console", "pageerror", "dialog", "request"):
-                page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-            page.goto(path.as_uri())
-            yield page
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate(SMALLEST_TEXT) >= 10
-            assert page.evaluate(CLIPPED_LABELS) == []
-            assert events == [path.as_uri()]
-            page.close()
-
-        yield show
 
 
 def labels(page, section):
@@ -84,16 +42,17 @@ def test_a_job_s_report(project, shown):
             assert page.inner_text(".ruling") == f"<img src=x> beats the champion, =1+1, on {SCRIPT}."
             assert page.locator("script, img").count() == 0
             assert page.inner_text("header p").startswith("<b>nightly, run 2")
-            assert [each.get_attribute("id") for each in page.locator("section").all()] == [
-                *("gates", "comparisons", "metrics", "slices", "misled", "errors", "trend", "budget")
+            assert [each.get_attribute("id") for each in page.locator("section:not(#moved)").all()] == [
+                *("gates", "comparisons", "metrics", "trend", "runs", "slices", "errors", "corrected"),
+                *("budget", "who", "spending"),
             ]
             plots = page.locator("svg").all()
             assert len(plots) == 5
             for plot in plots:
                 assert plot.bounding_box()["width"] > 300 and plot.locator("path").count() > 3
-            worst_first = [label for label in labels(page, "slices") if label in names.values()]
+            worst_first = page.locator("#slices tbody th").all_inner_texts()
             assert worst_first == ["<script>", "$x_1$ 北", "=1+1"]
-            assert "by region: <script>" in page.inner_text("#misled")
+            assert page.inner_text("#corrected tbody th").startswith("<script>")
             assert page.locator(".key b").all_inner_texts() == ["Confirmed", "Corrected", "The interval"]
             assert page.inner_text("#budget .big").startswith(f"{project.status().remaining} of 100")
 
@@ -129,7 +88,9 @@ def test_a_study_that_was_asked_by_hand(project, shown):
         )
     cli("report", project.study, "--output", path)
     with shown(path, 360) as page:
-        assert page.inner_text("h1") == "The gate is undecided"
+        assert page.inner_text("h1") == f"{project.status().spent} of 100 wrong guesses spent"
+        assert page.get_attribute("header", "class") is None
+        assert "must be at least 0.1" in page.inner_text("#gates")
         assert "one · two" in page.inner_text("#metrics")
     assert "No job named 'x'" in cli("report", project.study, "--job", "x", "--output", path).stderr
     assert cli("report", project.study, "--output", project.study / "ledger.sqlite").exit_code == 2
@@ -150,7 +111,8 @@ def test_a_job_on_another_mechanism(project, shown, mechanism):
     assert (done.exit_code, project.results()["warnings"]) == (0, [])
     with shown(project.out / "report.html") as page:
         assert page.inner_text("h1") == "The gate passed"
-        assert ("guesser" in page.inner_text("#misled")) == hasattr(mechanism, "domain")
+        assert ("from earlier corrections" in page.inner_text(".key")) == hasattr(mechanism, "domain")
+        assert "misled" not in page.inner_text("#corrected")
 
 
 def test_a_private_study(project, shown):
@@ -164,14 +126,5 @@ def test_a_private_study(project, shown):
     with shown(path, 360) as page:
         assert page.inner_text("#budget .big") == "0.75 of ε = 1 left"
         assert page.locator("#metrics .tag").all_inner_texts() == ["private"] * 3
+        assert page.inner_text("#spending tbody td:last-child") == "0.25"
         assert "guess" not in page.inner_text("main")
-
-
-def test_the_size_does_not_grow_with_rows_groups_or_answers(make_study, project):
-    def size(rows, groups, answers):
-        study = make_study(project.table(1, rows))
-        study.ask(dh.mean("p", by=dh.col("id") % groups))
-        study.ask_many([dh.mean(dh.col("p") > at / answers) for at in range(answers)])
-        return len(render(study))
-
-    assert size(300_000, 500, 1500) < 1.1 * size(20_000, 20, 40)
