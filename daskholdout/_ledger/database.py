@@ -1,16 +1,16 @@
-"""The ledger's SQLite file: opening it, its transactions and locks, and its copies."""
+"""The ledger's SQLite file: its transactions and locks, and its copies."""
 
 import datetime as dt
+import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from daskholdout._ledger import migration, schema
-from daskholdout._ledger.schema import VERSION
+from daskholdout._ledger import connection, length, schema
 from daskholdout.errors import StudyError
 
 FILE = "ledger.sqlite"
@@ -22,6 +22,8 @@ _ADVICE = {
     sqlite3.SQLITE_IOERR: "Check the disk and its free space, and ask again.",
     sqlite3.SQLITE_READONLY: "Get write access to the study's folder.",
     sqlite3.SQLITE_CANTOPEN: "Get write access to the study's folder.",
+    sqlite3.SQLITE_CORRUPT: connection.CUT_SHORT,
+    sqlite3.SQLITE_NOTADB: connection.CUT_SHORT,
 }
 
 
@@ -40,30 +42,25 @@ class Database:
             raise StudyError(
                 f"There is no study at {folder}: it has no {FILE}. Check the path, or create one."
             )
+        # Read before the ledger, which another process may be adding to.
+        self._recorded = length.recorded(folder)
+        self._folder, self._length, self._size = folder, self._recorded or 0, 0
         with self.explained():
-            # Mode rw never makes a new ledger, which would refill the budget.
-            uri = f"{self._path.as_uri()}?mode=rw"
-            self._db = sqlite3.connect(
-                uri, WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
-            )
-            # Each batch touches scattered pages of the indexes, so checkpoints are better made seldom.
-            self._db.executescript("PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 4000")
-            if 0 < self._version() < VERSION:
-                with self.transaction(write=True):
-                    # Another process may have migrated it while this one waited for the lock.
-                    migration.migrate(self._db, self._version(), now())
-            version = self._version()
-        if version != VERSION:
-            fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."
-            raise StudyError(
-                f"{self._path} has format version {version}, but this release reads {VERSION}. {fix}"
-            )
-
-    def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+            self._db, self._unwritable = connection.connect(self._path, WAIT_SECONDS, now())
+        # SQLite's two other files stay for as long as any connection to the file is open.
+        suffixes = [""] if self._unwritable else ["", "-wal", "-shm"]
+        self._files = [f"{self._path}{suffix}" for suffix in suffixes]
+        self._identities = _identities(map(_stat, self._files))
+        try:
+            with self.transaction():
+                pass
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def create(cls, folder: Path) -> Self:
+        length.start(folder)
         with closing(sqlite3.connect(folder / FILE, isolation_level=None)) as db:
             db.execute("BEGIN")
             schema.complete(db)
@@ -79,9 +76,7 @@ class Database:
         try:
             yield
         except sqlite3.Error as error:
-            advice = _ADVICE.get(
-                getattr(error, "sqlite_errorcode", 0) & 0xFF, "It may be damaged: run `verify`."
-            )
+            advice = _ADVICE.get(connection.primary_code(error), "It may be damaged: run `verify`.")
             raise StudyError(f"The ledger {self._path} cannot be used: {error}. {advice}") from None
 
     @contextmanager
@@ -90,26 +85,66 @@ class Database:
 
         Without `sync` it outlasts the process, but reaches the disk only with the next write that has it.
         """
+        self._require_usable(write)
         with self.explained():
             if write:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             try:
+                if (before := length.of(self._db)) < self._length:
+                    raise length.behind(self._folder, before, self._length)
+                self._length = before
                 yield
+                after = length.of(self._db) if write else before
                 self._db.commit()
             finally:
                 self._db.rollback()
+        if after > before:
+            self._require_usable()
+            self._length = after
+            if sync:
+                length.record(self._folder, after)
+
+    def _require_usable(self, write: bool = False) -> None:
+        """SQLite goes on writing to a file that has been deleted, where no later reader will look."""
+        found = [_stat(name) for name in self._files]
+        # Copying an older ledger over this one keeps the file, but shortens it.
+        if not found[0] or _identities(found) != self._identities or found[0].st_size < self._size:
+            raise StudyError(
+                f"The study at {self._folder} was moved, replaced or deleted while it was open, so it "
+                "releases nothing more. Open it again where it is now. A copy lacks whatever was answered "
+                "after it was made."
+            )
+        self._size = found[0].st_size
+        if self._unwritable and write:
+            raise StudyError(
+                f"The ledger {self._path} is open only for reading: {self._unwritable}. Get write access to "
+                "its folder or free some space, and open the study again. Nothing was released."
+            )
+        if self._unwritable and length.recorded(self._folder) != self._recorded:
+            raise StudyError(
+                f"The ledger {self._path} has changed since it was opened for reading. Open it again."
+            )
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Keeps other batches from coming between this one's two commits and taking its answers."""
+        # Taking the lock would make a deleted folder again.
+        self._require_usable(write=True)
         try:
-            held = FileLock(self._path.with_suffix(".lock")).acquire(WAIT_SECONDS, poll_interval=0.002)
-        except OSError as error:
-            advice = _ADVICE[sqlite3.SQLITE_BUSY if isinstance(error, Timeout) else sqlite3.SQLITE_CANTOPEN]
+            held = self._lock()
+        except OSError:
+            advice = _ADVICE[sqlite3.SQLITE_CANTOPEN]
             raise StudyError(f"The ledger {self._path} cannot be locked. {advice}") from None
         with held:
             yield
+
+    def _lock(self) -> AbstractContextManager[object]:
+        try:
+            return FileLock(self._path.with_suffix(".lock")).acquire(WAIT_SECONDS, poll_interval=0.002)
+        except Timeout:
+            advice = _ADVICE[sqlite3.SQLITE_BUSY]
+            raise StudyError(f"The ledger {self._path} cannot be locked. {advice}") from None
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -127,8 +162,24 @@ class Database:
         return self._db.execute(query, parameters)
 
     def copy_to(self, folder: Path) -> None:
-        with self.transaction(), closing(sqlite3.connect(folder / FILE)) as copy:
-            # The first read fixes the view that is copied, so it must not fall between a batch's two commits.
-            with self.turn():
-                self._db.execute("SELECT max(id) FROM batches").fetchone()
-            self._db.backup(copy)
+        with ExitStack() as turn, closing(sqlite3.connect(folder / FILE)) as copy:
+            # The view that is copied should not fall between a batch's two commits. On a disk that cannot
+            # be written there is no lock to take, and at worst the copy is what a kill would leave.
+            with suppress(OSError):
+                turn.enter_context(self._lock())
+            with self.transaction():
+                turn.close()
+                self._db.backup(copy)
+        length.start(folder)
+        length.record(folder, self._length)
+
+
+def _stat(name: str) -> os.stat_result | None:
+    try:
+        return os.stat(name)  # noqa: PTH116
+    except OSError:
+        return None
+
+
+def _identities(files: Iterable[os.stat_result | None]) -> list[tuple[int, int] | None]:
+    return [file and (file.st_dev, file.st_ino) for file in files]

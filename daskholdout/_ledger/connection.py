@@ -1,0 +1,92 @@
+"""Opens a ledger in the present format: the file itself, or a copy in memory if it cannot be written."""
+
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from daskholdout._ledger import length, migration
+from daskholdout._ledger.schema import VERSION
+from daskholdout.errors import StudyError
+
+_UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+_FIRST_FORMAT_WITH_A_LENGTH = 3
+
+CUT_SHORT = "It is damaged or cut short. Copy the study's whole folder again."
+
+
+def primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def connect(path: Path, wait_seconds: float, time: str) -> tuple[sqlite3.Connection, Exception | None]:
+    """With a copy in memory comes the error that kept the file from being used."""
+    if not path.stat().st_size:
+        # SQLite would take it for a new database, and delete its write-ahead log.
+        raise StudyError(f"The ledger {path} is empty. {CUT_SHORT}")
+    with ExitStack() as unless_kept:
+        # Mode rw never makes a new ledger, which would refill the budget.
+        db = unless_kept.enter_context(closing(_open(f"{path.as_uri()}?mode=rw", wait_seconds)))
+        try:
+            # Each batch touches scattered pages of the indexes, so checkpoints are better made seldom.
+            db.executescript("PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 4000")
+            _bring_up_to_date(db, path, time, is_copy=False)
+        except (OSError, sqlite3.Error) as error:
+            if isinstance(error, sqlite3.Error) and primary_code(error) not in _UNWRITABLE:
+                raise
+            return _copy_in_memory(db, path, time), error.with_traceback(None)
+        unless_kept.pop_all()
+    return db, None
+
+
+def _open(uri: str, wait_seconds: float = 0) -> sqlite3.Connection:
+    return sqlite3.connect(uri, timeout=wait_seconds, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bool) -> None:
+    version = _version(db)
+    if not 0 < version <= VERSION:
+        fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."
+        raise StudyError(f"{path} has format version {version}, but this release reads {VERSION}. {fix}")
+    # SQLite notices missing pages, but fills a part of one with zeros. A log may still hold that page.
+    [[page_size]] = db.execute("PRAGMA page_size")
+    if path.stat().st_size % page_size and not _has_log(path):
+        raise StudyError(f"The ledger {path} ends within a page. {CUT_SHORT}")
+    if version >= _FIRST_FORMAT_WITH_A_LENGTH and length.recorded(path.parent) is None:
+        raise length.missing(path.parent)
+    if version < VERSION:
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            if not is_copy:
+                length.start(path.parent)
+            # Another process may have migrated it while this one waited for the lock.
+            migration.migrate(db, _version(db), time)
+
+
+def _has_log(path: Path) -> bool:
+    try:
+        return path.with_name(f"{path.name}-wal").stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def _copy_in_memory(db: sqlite3.Connection, path: Path, time: str) -> sqlite3.Connection:
+    with ExitStack() as unless_kept:
+        copy = unless_kept.enter_context(closing(_open(":memory:")))
+        try:
+            _version(db)
+        except sqlite3.OperationalError:
+            # Even to read, SQLite needs a file of shared memory for its locks. There is none, so no other
+            # process has the ledger open. These options do without it, and only the first reads the log.
+            options = "mode=ro&vfs=unix-none" if _has_log(path) else "mode=ro&immutable=1"
+            with closing(_open(f"{path.as_uri()}?{options}")) as unlocked:
+                unlocked.execute("PRAGMA locking_mode = EXCLUSIVE")
+                unlocked.backup(copy)
+        else:
+            db.backup(copy)
+        _bring_up_to_date(copy, path, time, is_copy=True)
+        unless_kept.pop_all()
+    return copy
