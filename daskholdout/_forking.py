@@ -1,6 +1,7 @@
 """A forked child inherits connections and locks, but not the threads that serve them."""
 
 import os
+from collections.abc import Callable
 
 from daskholdout.errors import StudyError
 
@@ -10,6 +11,7 @@ _WAY_OUT = (
 )
 
 _process_with_dask: int | None = None
+_claims: set["Claim"] = set()
 
 
 def refusal(what: str) -> StudyError:
@@ -22,3 +24,26 @@ def note_dask() -> None:
     if _process_with_dask not in (None, os.getpid()):
         raise refusal("This process was forked from one that had used Dask, so it cannot use Dask itself.")
     _process_with_dask = os.getpid()
+
+
+class Claim:
+    """An open study's connection, which only the process that opened it may use or close."""
+
+    def __init__(self, location: str, close: Callable[[], None]) -> None:
+        self.location, self._close, self._process = location, close, os.getpid()
+        _claims.add(self)
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._process != os.getpid()
+
+    def release(self) -> None:
+        if not self.is_inherited:
+            _claims.discard(self)
+            self._close()
+
+
+def require_not_inherited(folder: str) -> None:
+    """SQLite would believe that the child holds the parent's locks, and could damage the ledger."""
+    if any(each.is_inherited and each.location == folder for each in list(_claims)):
+        raise refusal(f"This process was forked from one that had {folder} open.")

@@ -69,7 +69,11 @@ class Remote:
         # With an id, sending again after a lost reply replays it, even if it had stopped at max_spend.
         request_id = batch.request_id or f"auto:{secrets.token_hex(16)}"
         run = {"run": batch.run.to_data()} if batch.run else {}
-        data = self._post("/v1/batches", batch, request_id=request_id, max_spend=batch.max_spend, **run)
+        try:
+            data = self._post("/v1/batches", batch, request_id=request_id, max_spend=batch.max_spend, **run)
+        except KeyboardInterrupt:
+            self._transport.try_once("POST", "/v1/cancellations", json={"request_id": request_id})
+            raise
         error = protocol.error_from_data(data["stop"]) if data["stop"] else None
         stop = error if isinstance(error, BatchStopped | None) else BatchStopped(str(error))
         return Reply(_answers(data), stop, data["warning"])

@@ -1,6 +1,7 @@
 """The one thread that scans. Batches that queue up behind a scan share the next one."""
 
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,12 +10,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from daskholdout import _interruption
 from daskholdout._engine.cluster import connect
 from daskholdout._service import protocol
 from daskholdout._service.logs import log
 from daskholdout._study.batch import Batch, Reply
 from daskholdout._study.coordinator import Coordinator
-from daskholdout.errors import HoldoutError
+from daskholdout.errors import HoldoutError, UsageError
 
 Outcome = TypeVar("Outcome")
 
@@ -24,6 +26,8 @@ _IDLE_SECONDS = 2
 class _Waiting(NamedTuple):
     work: Batch | Callable[[Coordinator], Any]
     future: Future[Any]
+    cancelled: threading.Event
+    is_limited: bool
 
 
 class _Session:
@@ -44,8 +48,9 @@ class _Session:
 
 
 class Desk:
-    def __init__(self, folder: Path, scheduler: str | None) -> None:
-        self._folder, self._scheduler = folder, scheduler
+    def __init__(self, folder: Path, scheduler: str | None, time_limit: float) -> None:
+        self._folder, self._scheduler, self._time_limit = folder, scheduler, time_limit
+        self._running: Sequence[_Waiting] = ()
         self._session = _Session(folder, scheduler)
         self._queue: deque[_Waiting] = deque()
         self._changed = threading.Condition()
@@ -71,19 +76,37 @@ class Desk:
         return len(self._queue)
 
     def answer(self, batch: Batch) -> Future[Reply]:
-        return self._add(batch)
+        return self._add(batch, is_limited=True)
 
-    def run(self, work: Callable[[Coordinator], Outcome]) -> Future[Outcome]:
-        return self._add(work)
+    def run(self, work: Callable[[Coordinator], Outcome], is_limited: bool = False) -> Future[Outcome]:
+        return self._add(work, is_limited)
 
-    def _add(self, work: Batch | Callable[[Coordinator], Any]) -> Future[Any]:
+    def _add(self, work: Batch | Callable[[Coordinator], Any], is_limited: bool) -> Future[Any]:
         future: Future[Any] = Future()
         # A running future cannot be cancelled, so the work outlives whoever asked for it.
         future.set_running_or_notify_cancel()
         with self._changed:
-            self._queue.append(_Waiting(work, future))
+            self._queue.append(_Waiting(work, future, threading.Event(), is_limited))
             self._changed.notify()
         return future
+
+    def cancel(self, future: Future[Any]) -> None:
+        self._cancel(lambda each: each.future is future)
+
+    def cancel_request(self, who: str, request_id: str) -> None:
+        self._cancel(
+            lambda each: (
+                isinstance(batch := each.work, Batch) and (batch.who, batch.request_id) == (who, request_id)
+            )
+        )
+
+    def _cancel(self, is_meant: Callable[[_Waiting], bool]) -> None:
+        with self._changed:
+            for waiting in list(filter(is_meant, self._queue)):
+                self._queue.remove(waiting)
+                waiting.future.set_exception(_cancellation())
+            for waiting in filter(is_meant, self._running):
+                waiting.cancelled.set()
 
     def _work(self) -> None:
         while self._queue or not self._is_closing:
@@ -91,8 +114,10 @@ class Desk:
                 self._changed.wait_for(lambda: self._queue or self._is_closing, _IDLE_SECONDS)
             if self._session.is_lost and not self._is_closing:
                 self._rejoin_scheduler()
-            if self._queue:
-                self._settle(self._next_round())
+            with self._changed:
+                self._running = self._next_round() if self._queue else ()
+            self._settle(self._running)
+            self._running = ()
 
     def _next_round(self) -> list[_Waiting]:
         taken: list[_Waiting] = []
@@ -103,13 +128,22 @@ class Desk:
         return taken or [self._queue.popleft()]
 
     def _settle(self, taken: Sequence[_Waiting]) -> None:
+        taken = [each for each in taken if not _was_cancelled(each)]
+        if not taken:
+            return
+        seconds = self._time_limit if taken[0].is_limited else math.inf
         try:
-            if callable(first := taken[0].work):
-                outcomes = [first(self._session.coordinator)]
-            else:
-                self.rounds += 1
-                batches = [work for work, _ in taken if isinstance(work, Batch)]
-                outcomes = self._session.coordinator.answer_together(batches)
+            with _interruption.limited(seconds, lambda: any(each.cancelled.is_set() for each in taken)):
+                if callable(first := taken[0].work):
+                    outcomes = [first(self._session.coordinator)]
+                else:
+                    self.rounds += 1
+                    batches = [each.work for each in taken if isinstance(each.work, Batch)]
+                    outcomes = self._session.coordinator.answer_together(batches)
+        except _interruption.Cancelled:
+            # Those that shared the scan start again without it.
+            self._settle(taken)
+            return
         except Exception as error:
             outcomes = [error]
         if len(outcomes) < len(taken):
@@ -117,7 +151,7 @@ class Desk:
             for waiting in taken:
                 self._settle([waiting])
             return
-        for (_, future), outcome in zip(taken, outcomes, strict=True):
+        for (_, future, *_), outcome in zip(taken, outcomes, strict=True):
             future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
 
     def _rejoin_scheduler(self) -> None:
@@ -128,3 +162,14 @@ class Desk:
             return
         lost.close()
         log("scheduler_rejoined")
+
+
+def _cancellation() -> UsageError:
+    return UsageError("The batch was cancelled. Ask again to have it answered.")
+
+
+def _was_cancelled(waiting: _Waiting) -> bool:
+    """If so, its asker is told."""
+    if is_cancelled := waiting.cancelled.is_set():
+        waiting.future.set_exception(_cancellation())
+    return is_cancelled

@@ -11,6 +11,7 @@ MOST_MODEL_BYTES = packing.MAX_BYTES
 MOST_BATCH_MODEL_BYTES = 2 << 30
 MOST_TABLE_BYTES = 2 << 30
 MOST_FORM_BYTES = 1 << 20
+TIME_LIMIT = 600  # seconds for a batch, unless the custodian sets another
 # For each token.
 MOST_PER_SECOND = 200
 MOST_AT_ONCE = 64

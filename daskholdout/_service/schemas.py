@@ -63,6 +63,10 @@ class Batch(Queries):
     run: RunHeader | None = Field(None, description="What a job says of its batch. It needs a request_id.")
 
 
+class Cancellation(_Strict):
+    request_id: Name = Field(description="Of a batch that this token sent.")
+
+
 class Release(Queries):
     epsilon: Positive
     method: Literal["net", "mwem"] = "net"

@@ -24,13 +24,17 @@ def serve(
     scheduler: str | None,
     certificate: Path | None,
     key: Path | None,
-    allows_onnx: bool = False,
+    allows_onnx: bool,
+    time_limit: float,
 ) -> None:
     """On SIGTERM or SIGINT, stop listening, answer what was accepted, and return."""
     if key and not certificate:
         raise UsageError("--tls-key needs --tls-cert. Give both.")
     logs.take_over()
-    with closing(bind(host, port)) as listener, closing(Service(folder, scheduler, allows_onnx)) as service:
+    with (
+        closing(bind(host, port)) as listener,
+        closing(Service(folder, scheduler, allows_onnx, time_limit)) as service,
+    ):
         server = configure(service, certificate, key)
         address, port, *_ = listener.getsockname()
         if not certificate and not ipaddress.ip_address(address).is_loopback:

@@ -11,6 +11,7 @@ from daskholdout._answers.spending import Account, Spending
 from daskholdout._answers.types import Status
 from daskholdout._service.desk import Desk
 from daskholdout._service.metrics import Metrics
+from daskholdout._service.protocol import TIME_LIMIT
 from daskholdout._service.sessions import Sessions
 from daskholdout._service.shelf import Shelf
 from daskholdout._service.tokens import CUSTODIAN, Holder, Tokens
@@ -20,13 +21,19 @@ from daskholdout._study.study import Study
 
 
 class Service:
-    def __init__(self, folder: Path, scheduler: str | None = None, allows_onnx: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        scheduler: str | None = None,
+        allows_onnx: bool = False,
+        time_limit: float = TIME_LIMIT,
+    ) -> None:
         self.folder, self.tokens, self.shelf = folder, Tokens(folder), Shelf(folder, allows_onnx)
         with ExitStack() as stack:
             # The desk's coordinator is locked while it scans. This one does all that needs only the ledger.
             self.records = Coordinator(folder, None)
             self.study = stack.enter_context(Study(self.records, str(folder)))
-            self.desk = stack.enter_context(closing(Desk(folder, scheduler)))
+            self.desk = stack.enter_context(closing(Desk(folder, scheduler, time_limit)))
             self.metrics = Metrics(self.desk, self.records)
             self.sessions = Sessions()
             self.close = stack.pop_all().close

@@ -18,7 +18,7 @@ from daskholdout.errors import HoldoutError, StudyError, UsageError
 TOKEN_VARIABLE, CA_VARIABLE = "DASKHOLDOUT_TOKEN", "DASKHOLDOUT_CA_FILE"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 4.0
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _BRIEF_SECONDS = 10, 2
 _FROM_A_PROXY = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _FOR_ANOTHER_HOST = (62, 64)  # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and X509_V_ERR_IP_ADDRESS_MISMATCH
@@ -91,6 +91,11 @@ class Transport:
             # Its own generator, so that a caller's seeded draws do not depend on the network.
             time.sleep(pause * Random().uniform(0.5, 1.5))
             pause, paused = min(2 * pause, _LONGEST_PAUSE), paused + pause
+
+    def try_once(self, method: str, path: str, **options: Any) -> None:
+        """For a request that is not worth a wait or an error."""
+        with suppress(httpx.RequestError):
+            self._http.request(method, path, timeout=_BRIEF_SECONDS, **options)
 
     def _once(self, request: httpx.Request, into: IO[bytes] | None) -> httpx.Response:
         with closing(self._http.send(request, stream=True)) as response:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from daskholdout import errors
+from daskholdout import _interruption, errors
 from daskholdout._answers.releases import Release, ReleaseTerms
 from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
@@ -72,6 +72,19 @@ class Coordinator:
             raise reply
         return reply
 
+    def repeat(self, batch: Batch) -> Reply | None:
+        """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
+        keys = [digest(query._text) for query in batch.queries]
+        with self._current():
+            if replayed := self._replay(batch, keys):
+                return replayed
+            # The first query turns most new batches away.
+            if not self._ledger.answers(keys[:1]) or len(known := self._ledger.answers(keys)) < len({*keys}):
+                return None
+            self._scanner.check_files()
+        with self._lock, self._ledger.turn():
+            return self._commit_answers(_Work(batch, keys, {}, known, 0), None)
+
     def answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
         """Scan once for all the batches, then decide and commit each in turn. Each fails on its own."""
         with self._lock, _seldom_collecting():
@@ -79,13 +92,14 @@ class Coordinator:
 
     def _answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
         try:
-            with self._current():
-                self._scanner.begin()
-            works = [self._prepare(batch) for batch in batches]
-            questions = [question for work in works for question in work.fresh.values()]
-            sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
-            with self._ledger.explained():
-                planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
+            with _interruption.restarted():
+                with self._current():
+                    self._scanner.begin()
+                works = [self._prepare(batch) for batch in batches]
+                questions = [question for work in works for question in work.fresh.values()]
+                sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
+                with self._ledger.explained():
+                    planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
         except errors.HoldoutError as error:
             if len(batches) == 1:
                 return [error]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 import reprlib
+import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from daskholdout import _arguments as arguments
+from daskholdout import _forking, _interruption
 from daskholdout._answers.releases import Release, ReleaseTerms
 from daskholdout._answers.runs import RunHeader
 from daskholdout._answers.selection import Moment, Selection
@@ -47,24 +50,35 @@ class Study:
     def __init__(self, backend: Backend, location: str) -> None:
         self._backend, self._location = backend, location
         self._background = ThreadPoolExecutor(1, "daskholdout")
-        self._close = weakref.finalize(self, backend.close)
+        self._interrupted = threading.Event()
+        self._claim = _forking.Claim(location, backend.close)
+        self._close = weakref.finalize(self, self._claim.release)
 
     def __repr__(self) -> str:
         return f"<Study {self._location}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise _forking.refusal("An open study cannot be copied or sent to another process.")
+
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._interrupted.set()
+            self._background.shutdown(wait=False, cancel_futures=True)
         self.close()
 
     def close(self) -> None:
-        """Wait for submitted batches, then let go of the ledger and the embedded cluster."""
-        self._background.shutdown()
+        """Wait for submitted batches, then let go of the ledger and the cached columns."""
+        if not self._claim.is_inherited:
+            self._background.shutdown()
         self._close()
 
     @property
     def _open(self) -> Backend:
+        if self._claim.is_inherited:
+            raise _forking.refusal("This process was forked from the one that opened the study.")
         if not self._close.alive:
             raise StudyError("The study is closed. Open it again.")
         return self._backend
@@ -134,11 +148,18 @@ class Study:
         """`ask_many` in the background. Batches submitted to one Study are answered in that order."""
         queries = dict(queries) if isinstance(queries, Mapping) else queries
         future = self._background.submit(
-            _deliver, self._open, _batch(queries, request_id, max_spend), queries
+            self._deliver_unless_interrupted, self._open, _batch(queries, request_id, max_spend), queries
         )
         # Holding the Study keeps its backend open until the batch is done.
         future.add_done_callback(lambda _: self)
         return future
+
+    def _deliver_unless_interrupted(self, backend: Backend, batch: Batch, queries: Queries) -> Any:
+        try:
+            with _interruption.limited(math.inf, self._interrupted.is_set):
+                return _deliver(backend, batch, queries)
+        except _interruption.Cancelled:
+            raise CancelledError from None
 
     def preview(self, queries: Queries | Query) -> Preview:
         """The guesses, the intervals to expect, and what the batch will cost later ones. It is free."""
@@ -302,7 +323,7 @@ def _shaped(queries: Queries, answers: list[Answer]) -> AnswerList | AnswerMap[A
 
 
 def open(path: str | os.PathLike[str], *, client: Client | None = None) -> Study:
-    """Open a study. Scans run on `client`, or else on an embedded cluster that starts when first needed."""
+    """Open a study. Scans run on the cluster of `client`, or else on this process's threads."""
     from daskholdout._data.files import absolute
     from daskholdout._study.coordinator import Coordinator
 
@@ -311,6 +332,7 @@ def open(path: str | os.PathLike[str], *, client: Client | None = None) -> Study
             f"client must be a distributed.Client, not {reprlib.repr(client)}. Use Client(address)."
         )
     folder = absolute(path)
+    _forking.require_not_inherited(str(folder))
     try:
         return Study(Coordinator(folder, client), str(folder))
     except OSError as error:

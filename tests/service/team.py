@@ -90,9 +90,9 @@ def http(url, token=None, ca_file=None):
 
 
 @contextmanager
-def in_this_process(folder):
+def in_this_process(folder, **options):
     """For a test that has to change a constant."""
-    with closing(server.bind("127.0.0.1", 0)) as listener, closing(Service(folder)) as service:
+    with closing(server.bind("127.0.0.1", 0)) as listener, closing(Service(folder, **options)) as service:
         running = server.configure(service)
         listener.listen()
         (thread := threading.Thread(target=running.run, args=([listener],))).start()

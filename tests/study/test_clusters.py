@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -45,7 +45,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def endless(monkeypatch):
-    """Makes the kernel run the same rows again and again. Tells when it has begun, and when it has stopped."""
+    """Makes the kernel repeat its rows. Tells when it has begun, and when it has stopped."""
     begun, stopped, run = threading.Event(), threading.Event(), interpreter._run
 
     def for_ever(*arguments):
@@ -166,3 +166,67 @@ def test_embedded_clusters_end_in_silence_and_outlast_a_pause(folder, monkeypatc
         [sys.executable, "-c", IN_TURN, folder], capture_output=True, text=True, timeout=PATIENCE, check=True
     )
     assert (done.stdout.split(), done.stderr) == (["confirmed"] * 6, "")
+
+
+def test_ctrl_c_in_a_with_block_stops_submitted_batches(folder, endless):
+    with pytest.raises(KeyboardInterrupt), dh.open(folder) as study:
+        running, queued = study.submit([dh.mean(x > 0.5)]), study.submit([dh.mean(x > 0.6)])
+        assert endless[0].wait(PATIENCE)
+        raise KeyboardInterrupt
+    assert isinstance(running.exception(), CancelledError) and queued.cancelled()
+
+
+FORKING = """
+import multiprocessing, sys
+import joblib
+import daskholdout as dh
+
+def attempt(work):
+    try:
+        print(work().verdict, flush=True)
+    except dh.errors.StudyError as error:
+        print(str(error).split(".")[0].replace(sys.argv[1], "STUDY"), flush=True)
+
+def in_a_child(work):
+    child = multiprocessing.get_context("fork").Process(target=attempt, args=[work])
+    child.start(), child.join()
+
+def ask(query, folder=sys.argv[1]):
+    with dh.open(folder) as study:
+        return study.ask(query)
+
+x, model = dh.col("x"), lambda k: dh.mean(dh.predict(lambda t: t.x * k, via="python", columns=["x"]))
+with dh.open(sys.argv[1]) as study:
+    study.ask(dh.mean(x > 0.1))
+    in_a_child(lambda: study.ask(dh.mean(x > 0.2)))
+    in_a_child(lambda: ask(dh.mean(x > 0.2)))
+    in_a_child(lambda: study.close() or study.status())
+    try:
+        joblib.Parallel(2)(joblib.delayed(study.ask)(dh.mean(x > k)) for k in (0.2, 0.3))
+    except Exception as error:
+        print("cannot be copied or sent" in str(error.__cause__), flush=True)
+    attempt(lambda: study.ask(dh.mean(x > 0.3)))
+in_a_child(lambda: ask(dh.mean(x > 0.4)))
+ask(model(2))
+in_a_child(lambda: ask(model(3)))
+in_a_child(lambda: ask(dh.mean(x > 0.5)))
+with dh.open(sys.argv[1]) as study:
+    print(study.verify().checks)
+"""
+
+
+def test_a_forked_child_answers_or_is_refused(folder):
+    done = subprocess.run(
+        [sys.executable, "-c", FORKING, folder], capture_output=True, text=True, timeout=PATIENCE, check=True
+    )
+    assert done.stdout.splitlines() == [
+        "This process was forked from the one that opened the study",
+        "This process was forked from one that had STUDY open",
+        "This process was forked from the one that opened the study",
+        "True",
+        "confirmed",
+        "confirmed",
+        "This process was forked from one that had used Dask, so it cannot use Dask itself",
+        "confirmed",
+        "5",
+    ]

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from daskholdout._arguments import is_url
+from daskholdout._arguments import is_url, positive
 from daskholdout._cli import terminal
 from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
+from daskholdout._service.protocol import TIME_LIMIT
 from daskholdout.errors import HoldoutError, UsageError
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def serve(
         bool,
         typer.Option("--allow-onnx", help="Take ONNX models. You then trust their authors with the holdout."),
     ] = False,
+    time_limit: Annotated[float, typer.Option(help="The seconds that one batch may take.")] = TIME_LIMIT,
 ) -> None:
     """Serve a study to those who hold its tokens."""
     with terminal.reporting(False):
@@ -56,7 +58,9 @@ def serve(
             raise HoldoutError(
                 f"The server needs {error.name}. Install the `server` extra, as with: pip install '.[server]'"
             ) from None
-        server.serve(folder, host, port, scheduler, tls_cert, tls_key, allow_onnx)
+        server.serve(
+            folder, host, port, scheduler, tls_cert, tls_key, allow_onnx, positive("--time-limit", time_limit)
+        )
 
 
 @token.command("create")

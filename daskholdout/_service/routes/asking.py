@@ -3,6 +3,7 @@
 import asyncio
 import base64
 from collections.abc import Iterable
+from concurrent.futures import Future
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -18,9 +19,10 @@ from daskholdout._answers.types import Answer, Status
 from daskholdout._ledger import old_runs
 from daskholdout._query.query import from_data
 from daskholdout._service import protocol, schemas
+from daskholdout._service.desk import Outcome
 from daskholdout._service.replies import Refusal, reply
 from daskholdout._service.routes import binary_body
-from daskholdout._service.service import Caller, Served
+from daskholdout._service.service import Caller, Served, Service
 from daskholdout._service.shelf import Shelf
 from daskholdout._study.batch import Batch
 from daskholdout.errors import QueryError, UsageError
@@ -32,24 +34,36 @@ Moment = Annotated[str | None, Query(description="ISO 8601, and included. Withou
 
 
 @router.post("/v1/batches", response_model=schemas.Reply)
-async def ask(body: schemas.Batch, service: Served, caller: Caller) -> Response:
-    """Answer queries in order. The batch goes on if the connection drops: send its `request_id` again."""
+async def ask(body: schemas.Batch, request: Request, service: Served, caller: Caller) -> Response:
+    """Answer queries in order. With a `request_id` it goes on if the connection drops: send it again."""
     request_id = None if body.request_id is None else arguments.text("request_id", body.request_id)
     batch = await run_in_threadpool(decode_batch, body, service.shelf)
     batch = batch._replace(
         request_id=request_id, max_spend=body.max_spend, who=caller.name, share=caller.share
     )
     batch = batch._replace(run=_run_header(body, batch))
-    answers, stop, warning = await asyncio.wrap_future(service.desk.answer(batch))
+    if not (found := await run_in_threadpool(service.records.repeat, batch)):
+        queued = service.desk.answer(batch)
+        found = await (
+            asyncio.wrap_future(queued) if request_id else _while_connected(queued, request, service)
+        )
+    answers, stop, warning = found
     ending = stop and protocol.error_to_data(stop)
     return await run_in_threadpool(reply_with, answers, stop=ending, warning=warning)
 
 
+@router.post("/v1/cancellations", status_code=204)
+async def cancel(body: schemas.Cancellation, service: Served, caller: Caller) -> None:
+    """Stop a batch that is waiting or scanning. One that is past its scan is answered all the same."""
+    service.desk.cancel_request(caller.name, body.request_id)
+
+
 @router.post("/v1/previews", response_model=schemas.Preview)
-async def preview(body: schemas.Queries, service: Served) -> Response:
+async def preview(body: schemas.Queries, request: Request, service: Served) -> Response:
     """The guesses, the intervals to expect, and what the batch will cost later ones. It is free."""
     batch = await run_in_threadpool(decode_batch, body, service.shelf)
-    tried = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.preview(batch)))
+    queued = service.desk.run(lambda coordinator: coordinator.preview(batch), is_limited=True)
+    tried = await _while_connected(queued, request, service)
     return await run_in_threadpool(reply_with, **vars(tried))
 
 
@@ -126,6 +140,21 @@ def requests(
 def leaderboard(service: Served, board: str = "default") -> Response:
     """The leader, the earlier leaders, then the submissions that never led."""
     return reply_with(service.records.leaderboard(arguments.text("board", board)))
+
+
+async def _while_connected(queued: Future[Outcome], request: Request, service: Service) -> Outcome:
+    """The work is cancelled if its asker hangs up."""
+
+    async def watch() -> None:
+        # The body has been read, so nothing else can arrive.
+        await request.receive()
+        service.desk.cancel(queued)
+
+    watching = asyncio.create_task(watch())
+    try:
+        return await asyncio.wrap_future(queued)
+    finally:
+        watching.cancel()
 
 
 def _run_header(body: schemas.Batch, batch: Batch) -> RunHeader | None:
