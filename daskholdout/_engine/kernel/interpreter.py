@@ -6,19 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._arrays import Ints
-from daskholdout._engine.kernel import (
-    binning,
-    bitmaps,
-    chains,
-    coding,
-    logarithm,
-    numbers,
-    reductions,
-    searching,
-    truths,
-)
+from daskholdout._engine.kernel import binning, bitmaps, chains, reductions, truths
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel import routines as rt
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE, WORDS
 from daskholdout._engine.kernel.registers import OFFSETS, READERS
 from daskholdout._engine.kernel.truths import BITMAP_BYTES
@@ -26,7 +17,8 @@ from daskholdout._engine.kernel.truths import BITMAP_BYTES
 # The working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES
 _CHAIN = _SCRATCH + 8 * BLOCK
-_REGISTERS = _CHAIN + chains.BYTES
+_FRAME = _CHAIN + chains.BYTES
+_REGISTERS = _FRAME + rt.FRAME_BYTES
 
 # Another thread sets its one entry to stop this thread's work.
 _NEVER_SET = np.zeros(1, np.int64)
@@ -43,23 +35,24 @@ def _run(
     stop: int,
     results: int,
     all_cells: int,
+    routines: Ints,
     flag: Ints,
 ) -> None:
     offsets, readers = placed[OFFSETS], placed[READERS]
     # The last entries stand for NONE, the truth that holds on every row.
     at, known, width = state[0], state[1], state[2]
-    live, scratch, chain = memory, memory + _SCRATCH, memory + _CHAIN
+    live, scratch, chain, frame = memory, memory + _SCRATCH, memory + _CHAIN, memory + _FRAME
     at[NONE], known[NONE] = live, live
     chains.clear(chain)
     for start in range(first, stop, BLOCK):
         if flag[0]:
             return
-        rows, cells = min(BLOCK, stop - start), all_cells
+        rows, cells = BLOCK if stop - start > BLOCK else stop - start, all_cells
         is_last = start + rows == stop
         unpacks = is_last or (start - first) // BLOCK % binning.BLOCKS_BETWEEN_UNPACKING == 0
         for w in range(WORDS):
-            left = max(0, rows - 64 * w)
-            mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1
+            left = rows - 64 * w
+            mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1 if left > 0 else 0
         for i in range(len(program)):
             op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
             k, m = program[i, 4], program[i, 5]
@@ -116,31 +109,17 @@ def _run(
                 cells += m * binning.BIN_BYTES
             elif op == oc.FLAG:
                 binning.set_flags(out, at[a], at[b], known[b], at[c], k, scratch)
-            elif op == oc.QUICK_LOG:
-                logarithm.quick_log(out, at[a], scratch)
-            elif op == oc.SEARCH_FLOAT:
-                searching.search(out, at[a], width[a], k, 0 if b == NONE else at[b])
-            elif op == oc.RANK:
-                searching.rank(out, at[a], width[a], k, scratch)
-                width[i] = 2
-            elif op == oc.CODES:
-                coding.encode(out, at[a], width[a], k)
-            elif op == oc.UNIT_SUM:
-                reductions.add_units(results + 8 * k, at[a], at[b], at[c], is_last)
-            elif op == oc.TALLY:
-                reductions.tally(results + 8 * k, at[a], at[b], 0 if c == NONE else at[c], m, is_last)
             elif op == oc.EMIT:
                 reductions.copy(results + 8 * (k + start - first), at[a], BLOCK)
             elif op == oc.EMIT_BITS:
                 reductions.copy(results + 8 * k + (start - first) // 8, at[a], WORDS)
-            elif op >= oc.FIRST_RARE_ARITHMETIC:
-                numbers.rare_arithmetic(op, out, at[a], at[b])
-            elif op >= oc.FIRST_INT_ARITHMETIC:
-                numbers.int_arithmetic(op, out, at[a], at[b])
-            elif op <= oc.SEARCH_RUN:
-                numbers.from_ints(op, out, at[a], width[a], k, m)
             else:
-                numbers.convert(op, out, at[a], k, m)
+                f = mc.ints(frame)
+                f[rt.OP], f[rt.OUT], f[rt.A], f[rt.B], f[rt.C] = op, out, at[a], at[b], at[c]
+                f[rt.HAS_B], f[rt.HAS_C], f[rt.K], f[rt.M], f[rt.WIDTH] = b != NONE, c != NONE, k, m, width[a]
+                f[rt.SCRATCH], f[rt.SLOTS], f[rt.IS_LAST] = scratch, results + 8 * k, is_last
+                mc.call(routines[op], frame)
+                width[i] = 2 if op == oc.RANK else 8
         chains.finish(chain)
 
 
@@ -166,6 +145,7 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints) -> No
         stop,
         results.ctypes.data,
         cells.ctypes.data,
+        rt.addresses(program[:, 0]),
         stop_flag.get(),
     )
     raise_if_stopped()

@@ -5,7 +5,8 @@ read-only or not.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,45 +14,52 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it would let results differ with a row's place in a block.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
 
 def compiled(function: Function) -> Function:
     """A function that only other compiled functions call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    # With `njit`, each constant argument would get a copy of its own.
+    return cast(Function, register_jitable(**_INNER)(function))
 
 
 def inlined(function: Function) -> Function:
     """A function that becomes part of its caller's loop, which can then be vectorised."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_INNER)(function))
 
 
-def entry_points(*sources: Path) -> Callable[[Function], Function]:
-    """A decorator for functions that Python calls, whose machine code comes from these files.
-
-    That code is kept on disk if any folder is writable.
-    """
+def _kept_on_disk(compiler: Callable[..., Any], sources: Iterable[Path]) -> Callable[[Any], Any]:
+    """The machine code is kept if any folder is writable, until one of these files changes."""
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:12]
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Any) -> Any:
         # Numba watches only the function's own file, but names the cache after the function.
-        function.__qualname__ += f"_{digest}"
+        function.__qualname__ = f"{function.__name__}_{digest}"
         try:
-            return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+            return compiler(cache=True)(function)
         except RuntimeError:
-            return cast(Function, numba.njit(**_OPTIONS)(function))
+            return compiler()(function)
 
     return decorate
 
 
-entry_point = entry_points(*Path(__file__).parent.glob("*.py"))
+def entry_points(*sources: Path) -> Callable[[Function], Function]:
+    """A decorator for functions that Python calls, whose machine code comes from these files."""
+    return _kept_on_disk(partial(numba.njit, no_cfunc_wrapper=True, **_OPTIONS), sources)
+
+
+_KERNEL = list(Path(__file__).parent.glob("*.py"))
+entry_point = entry_points(*_KERNEL)
+# Compiles a function of one address at once. The result has an `address` for `call`.
+routine = _kept_on_disk(partial(numba.cfunc, types.void(types.int64), error_model="numpy"), _KERNEL)
 
 
 def instruction(result: Any, operands: int, generate: Callable[..., Any]) -> Any:
@@ -75,6 +83,8 @@ ints8, ints16 = _pointer(types.int8, I8), _pointer(types.int16, I16)
 ints32, ints = _pointer(types.int32, I32), _pointer(types.int64, I64)
 floats32, floats = _pointer(types.float32, F32), _pointer(types.float64, F64)
 
+_ROUTINE = ir.FunctionType(ir.VoidType(), [I64]).as_pointer()
+call = instruction(types.void, 2, lambda b, at, frame: b.call(b.inttoptr(at, _ROUTINE), [frame]) and None)
 as_float = instruction(types.float64, 1, lambda b, bits: b.bitcast(bits, F64))
 as_bits = intrinsic(lambda _, x: (types.int64(x), lambda _, b, __, args: b.bitcast(args[0], I64)))
 # x * y + z rounded once, on every processor.

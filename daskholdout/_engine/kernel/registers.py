@@ -12,12 +12,18 @@ OFFSETS, READERS = range(2)
 _SIZES = 2 * BITMAP_BYTES + 64, 8 * oc.BLOCK + 320
 
 
-@mc.entry_point
 def layout(program: Ints) -> Ints:
     """Two rows: each instruction's offset and then the size of all, and how many instructions read it."""
-    count = len(program)
-    placed, last_use = np.zeros((2, count + 1), np.int64), np.zeros(count, np.int64)
-    offsets, readers = placed[OFFSETS], placed[READERS]
+    # Numba takes a second to compile NumPy's `zeros`.
+    placed = np.zeros((2, len(program) + 1), np.int64)
+    _place(program, placed[OFFSETS], placed[READERS], np.zeros_like(placed), *np.zeros_like(placed))
+    return placed
+
+
+@mc.entry_point
+def _place(program: Ints, offsets: Ints, readers: Ints, free: Ints, stacked: Ints, last_use: Ints) -> None:
+    """For each size of register, `free` is a stack of offsets, whose height is in `stacked`."""
+    count, end = len(program), 0
     for i in range(count):
         for field in range(1, 4):
             used = program[i, field]
@@ -26,7 +32,6 @@ def layout(program: Ints) -> Ints:
                 # A chain has its own copy of a constant.
                 is_chained = oc.FIRST_CHAINED <= program[i, 0] < oc.END_OF_CHAINED
                 readers[used] += not (is_chained and program[used, 0] == oc.CONSTANT)
-    free, stacked, end = np.zeros((2, count), np.int64), np.zeros(2, np.int64), 0
     for i in range(count):
         if program[i, 0] < oc.FIRST_EFFECT:
             size = int(program[i, 0] >= oc.FIRST_NUMBER)
@@ -43,4 +48,3 @@ def layout(program: Ints) -> Ints:
                 free[size, stacked[size]], last_use[used] = offsets[used], -1
                 stacked[size] += 1
     offsets[count] = end
-    return placed
