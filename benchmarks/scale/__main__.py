@@ -5,14 +5,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.options import at_least, folder, one_of
-from benchmarks.scale import parts
+from benchmarks.scale import clusters, parts
 
 PARTS = {
     "rows": parts.many_rows,
     "files": parts.many_files,
     "columns": parts.many_columns,
     "ledger": parts.long_ledger,
-    "workers": parts.more_workers,
+    "units": parts.many_units,
+    "workers": clusters.two_workers,
+    "cluster": clusters.many_workers,
     "start": parts.start_up,
 }
 

@@ -1,6 +1,8 @@
 """Each part yields a table of text: a header, then rows."""
 
+import itertools
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -176,14 +178,24 @@ def long_ledger(folder: Path) -> Rows:
             yield [f"{checks:,}", f"{one:.3f} s", f"{last:.1f} s" if len(sizes) > 1 else ""]
 
 
-def more_workers(folder: Path) -> Rows:
-    yield ["workers", "1000 queries on 10 million rows, warm", "an empty Dask task"]
-    dh.create(folder / "study", splits=write_splits(folder, lambda: table(5_000_000))).close()
-    for count in (1, 2):
-        with small_workers(count) as client, dh.open(folder / "study", client=client) as study:
-            study.ask_many(batch())
-            tasks = seconds(lambda: client.gather(client.map(abs, range(2000), pure=False)))
-            yield [str(count), f"{warm(study, 1000):.2f} s", f"{tasks / 2:.2f} ms"]
+def many_units(folder: Path) -> Rows:
+    yield ["rows, ten to a unit", "`create`", "first batch", "per million", "next", "per million"]
+    _life(write_splits(folder / "warm-up", lambda: table(10_000)))
+    for millions in (1, 10, 100):
+        firsts = itertools.count(step=50_000)
+
+        def make(firsts: Iterator[int] = firsts) -> pa.Table:
+            return table(500_000).append_column("unit", [next(firsts) + _RNG.integers(0, 50_000, 500_000)])
+
+        splits = write_splits(folder / str(millions), make, millions)
+        create = seconds(lambda at=splits: dh.create(at / "study", splits=at, unit="unit").close())
+        with dh.open(splits / "study") as study:
+            times = [seconds(study.ask_many, batch()) for _ in range(2)]
+        # The smallest only compiles.
+        if millions > 1:
+            figures = [text for each in times for text in (f"{each:.1f} s", f"{each / millions:.3f} s")]
+            yield [f"{millions} million", f"{create:.1f} s", *figures]
+        shutil.rmtree(splits)
 
 
 def start_up(folder: Path) -> Rows:
@@ -197,3 +209,11 @@ def start_up(folder: Path) -> Rows:
             seconds(subprocess.run, COMMAND + arguments(), check=True, capture_output=True) for _ in range(5)
         ]
         yield [name, f"{median(times):.2f} s"]
+    ask = [*COMMAND, "ask", folder / "study"]
+    first = [
+        seconds(
+            subprocess.run, [*ask, f"avg(x < {_RNG.random()})"], env=fresh, check=True, capture_output=True
+        )
+        for fresh in (os.environ | {"NUMBA_CACHE_DIR": str(folder / f"cache-{at}")} for at in range(3))
+    ]
+    yield ["`ask`, the first after installing", f"{median(first):.2f} s"]
