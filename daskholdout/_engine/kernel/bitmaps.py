@@ -12,6 +12,8 @@ from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import F32, F64, I8, I16, I32, I64, instruction
 from daskholdout._engine.kernel.opcodes import WORDS
 
+_WORDS_AT_ONCE = 4
+
 
 def _compare_word(
     b: Any, bitmap: Any, word: Any, element: Any, relation: str, left_at: Any, right: Any
@@ -48,15 +50,23 @@ def _comparison(element: Any, relation: str, *, with_constant: bool) -> Any:
 
 
 def _at_least_by_code(element: Any) -> Any:
-    """(bitmap, a, k, codes, k's code). It reads `a` only in words where some row shares k's code."""
+    """(bitmap, a, k, codes, k's code). It reads `a` only near where some row shares k's code."""
 
     def generate(b: Any, bitmap: Any, values: Any, k: Any, codes_at: Any, code: Any) -> None:
-        own = vc.splat(b, b.trunc(code, I16), 64)
-        with vc.repeat(b, WORDS) as word:
-            codes = vc.load(b, codes_at, word, I16, 64)
-            vc.store(b, bitmap, word, vc.as_bits(b, b.icmp_signed(">", codes, own)))
-            ties = vc.as_bits(b, b.icmp_signed("==", codes, own))
-            with b.if_then(b.icmp_signed("!=", ties, I64(0)), likely=False):
+        own = vc.splat(b, b.trunc(code, I16), 32)
+        with vc.repeat(b, WORDS // _WORDS_AT_ONCE) as stretch:
+            differences = []
+            for index in vc.parts(b, stretch, 2 * _WORDS_AT_ONCE):
+                codes = vc.load(b, codes_at, index, I16, 32)
+                vc.store(b, bitmap, index, vc.as_bits(b, b.icmp_signed(">", codes, own)))
+                differences.append(b.xor(codes, own))
+            least = functools.reduce(lambda x, y: vc.call(b, "umin", x, y), differences)
+            ties = vc.as_bits(b, b.icmp_signed("==", least, least.type(None)))
+            with (
+                b.if_then(b.icmp_signed("!=", ties, I32(0)), likely=False),
+                vc.repeat(b, _WORDS_AT_ONCE) as at,
+            ):
+                word = b.add(b.mul(stretch, I64(_WORDS_AT_ONCE)), at)
                 _compare_word(b, bitmap, word, element, ">=", values, _constant(b, k, element))
 
     return instruction(types.void, 5, generate)
@@ -76,13 +86,25 @@ at_least_coded_single, at_least_coded_double = map(_at_least_by_code, (F32, F64)
 
 
 def _rows_in_all(b: Any, *bitmaps: Any) -> Any:
-    # Counting bytes leaves one sum across lanes to the end. A lane gets at most 8 from each of 16 steps.
-    common = (
-        functools.reduce(b.and_, [vc.load(b, at, step, I8, 32) for at in bitmaps])
-        for step in range(WORDS // 4)
-    )
-    counts = functools.reduce(b.add, (vc.call(b, "ctpop", each) for each in common))
-    return vc.total(b, b.zext(counts, ir.VectorType(I32, 32)))
+    """Harley and Seal's count: a full adder turns three vectors into two, so fewer have their bits counted."""
+    alike = [
+        functools.reduce(b.and_, [vc.load(b, at, step, I64, 8) for at in bitmaps])
+        for step in range(WORDS // 8)
+    ]
+    counts = []
+    while alike:
+        carries = []
+        while len(alike) >= 3:
+            x, y, z, *alike = alike
+            odd = b.xor(x, y)
+            alike.append(b.xor(odd, z))
+            carries.append(b.or_(b.and_(x, y), b.and_(odd, z)))
+        in_bytes = (vc.call(b, "ctpop", b.bitcast(each, ir.VectorType(I8, 64))) for each in alike)
+        counts.append(functools.reduce(b.add, in_bytes))
+        alike = carries
+    # A byte's total is at most 64.
+    total = functools.reduce(lambda higher, lower: b.add(b.add(higher, higher), lower), reversed(counts))
+    return vc.total(b, b.zext(total, ir.VectorType(I32, 64)))
 
 
 rows_in_both, rows_in_all = (instruction(types.int64, operands, _rows_in_all) for operands in (2, 3))

@@ -56,6 +56,16 @@ def _run(
         for i in range(len(program)):
             op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
             k, m = program[i, 4], program[i, 5]
+            # It comes first since a batch has so many. No chain makes a truth, so it need not wait for one.
+            if op == oc.COUNT_AND:
+                slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
+                if (known[a] == live) & (known[b] == live) & (known[c] == live):
+                    slots[0] += rows
+                else:
+                    either = truths.logic(oc.AND, scratch, trues, (known[a], known[b], known[c]), live)
+                    slots[0] += bitmaps.rows_in_both(either, live)
+                slots[1] += bitmaps.rows_in_all(at[a], at[b], at[c])
+                continue
             out = at[i] = memory + _REGISTERS + offsets[i]
             if op == oc.COLUMN:
                 at[i], width[i] = k + start * m, m
@@ -73,15 +83,7 @@ def _run(
                 continue
             if mc.ints(chain)[chains.LENGTH]:
                 chains.finish(chain)
-            if op == oc.COUNT_AND:
-                slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
-                if (known[a] == live) & (known[b] == live) & (known[c] == live):
-                    slots[0] += rows
-                else:
-                    either = truths.logic(oc.AND, scratch, trues, (known[a], known[b], known[c]), live)
-                    slots[0] += bitmaps.rows_in_both(either, live)
-                slots[1] += bitmaps.rows_in_all(at[a], at[b], at[c])
-            elif op == oc.COUNT:
+            if op == oc.COUNT:
                 slots = mc.ints(results + 8 * k)
                 everywhere = known[a] == live and b == NONE
                 slots[0] += rows if everywhere else bitmaps.rows_in_both(known[a], at[b])
