@@ -6,7 +6,7 @@ The constants cut the compared value into bins. The kernel sums each bin, and a 
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ from daskholdout._query.typecheck import Types
 _FEWEST_COUNTS, _FEWEST_SUMS = 24, 6
 _BINS_TO_AN_EDGE = 4
 _CUTS = ("eq", "lt", "le", "gt", "ge")
+# A slice's comparison that could cut it, its other conditions, and a name for all but the constant.
+_Way = tuple[Node, tuple[Node, ...], str]
 
 
 class _Family(NamedTuple):
@@ -91,12 +93,12 @@ class Sweep:
 
     def finish(self, slots: list[int]) -> Iterator[Sums]:
         if not self._is_count:
-            return map(Sums, *(self._over_runs(slots, part, 3) for part in range(3)))
+            return _sums(*(self._over_runs(slots, part, 3) for part in range(3)))
         sizes, true = (self._over_runs(slots, part, oc.FLAGS) for part in range(2))
         if not self._has_value:
             sizes = [sum(self._by_bin(slots, 0, oc.FLAGS))] * len(true)
         totals = [count * U for count in true]
-        return map(Sums, sizes, totals, totals)
+        return _sums(sizes, totals, totals)
 
     def _by_bin(self, slots: list[int], part: int, stride: int) -> list[int]:
         return slots[self._first + part : self._first + stride * self._cut.bins : stride]
@@ -104,6 +106,11 @@ class Sweep:
     def _over_runs(self, slots: list[int], part: int, stride: int) -> list[int]:
         before = list(accumulate(self._by_bin(slots, part, stride), initial=0))
         return [before[stop] - before[start] for start, stop in self._cut.runs]
+
+
+def _sums(*columns: list[int]) -> Iterator[Sums]:
+    """`Sums._make`, without a Python call for each."""
+    return map(tuple.__new__, repeat(Sums), zip(*columns, strict=True))
 
 
 def is_count(types: Types, value: Node | None, span: Range) -> bool:
@@ -130,25 +137,39 @@ def find(lowering: Lowering, measures: Sequence[object]) -> list[Sweep]:
 
 def _families(measures: Sequence[object]) -> list[tuple[_Family, dict[int, Node]]]:
     """Each family of some size, with the comparison of each member under that member's place."""
-    # Texts stand for nodes, which are slow to hash.
     found: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[int, Node]]] = {}
+    # Texts stand for nodes, which are slow to hash. A batch's slices and values come again and again.
+    ways_of_slice: dict[str, list[_Way]] = {}
     for at, measure in enumerate(measures):
         if not isinstance(measure, Mean):
             continue
         value, where, span, _ = measure
-        conditions = conjuncts(where)
-        for place, cut in enumerate((*conditions, value)):
-            if cut.op not in _CUTS or cut.args[1].op != "lit" or isinstance(cut.args[1].value, bool):
-                continue
-            is_value = place == len(conditions)
-            if is_value and span != UNIT:
-                continue
-            key, others = cut.args[0], conditions[:place] + conditions[place + 1 :]
-            name = key.text, None if is_value else value.text, span, others
-            if (entry := found.get(name)) is None:
-                entry = found[name] = (key, None if is_value else value, span, others), {}
+        ways = ways_of_slice.get(where.text) if where else []
+        if ways is None:
+            ways = ways_of_slice[where.text] = _ways(conjuncts(where))  # type: ignore[union-attr]
+        for cut, others, name in ways:
+            if (entry := found.get(whole := (name, value.text, span))) is None:
+                entry = found[whole] = (cut.args[0], value, span, others), {}
             entry[1][at] = cut
+        if value.op in _CUTS and span == UNIT and _is_cut(value):
+            key = value.args[0]
+            if (entry := found.get(whole := (key.text, where and where.text))) is None:
+                entry = found[whole] = (key, None, span, conjuncts(where)), {}
+            entry[1][at] = value
     return [(_Family(*family), members) for family, members in found.values() if len(members) >= _FEWEST_SUMS]
+
+
+def _is_cut(node: Node) -> bool:
+    return node.op in _CUTS and node.args[1].op == "lit" and not isinstance(node.args[1].value, bool)
+
+
+def _ways(conditions: tuple[Node, ...]) -> list[_Way]:
+    ways = []
+    for place, cut in enumerate(conditions):
+        if _is_cut(cut):
+            others = conditions[:place] + conditions[place + 1 :]
+            ways.append((cut, others, " ".join([cut.args[0].text, *[each.text for each in others]])))
+    return ways
 
 
 def _constant(types: Types, comparison: Node) -> float:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from daskholdout._query.models.model import Model
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
 # SQLite before 3.32 binds no more variables than this.
-_KEYS_AT_ONCE = 999
+_MOST_VARIABLES = 999  # of a statement, before SQLite 3.32
+_ROWS_AT_ONCE = 32
 
 
 Asker = tuple[str, str | None]  # who sent a batch, and its request id
@@ -197,24 +199,36 @@ class CheckTables(Database):
                 self._db.execute("INSERT INTO models VALUES (?, ?)", (model.digest, model.to_bytes()))
 
     def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            yield from self._db.execute(f"{query} WHERE key IN ({','.join('?' * len(some))})", some)
+        """A key that is given twice has its row twice."""
+        for start in range(0, len(keys), _MOST_VARIABLES):
+            some = _bindable(keys[start : start + _MOST_VARIABLES])
+            # With IN, SQLite would first build an index of the keys.
+            given = f" FROM (VALUES {','.join(['(?)'] * len(some))}) CROSS JOIN "
+            yield from self._db.execute(f"{query.replace(' FROM ', given)} WHERE key = column1", some)
 
     def _insert(
         self, table: str, parent: str, parent_id: int | None, names: str, columns: Sequence[Sequence[Any]]
     ) -> None:
         # Binding a None is slow, and several columns are usually all None.
         kept = {
-            name: column
+            name: _bindable(column) if name == "key" else column
             for name, column in zip(names.split(", "), columns, strict=False)
-            if isinstance(column, range) or column.count(None) < len(column)
+            if column and (column[0] is not None or column.count(None) < len(column))
         }
-        if kept:
-            insert = (
-                f"INSERT INTO {table} ({parent}, {', '.join(kept)}) VALUES ({parent_id}{', ?' * len(kept)})"
-            )
-            self._db.executemany(insert, zip(*kept.values(), strict=True))
+        # Many rows to a statement take half as long as `executemany`.
+        values, row = (
+            list(chain.from_iterable(zip(*kept.values(), strict=True))),
+            f"({parent_id}{',?' * len(kept)})",
+        )
+        for start in range(0, len(values), step := _ROWS_AT_ONCE * len(kept) or 1):
+            some = values[start : start + step]
+            rows = ",".join([row] * (len(some) // len(kept)))
+            self._db.execute(f"INSERT INTO {table} ({parent}, {', '.join(kept)}) VALUES {rows}", some)
+
+
+def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
+    """For `bytes`, Python's sqlite3 first searches for an adapter."""
+    return [None if key is None else bytearray(key) for key in keys]
 
 
 def _outcome(row: Sequence[Any]) -> bands.Outcome:

@@ -3,6 +3,8 @@
 import base64
 import json
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ ANSWER = (
 )
 RUN = ", ".join(RunHeader._fields)
 ADD_RUN = f"INSERT INTO runs (batch, {RUN}, stopped_by) VALUES (?, ?{', ?' * len(RunHeader._fields)})"
+_GROUP = attrgetter("value", "low", "high", "verdict", "range", "decision", "note", "guess", "spent")
 
 
 def claims_from(data: bytes, rule: int) -> Records:
@@ -64,7 +67,15 @@ def measure_to_json(measure: Measure) -> str:
 def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
     """A batch's measures share their values and slices, so each distinct one is a line."""
     lines: dict[str, int] = {}
-    values = [lines.setdefault(_value_text(each), len(lines)) for each in measures]
+    values: list[int] = []
+    for before, each in pairwise([None, *measures]):
+        # The groups of a query share their value.
+        is_same = (
+            type(each) is type(before) is Mean
+            and each.value is before.value
+            and each.is_open == before.is_open
+        )
+        values.append(values[-1] if is_same else lines.setdefault(_value_text(each), len(lines)))
     slices = [lines.setdefault(each.where.text, len(lines)) if each.where else -1 for each in measures]
     return "\n".join(lines), np.array([values, slices], "<i4").T.tobytes()
 
@@ -83,20 +94,7 @@ def groups_to_json(groups: dict[Any, Answer] | None) -> str | None:
     if groups is None:
         return None
     rows = [
-        (
-            key,
-            a.value,
-            a.low,
-            a.high,
-            a.verdict,
-            a.range,
-            a.decision,
-            a.note,
-            a.guess,
-            a.spent,
-            *[True] * a.withheld,
-        )
-        for key, a in groups.items()
+        (key, *_GROUP(part), True) if part.withheld else (key, *_GROUP(part)) for key, part in groups.items()
     ]
     return to_json(rows).decode()
 
@@ -110,19 +108,19 @@ def run_from_row(row: Sequence[Any]) -> RunHeader:
     return RunHeader._make([*plain, bool(is_baseline), list(map(Purpose._make, json.loads(purposes)))])
 
 
-def answer_to_row(answer: Answer) -> tuple[Any, ...]:
-    return (
-        *(answer.query, answer.value, answer.low, answer.high, answer.verdict, *answer.range),
-        *(
-            answer.decision,
-            answer.note,
-            groups_to_json(answer.groups),
-            answer.guess,
-            answer.spent,
-            answer.name,
-        ),
-        *(answer.kind, answer.limit, answer.direction, answer.withheld or None),
+def answer_to_row(a: Answer) -> tuple[Any, ...]:
+    rest = (
+        a.decision,
+        a.note,
+        groups_to_json(a.groups),
+        a.guess,
+        a.spent,
+        a.name,
+        a.kind,
+        a.limit,
+        a.direction,
     )
+    return a.query, a.value, a.low, a.high, a.verdict, *a.range, *rest, a.withheld or None
 
 
 def answer_from_row(row: Sequence[Any]) -> Answer:

@@ -8,6 +8,7 @@ on the holdout is above a limit. Like any outcome that is priced, and it is near
 from collections.abc import Iterable, Iterator, Sequence
 
 from daskholdout._mechanisms.plans import Question, Result
+from daskholdout._query.decisions import DECISIONS
 
 KIND = "screen"
 _PART_OF_WEIGHT = 1e-4
@@ -28,7 +29,8 @@ def applied(questions: Sequence[Question], results: Iterable[list[Result]]) -> I
     reason = None
     for question, found in zip(questions, results, strict=False):
         if question.traits.kind != KIND:
-            yield withheld(question, found, reason)
+            # Only what a decision rests on is ever withheld.
+            yield withheld(question, found, reason) if question.traits.kind in DECISIONS else found
             reason = None
         elif found[0].value > (question.traits.limit or 0):
             reason = question.parts[0].note

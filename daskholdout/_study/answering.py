@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 
 from daskholdout._answers.types import Answer
 from daskholdout._answers.wire import group_named
@@ -95,11 +96,13 @@ class Answers:
         self._past, self._bests = past, dict[str, float | None]()
 
     def of(self, question: Question, results: Sequence[Result]) -> Answer:
-        parts = [self._part(question, *pair) for pair in zip(question.parts, results, strict=True)]
         if question.groups is None:
-            return parts[0]
-        span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
-        ends = min(part.bounds[0] for part in question.parts), max(part.bounds[1] for part in question.parts)
+            return self._part(question, question.parts[0], results[0])
+        parts = list(map(self._part, repeat(question), question.parts, results))
+        # Groups nearly always share these, so each is worked out once.
+        alike = {(each.span, each.outer, id(each.link)): each for each in question.parts}.values()
+        span = min(each.range[0] for each in alike), max(each.range[1] for each in alike)
+        ends = min(each.bounds[0] for each in alike), max(each.bounds[1] for each in alike)
         verdict, decided = min({part.verdict for part in parts}, key=WORST_FIRST.index), None
         if question.traits.kind == "gate":
             decided = gate_decision(part.decision for part in parts)
@@ -116,8 +119,10 @@ class Answers:
         note = joined(statistic.note, statistic.if_moved) if is_moved else statistic.note
         if verdict == "confirmed" and traits.kind not in DECISIONS and statistic.options is DEFAULT:
             # Nearly every answer of a large batch.
-            outcome = value, low, high, verdict, statistic.range, None, note, None, guess
-            return Answer(question.query._label, *outcome, kind=traits[0], direction=traits[2])
+            span = statistic.span if statistic.link is None else statistic.range
+            answer = Answer(question.query._label, value, low, high, verdict, span, None, note, None, guess)
+            answer.kind, answer.limit, answer.direction = traits
+            return answer
         if verdict == "too_small":
             note, remark = left_out or remark or "the holdout has no such rows", None
         elif verdict == "void":

@@ -41,7 +41,7 @@ class Checks:
         self.sources: list[list[Source]] = []
         self.also: dict[int, list[list[Earlier]]] = {}  # for each part of a precise question
         self.sides: dict[int, dict[int, Source]] = {}  # by the places of the question and of the part
-        keys = [[_key(part, question) for part in question.parts] for question in questions]
+        keys = [_keys(question.parts, question) for question in questions]
         # What a study paid for under format 1 is checked afresh, but does not spend again.
         paid = past.spent_band_keys()
         self.prepaid = {
@@ -124,7 +124,7 @@ class Checks:
 
 def claims_so_far(question: Question, part: Statistic, past: Past) -> list[Earlier]:
     """Of the statistic as it is usually asked. A new interval may be cut to theirs, as all hold at once."""
-    keys = [_key(replace(part, options=each), question) for each in (DEFAULT, Options(precise=True))]
+    keys = _keys([replace(part, options=each) for each in (DEFAULT, Options(precise=True))], question)
     if question.traits.kind in ("gate", "compare"):
         keys += [_side_key(key, _limits(question, part)) for key in keys]
     return [Earlier(*found) for found in past.claims_by_key(keys).values()]
@@ -139,16 +139,19 @@ def _lane(question: Question, statistic: Statistic) -> int:
     return DECISIONS if decides else ESTIMATES
 
 
-def _key(statistic: Statistic, question: Question) -> bytes:
+def _keys(statistics: Sequence[Statistic], question: Question) -> list[bytes]:
     """The slices of one value share a prefix, so that they fall on few pages of the ledger's index."""
-    text, options, value = statistic.text, statistic.options, getattr(statistic.tree, "value", None)
-    if question.board:
-        text += f" ladder {question.board}"
-    elif question.traits.kind == screens.KIND:
-        text += f" screen {question.traits.limit}"
-    elif options is not DEFAULT and options != DEFAULT:
-        text += f" {tuple(options)}"
-    return (crc32(value.text.encode()).to_bytes(4) if value else b"") + digest(text)
+    role = f" ladder {question.board}" if question.board else ""
+    if not role and question.traits.kind == screens.KIND:
+        role = f" screen {question.traits.limit}"
+    keys, value, prefix = [], None, b""
+    for statistic in statistics:
+        if (own := getattr(statistic.tree, "value", None)) is not value:
+            value, prefix = own, crc32(own.text.encode()).to_bytes(4) if own else b""
+        options = statistic.options
+        ending = role or ("" if options is DEFAULT or options == DEFAULT else f" {tuple(options)}")
+        keys.append(prefix + digest(statistic.text + ending))
+    return keys
 
 
 def _side_key(key: bytes, limits: tuple[float, float]) -> bytes:

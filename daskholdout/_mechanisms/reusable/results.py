@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from daskholdout._arrays import Floats
 from daskholdout._core import menus
 from daskholdout._core.intervals import Records
-from daskholdout._mechanisms.plans import Result
+from daskholdout._mechanisms.plans import Question, Result
 from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source
 from daskholdout._mechanisms.statistics import Link, Statistic, linked
 
 _VERDICTS = np.array(["confirmed", "corrected", "too_small", "void"], object)
+_SPENT = attrgetter("spent")
 _NOT_BOUGHT = (
     "a sharper test of the limit was not made, since close calls have used up their allowance: "
     "precise=True always makes it"
@@ -35,7 +37,9 @@ def of_claims(claims: Records, first_number: int) -> list[Result]:
     columns = claims["value"], *claims["interval"].T, _VERDICTS[2 * is_void + spent], claims["guess"], spent
     numbers = range(first_number, first_number + len(claims))
     rest = repeat(None), numbers, claims["moved"].tolist(), repeat(None)
-    return list(map(Result._make, zip(*[each.tolist() for each in columns], *rest, strict=False)))
+    rows = zip(*[each.tolist() for each in columns], *rest, strict=False)
+    # This is `Result._make` without a Python call for each.
+    return list(map(tuple.__new__, repeat(Result), rows))
 
 
 def of_earlier(earlier: Earlier) -> Result:
@@ -69,6 +73,11 @@ class Reader:
             if unmade and any(type(each) is int and each in unmade for each in (*sources, *sides.values())):
                 return
             has_limit, results = question.traits.kind in ("gate", "compare"), []
+            if not (has_limit or checks.prepaid or at in checks.also) and (
+                plain := self._plain(question, sources)
+            ):
+                yield plain
+                continue
             for place, (part, source) in enumerate(zip(question.parts, sources, strict=True)):
                 if (result := self._read(source)) is None:
                     results.append(Result.too_small(part, self._why_unchecked(source, part)))
@@ -81,6 +90,13 @@ class Reader:
                     result = within(result, of_earlier(earlier))
                 results.append(result if part.link is None else through_link(result, part.link))
             yield results
+
+    def _plain(self, question: Question, sources: list[Source]) -> list[Result] | None:
+        """If all are new checks that need no more than a look-up, as nearly all of a large batch are."""
+        if set(map(type, sources)) != {int} or any(part.link is not None for part in question.parts):
+            return None
+        results = list(map(self._found.get, sources))
+        return None if None in results or any(map(_SPENT, results)) else results  # type: ignore[return-value]
 
     def _read(self, source: Source) -> Result | None:
         """Only the first to read a check is told that it spent."""
