@@ -28,6 +28,7 @@ from daskholdout.errors import EngineError
 
 # The rest is for the scan that is running, and keeps workers below the level at which Dask spills.
 _CACHE_SHARE = 0.35
+_LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
 _SECONDS_BETWEEN_ROLL_CALLS = 1
 # Whoever reaches the scheduler can read the holdout, and on loopback every local user could.
@@ -49,15 +50,29 @@ def in_process() -> Resources:
 def embedded() -> Iterator[Client]:
     """Threads suffice, since the kernel and Arrow release the GIL, and they need no `__main__` guard."""
     _forking.note_dask()
-    # Dask would name its in-process addresses by looking for a route to the internet.
-    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     # The worker shares the caller's process: a limit would pause it for memory it does not hold.
     worker = {"cls": Worker, "options": {**_SEALED, "nthreads": CPU_COUNT, "memory_limit": 0}}
-    with dask.config.set(_EMBEDDED):
-        cluster = SpecCluster({0: worker}, {"cls": Scheduler, "options": _SEALED}, silence_logs=logging.ERROR)
-    # Entering a client would make it the default for the caller's own Dask work.
-    with cluster, closing(Client(cluster, set_as_default=False)) as client:
-        yield client
+    with _addressed_on_loopback():
+        with dask.config.set(_EMBEDDED):
+            cluster = SpecCluster(
+                {0: worker}, {"cls": Scheduler, "options": _SEALED}, silence_logs=logging.ERROR
+            )
+        # Entering a client would make it the default for the caller's own Dask work.
+        with cluster, closing(Client(cluster, set_as_default=False)) as client:
+            yield client
+
+
+@contextmanager
+def _addressed_on_loopback() -> Iterator[None]:
+    """Dask names in-process addresses after its route to the internet, and has no setting for that."""
+    manager = inproc.global_manager
+    manager._ip = manager._ip or _LOOPBACK
+    try:
+        yield
+    finally:
+        # Another cluster in this process may have taken addresses under the same name.
+        if manager._ip is _LOOPBACK and not manager.listeners:
+            manager._ip = None
 
 
 class _Client(Client):

@@ -157,6 +157,9 @@ for factor in range(1, 6):
             subprocess.Popen(["sh", "-c", f"sleep 6; kill -CONT {os.getpid()}"])
             os.kill(os.getpid(), signal.SIGSTOP)
             ask(study, 6)
+
+from distributed.comm import inproc
+assert inproc.global_manager._ip is None
 """
 
 
