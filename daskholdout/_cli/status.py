@@ -23,6 +23,8 @@ def show_status(study: "dh.Study", json: bool) -> None:
             ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
             ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
         ]
+    if now.share is not None:
+        terms.insert(1, ("your share", f"{now.share_spent:g} of {now.share:g} spent"))
     if now.domain:
         domain = dh.Domain.from_data(now.domain)
         axes = " x ".join(f"{axis.name} ({axis.size:,})" for axis in domain.axes)

@@ -162,8 +162,8 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
     for name, count in studies if len(studies) > 1 else []:
         if start:
             axes.axvline(start - 0.5, color=GREY, linestyle=":", linewidth=1)
-        if (room := 34 * count // len(points)) >= 4:
-            axes.text(start - 0.3, 0.02, _label(name, room), transform=along, color=GREY, fontsize=9.5)
+        if (room := 30 * count // len(points)) >= 4:
+            axes.text(start - 0.3, 0.02, _label(name, room), transform=along, color=GREY)
         start += count
     half = max(0.5, len(points) / 300)
     for outcome, color in (("failed", _RED), ("stopped", _AMBER)):
@@ -176,7 +176,7 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
     axes.set_xticks(ticks, [str(points[at].number) for at in ticks])
     for at in ticks:
         day = dt.datetime.fromisoformat(points[at].time)
-        axes.text(at, -0.2, f"{day:%b} {day.day}", transform=along, ha="center", color=GREY, fontsize=10)
+        axes.text(at, -0.2, f"{day:%b} {day.day}", transform=along, ha="center", color=GREY)
     axes.set(xlabel="run", xlim=(-0.5, len(points) - 0.5))
     axes.xaxis.set_label_coords(-0.13, -0.047)
     _scale(axes.yaxis)

@@ -43,10 +43,7 @@ class Transport:
             base_url=address,
             headers=headers,
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            verify=trusted,
-            transport=None
-            if _is_proxied(address)
-            else httpx.HTTPTransport(trusted, socket_options=_KEEP_ALIVE),
+            transport=_route(address, trusted),
         )
 
     def close(self) -> None:
@@ -159,12 +156,24 @@ def _trusted(ca_file: str | os.PathLike[str] | None, is_needed: bool) -> ssl.SSL
         raise UsageError(f"Cannot read certificates from {ca_file}: {error}. Name a PEM file.") from None
 
 
-def _is_proxied(address: httpx.URL) -> bool:
-    """httpx follows the environment's proxies only if it makes its own transport."""
+def _route(address: httpx.URL, trusted: ssl.SSLContext) -> httpx.HTTPTransport:
+    """Left to itself, httpx sets up every proxy in the environment, and fails on one that it will not use."""
     from urllib.request import getproxies, proxy_bypass
 
-    has_proxy = bool(getproxies().keys() & {address.scheme, "all"})
-    return has_proxy and address.host not in _LOOPBACK and not proxy_bypass(address.host)
+    proxies = getproxies()
+    scheme = next((each for each in (address.scheme, "all") if each in proxies), None)
+    names = address.host, address.netloc.decode()
+    if not scheme or address.host in _LOOPBACK or any(map(proxy_bypass, names)):
+        return httpx.HTTPTransport(trusted, socket_options=_KEEP_ALIVE)
+    proxy = proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}"
+    # The proxy's URL is not quoted, since it may hold a password.
+    try:
+        return httpx.HTTPTransport(trusted, proxy=proxy, socket_options=_KEEP_ALIVE)
+    except ImportError:
+        fault = 'names a SOCKS proxy. To use it, run `pip install "httpx[socks]"`.'
+    except (ValueError, httpx.InvalidURL):
+        fault = "must be a URL that begins with http://, https://, socks5:// or socks5h://."
+    raise UsageError(f"{scheme.upper()}_PROXY {fault} To go without a proxy, add {address.host} to NO_PROXY.")
 
 
 def _tls_advice(error: BaseException | None) -> str | None:

@@ -167,7 +167,8 @@ def test_who_wore_the_holdout_and_why(project, shown, set_day, client):
         assert study.verify().spent == 25
 
     # Later answers push the corrections off the page's list of answers, and the budget runs out.
-    ask_as(project, client, "ada", None, {str(at): dh.mean(dh.col("id") % 9000 > at) for at in range(2001)})
+    free = {str(at): dh.mean(dh.col("p") > at / 2001).using(tolerance=0.1) for at in range(2001)}
+    ask_as(project, client, "ada", None, free)
     ask_as(project, client, "ada", None, {"wide": wide})
     with shown(report(project, "--by-hand"), 360) as page:
         assert page.inner_text("main > :first-child").startswith("The budget is spent.")

@@ -1,5 +1,6 @@
 """The report, as a real browser shows it."""
 
+import re
 import shutil
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_a_job_s_report(project, shown):
                 assert plot.bounding_box()["width"] > 300 and plot.locator("path").count() > 3
             worst_first = page.locator("#slices tbody th").all_inner_texts()
             assert worst_first == ["<script>", "$x_1$ 北", "=1+1"]
-            assert page.inner_text("#corrected tbody th").startswith("<script>")
+            assert page.locator("#corrected tbody th", has_text=re.compile("^<script> ")).count() == 1
             assert page.locator(".key b").all_inner_texts() == ["Confirmed", "Corrected", "The interval"]
             assert page.inner_text("#budget .big").startswith(f"{project.status().remaining} of 100")
 

@@ -1,4 +1,5 @@
 import json
+import os
 import select
 import socket
 import socketserver
@@ -10,12 +11,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pandas as pd
 import pytest
+from cli.invoking import cli
 from service.processes import free_ports, until
 from service.team import costly, rows, y
 from sklearn.tree import DecisionTreeClassifier
 
 import daskholdout as dh
 from daskholdout import errors
+from daskholdout._service import transport
 
 
 @contextmanager
@@ -121,6 +124,50 @@ def test_commands_take_a_url(server, processes, tmp_path):
     assert command("history", url).count('"keeper"') == 2
     assert json.loads(command("retire", url, "--yes"))["retired"] is True
     assert "needs the study's folder" in command("token", "list", url, code=2)
+
+
+def test_an_analyst_sees_their_own_share(server, monkeypatch):
+    server.connect("ada", "analyst", 0.05).ask_many([costly(0), costly(1)])
+    server.connect("bob").ask(costly(2))
+    monkeypatch.setenv("DASKHOLDOUT_TOKEN", server.token("ada"))
+    assert "your share  2 of 5 spent" in cli("status", server.url).stdout
+    status = json.loads(cli("status", server.url, "--json").stdout)
+    assert (status["spent"], status["share"], status["share_spent"]) == (3, 5, 2)
+    assert server.connect("bob").status().share is None
+
+
+def test_a_proxy_in_the_environment_is_used_or_explained(server, monkeypatch):
+    relayed = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            relayed.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(server.http().get(httpx.URL(self.path).path).content)
+
+    def connect(**variables):
+        with monkeypatch.context() as patch:
+            for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+                patch.delenv(name)
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            server.connect()
+
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with running(HTTPServer(("127.0.0.1", 0), Proxy)) as proxy:
+        socks = proxy.replace("http://", "socks5://ada:hush@")
+        connect(ALL_PROXY=socks)
+        # From here on, the server counts as another machine.
+        monkeypatch.setattr(transport, "_LOOPBACK", ())
+        connect(ALL_PROXY=socks, NO_PROXY=server.url.removeprefix("http://"))
+        assert not relayed
+        connect(ALL_PROXY=socks, HTTP_PROXY=proxy.removeprefix("http://"))
+        assert relayed == [f"{server.url}/v1/status"]
+        for given, words in [(socks, r"httpx\[socks\]"), (socks.replace("5:", "4:", 1), "begins with")]:
+            with pytest.raises(errors.UsageError, match=f"ALL_PROXY .*{words}.*NO_PROXY") as caught:
+                connect(ALL_PROXY=given)
+            assert "hush" not in str(caught.value) and caught.value.__context__ is None
 
 
 def test_a_wrong_address_or_token_is_explained(monkeypatch):
