@@ -77,7 +77,12 @@ def moves(run: Run, before: Run | None) -> list[Move]:
             changes = [Change.of(part, each.get(group), item.better) for each in (champions, yesterdays)]
             if any(change and change.difference for change in changes):
                 found.append(Move(item, group, part, *changes))
-    found.sort(key=lambda move: move.rank, reverse=True)
+    # A gate and a metric often ask for the same number.
+    distinct: dict[tuple[object, ...], Move] = {}
+    for move in sorted(found, key=lambda move: move.rank, reverse=True):
+        numbers = move.answer.value, move.answer.low, move.answer.high
+        distinct.setdefault((move.item.model, move.group, numbers), move)
+    found = list(distinct.values())
     return [move for move in found[:_MOST] if move.rank[0]] or found[:_MOST_UNCLEAR]
 
 

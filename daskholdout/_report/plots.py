@@ -154,10 +154,12 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
             [(math.nan,) * 3 if a is None or a.value is None else (a.value, a.low, a.high) for a in answers]
         ).T
         axes.fill_between(range(len(points)), lows, highs, color=color, alpha=0.14, linewidth=0)
-        # On a long line, only a point with no neighbour needs a marker to be seen.
+        # A point with no neighbour has neither line nor band.
         known = np.pad(np.isfinite(values), 1)
-        marked = known[1:-1] & ((len(points) <= _MOST_MARKED) | ~(known[:-2] | known[2:]))
-        axes.plot(values, color=color, marker=".", markersize=4, markevery=marked.tolist(), linewidth=1.3)
+        alone = known[1:-1] & ~(known[:-2] | known[2:])
+        axes.vlines(np.flatnonzero(alone), lows[alone], highs[alone], color=color, alpha=0.3, linewidth=4)
+        marked = known[1:-1] if len(points) <= _MOST_MARKED else alone
+        axes.plot(values, color=color, marker=".", markersize=6, markevery=marked.tolist(), linewidth=1.3)
     start, studies = 0, [(name, len([*same])) for name, same in groupby(point.study for point in points)]
     for name, count in studies if len(studies) > 1 else []:
         if start:
@@ -200,6 +202,6 @@ def over_time(steps: Sequence[tuple[dt.datetime, float]], unit: str, cap: float 
     formats: Any = ConciseDateFormatter
     axes.xaxis.set_major_locator(locator := dates(minticks=2, maxticks=6))
     axes.xaxis.set_major_formatter(formats(locator))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=isinstance(cap, int)))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=isinstance(cap, int)))
     axes.grid(axis="y")
     return axes

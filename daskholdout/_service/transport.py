@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Collection
 from contextlib import closing, suppress
@@ -73,7 +74,7 @@ class Transport:
         while True:
             try:
                 response = self._once(request, into)
-            except httpx.RequestError as error:
+            except _network_errors() as error:
                 cause = str(error).rstrip(".") or type(error).__name__
                 if advice := _tls_advice(error):
                     raise StudyError(f"TLS with {self.url} failed: {cause}. {advice}") from None
@@ -179,6 +180,12 @@ def _route(address: httpx.URL, trusted: ssl.SSLContext) -> httpx.HTTPTransport:
     except (ValueError, httpx.InvalidURL):
         fault = "must be a URL that begins with http://, https://, socks5:// or socks5h://."
     raise UsageError(f"{scheme.upper()}_PROXY {fault} To go without a proxy, add {address.host} to NO_PROXY.")
+
+
+def _network_errors() -> tuple[type[Exception], ...]:
+    """httpx lets this library's error through when a SOCKS proxy hangs up."""
+    socks = sys.modules.get("socksio")
+    return (httpx.RequestError, socks.SOCKSError) if socks else (httpx.RequestError,)
 
 
 def _tls_advice(error: BaseException | None) -> str | None:

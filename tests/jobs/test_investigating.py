@@ -100,7 +100,7 @@ def test_two_nights_after_a_model_broke_one_region(project, shown, set_day, clie
     with shown(report(project, "--run", 2)) as page:
         assert page.inner_text("h1") == "The gate failed"
         assert "The latest is run 4, of 2026-03-04" in page.inner_text("header")
-        assert rows(page, "#moved")[0].startswith("south")
+        assert [at for at, row in enumerate(rows(page, "#moved")) if row.startswith("south")] == [0]
         page.pdf(path=(pdf := project.folder / "page.pdf"))
     assert (
         "has no run 5"

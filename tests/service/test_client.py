@@ -126,13 +126,14 @@ def test_commands_take_a_url(server, processes, tmp_path):
     assert "needs the study's folder" in command("token", "list", url, code=2)
 
 
+@pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 def test_an_analyst_sees_their_own_share(server, monkeypatch):
-    server.connect("ada", "analyst", 0.05).ask_many([costly(0), costly(1)])
+    server.connect("ada", "analyst", 0.6).ask_many([costly(0), costly(1)])
     server.connect("bob").ask(costly(2))
     monkeypatch.setenv("DASKHOLDOUT_TOKEN", server.token("ada"))
-    assert "your share  2 of 5 spent" in cli("status", server.url).stdout
+    assert "your share  2 of 3 spent" in cli("status", server.url).stdout
     status = json.loads(cli("status", server.url, "--json").stdout)
-    assert (status["spent"], status["share"], status["share_spent"]) == (3, 5, 2)
+    assert (status["spent"], status["share"], status["share_spent"]) == (3, 3, 2)
     assert server.connect("bob").status().share is None
 
 
