@@ -43,7 +43,8 @@ TWO_COLUMNS = """
 main { max-width: none; columns: 2; padding: 16px; } section, header { break-inside: avoid; }
 #comparisons, #metrics, .key, #slices figure + figure, #corrected, #budget, #who, #spending, footer,
 #runs .card + .card, #runs > p, #runs table { display: none; } #runs .moves table { display: table; }
-#runs { break-before: column; } #runs h2 { margin-top: 0; } #slices tbody tr:nth-child(n + 6) { display: none; }
+#runs { break-before: column; } #runs h2 { margin-top: 0; }
+#slices tbody tr:nth-child(n + 6) { display: none; }
 """
 
 
@@ -64,9 +65,9 @@ def run_nightly(folder: Path) -> None:
         dh.export(probability > 0.5, folder / "tonight.json", probability=probability)
         time = dt.datetime(2026, 3, night, 2, tzinfo=dt.UTC)
         (job := folder / "job.toml").write_text(JOB.format(day=time.date()))
-        with mock.patch.object(checks, "now", time.isoformat):
-            with mock.patch.object(coordinator, "now", time.isoformat):
-                print(time.date(), "passed" if dh.run(job) else "failed")
+        now = time.isoformat
+        with mock.patch.object(checks, "now", now), mock.patch.object(coordinator, "now", now):
+            print(time.date(), "passed" if dh.run(job) else "failed")
 
 
 def photograph(report: Path, picture: Path) -> None:

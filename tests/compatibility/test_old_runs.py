@@ -1,4 +1,4 @@
-"""Earlier releases spelled a run into its request id. Their runs and their spending are still in the report."""
+"""Earlier releases spelled a run into its request id. Their runs and spending stay in the report."""
 
 import shutil
 import sqlite3
@@ -40,8 +40,9 @@ def test_format_2_has_its_runs(tmp_path):
     # The fixture ran no job. This is the row that a job left if its token's share stopped it at once.
     with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
         db.execute(
-            "INSERT INTO batches VALUES (NULL, '2026-01-02T03:04:05+00:00', 'ci', 'job/nightly/4/1/abc', ?, ?, 0, "
-            "'BudgetExhausted', 'ci has spent its share of the budget, 0. Ask the custodian for more.', 0)",
+            "INSERT INTO batches VALUES (NULL, '2026-01-02T03:04:05+00:00', 'ci', 'job/nightly/4/1/abc', "
+            "?, ?, 0, 'BudgetExhausted', "
+            "'ci has spent its share of the budget, 0. Ask the custodian for more.', 0)",
             (bytes(16), '["low · gate · model m · undecided passes"]'),
         )
     with dh.open(folder) as study:

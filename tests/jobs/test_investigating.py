@@ -1,4 +1,4 @@
-"""What an ML lead and a custodian look for in the report: when and where it broke, and who wore the holdout."""
+"""What a team looks for in the report: when and where it broke, and who wore the holdout."""
 
 import datetime as dt
 import re
@@ -112,7 +112,7 @@ def test_two_nights_after_a_model_broke_one_region(project, shown, set_day, clie
     pages = subprocess.check_output([installed("pdftotext"), "-layout", pdf, "-"], text=True).split("\f")[:-1]
     headings = re.findall("<h[23]>(.*?) ?<", (project.folder / "page.html").read_text().replace("&#39;", "'"))
     assert not {page.strip().splitlines()[-1].strip() for page in pages} & set(headings)
-    assert PLACE.format(102) in "".join(pages)
+    assert len(set(re.findall(r"number (\d{3})", "".join(pages)))) == 103
     image = subprocess.check_output(["pdftoppm", "-r", "40", pdf])
     assert image.count(bytes([168, 193, 223])) > 1000
 
@@ -194,7 +194,9 @@ def test_a_batch_killed_between_its_commits_still_has_a_row(project, client, mon
 def test_gates_tell_all_and_the_header_says_who_can_ship(project, shown):
     job = """
     max_spend = %d
-    models = {a.prediction = "good OR p > 0.98", b.prediction = "label = (region = 'west')", c.prediction = "memorised"}
+    models.a.prediction = "good OR p > 0.98"
+    models.b.prediction = "label = (region = 'west')"
+    models.c.prediction = "memorised"
     gates = [
         {name = "regions", sql = "SELECT accuracy(label, prediction) GROUP BY region", at_least = 0.6},
         {name = "overall", sql = "avg(prediction != label)", at_most = 0.15},
