@@ -31,8 +31,8 @@ label = "arr_delay > 15"
 champion = "live"
 models = {{live.file = "live.json", boosted-{day}.file = "tonight.json"}}
 metrics = [
-    {{name = "accuracy", sql = "accuracy(label, prediction)", slices = ["carrier", "dest"]}},
     {{name = "AUC", sql = "roc_auc(label, probability)"}},
+    {{name = "accuracy", sql = "accuracy(label, prediction)", slices = ["carrier", "dest"]}},
 ]
 gates = [
     {{name = "no regression", sql = "accuracy(label, prediction)", versus_champion = true, at_least = -0.02}},
@@ -40,11 +40,12 @@ gates = [
 ]
 """
 TWO_COLUMNS = """
-main { max-width: none; columns: 2; padding: 16px; } section, header { break-inside: avoid; }
-#comparisons, #metrics, .key, #slices figure + figure, #corrected, #budget, #who, #spending, footer,
-#runs .card + .card, #runs > p, #runs table { display: none; } #runs .moves table { display: table; }
-#runs { break-before: column; } #runs h2 { margin-top: 0; }
-#slices tbody tr:nth-child(n + 6) { display: none; }
+main { max-width: none; columns: 2; padding: 16px; }
+#runs { break-before: column; }
+#runs h2 { margin-top: 0; }
+#comparisons, #metrics, .key, #corrected, #budget, #who, #spending, footer, #runs > p, #runs .card + .card,
+.run > div > table, .moves tr:nth-child(n + 4), #slices figure:not(:nth-child(2)), #slices details,
+#slices tbody tr:nth-child(n + 7) { display: none; }
 """
 
 

@@ -1,17 +1,20 @@
 """What a team looks for in the report: when and where it broke, and who wore the holdout."""
 
 import datetime as dt
+import io
 import re
 import subprocess
 
 import numpy as np
 import pytest
 from cli.invoking import cli
+from matplotlib.image import imread
 from service.processes import installed
 
 import daskholdout as dh
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._ledger import checks
+from daskholdout._report import page as report_page
 from daskholdout._report.page import MOST_BYTES, render
 from daskholdout._report.runs import read_job, request_id
 from daskholdout._study import coordinator
@@ -20,6 +23,7 @@ from daskholdout._study.batch import Batch
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
 PLACE = "An international airport of the region, number {:03}"
+BAR_BLUE = (168, 193, 223)
 NIGHTLY = """
 champion = "live"
 models = {{live.prediction = "fair", "boosted-trees-with-a-long-name-2026-03-0{}".prediction = "{}"}}
@@ -113,8 +117,10 @@ def test_two_nights_after_a_model_broke_one_region(project, shown, set_day, clie
     headings = re.findall("<h[23]>(.*?) ?<", (project.folder / "page.html").read_text().replace("&#39;", "'"))
     assert not {page.strip().splitlines()[-1].strip() for page in pages} & set(headings)
     assert len(set(re.findall(r"number (\d{3})", "".join(pages)))) == 103
-    image = subprocess.check_output(["pdftoppm", "-r", "40", pdf])
-    assert image.count(bytes([168, 193, 223])) > 1000
+    sheet = next(at for at, text in enumerate(pages, 1) if "number 005" in text)
+    image = subprocess.check_output(["pdftoppm", "-r", "60", "-f", str(sheet), "-singlefile", "-png", pdf])
+    pixels = imread(io.BytesIO(image))[..., :3] * 255
+    assert (abs(pixels - BAR_BLUE) < 4).all(axis=2).sum() > 200
 
 
 def test_the_champion_s_slices_stay_within_the_cap_and_cannot_change_the_outcome(project, client):
@@ -224,8 +230,8 @@ def test_gates_tell_all_and_the_header_says_who_can_ship(project, shown):
     assert all(sentence in done.stdout for sentence in sentences)
 
 
-def test_a_year_of_nightly_runs_fits_with_every_run_and_group(project, client, set_day):
-    """Six models take turns, so that most nights need no scan."""
+def test_a_year_of_nightly_runs_fits_with_every_run_and_group(project, client, set_day, shown, monkeypatch):
+    """Six models take turns, so that most nights need no scan. Some of them do not pass."""
     project.create(with_places(project, 1), with_places(project, 2))
     with dh.open(project.study, client=client) as study:
         for night in range(1, 367):
@@ -242,7 +248,14 @@ def test_a_year_of_nightly_runs_fits_with_every_run_and_group(project, client, s
             study._ask_run(
                 {each.title: query for each, query in asked.items()}, header, request_id(header), None
             )
-        page = render(study, read_job(study, "job"))
-    assert len(page.encode()) < MOST_BYTES == 2_000_000
-    assert len(set(re.findall(r'id="run-(\d+)"', page))) == 366
-    assert page.count(f"<th>{PLACE.format(102)}") == 3
+        html = render(study, history := read_job(study, "job"))
+        monkeypatch.setattr(report_page, "MOST_BYTES", 700_000)
+        squeezed = render(study, history)
+    print(f"{len(html.encode()):,} bytes")
+    assert len(squeezed.encode()) < 700_000 < len(html.encode()) < MOST_BYTES == 2_000_000
+    for each in (html, squeezed):
+        assert len(set(re.findall(r'id="run-(\d+)"', each))) == 366
+        assert each.count(f"<th>{PLACE.format(102)}") == 3
+    (path := project.folder / "year.html").write_text(html, "utf-8")
+    with shown(path) as page:
+        assert page.locator("#runs .run.passed").count() < page.locator("#runs .run").count() == 366
