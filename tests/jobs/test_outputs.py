@@ -99,7 +99,7 @@ def test_a_stopped_run_is_an_error_in_junit_and_still_tells_of_a_failed_gate(pro
     assert project.create().run(job).exit_code == 3
     [suite] = junitparser.JUnitXml.fromfile(str(project.out / "junit.xml"))
     assert (suite.failures, suite.errors) == (1, 1)
-    assert "stopped at a limit on spending, and 1 gate failed" in rendered(project.out / "summary.md")
+    assert "stopped at its max_spend, and 1 gate failed" in rendered(project.out / "summary.md")
 
 
 @pytest.mark.parametrize("text", ["<script>", "=1+1", "a|b`c\\|*d* @e", "]]>&amp;\x1b[2J\n# [x](y)"])
