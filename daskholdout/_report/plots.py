@@ -154,16 +154,18 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
             [(math.nan,) * 3 if a is None or a.value is None else (a.value, a.low, a.high) for a in answers]
         ).T
         axes.fill_between(range(len(points)), lows, highs, color=color, alpha=0.14, linewidth=0)
-        # On a long line, only a point with no neighbour needs a marker to be seen.
+        # A point with no neighbour has neither line nor band.
         known = np.pad(np.isfinite(values), 1)
-        marked = known[1:-1] & ((len(points) <= _MOST_MARKED) | ~(known[:-2] | known[2:]))
-        axes.plot(values, color=color, marker=".", markersize=4, markevery=marked.tolist(), linewidth=1.3)
+        alone = known[1:-1] & ~(known[:-2] | known[2:])
+        axes.vlines(np.flatnonzero(alone), lows[alone], highs[alone], color=color, alpha=0.3, linewidth=4)
+        marked = known[1:-1] if len(points) <= _MOST_MARKED else alone
+        axes.plot(values, color=color, marker=".", markersize=6, markevery=marked.tolist(), linewidth=1.3)
     start, studies = 0, [(name, len([*same])) for name, same in groupby(point.study for point in points)]
     for name, count in studies if len(studies) > 1 else []:
         if start:
             axes.axvline(start - 0.5, color=GREY, linestyle=":", linewidth=1)
-        if (room := 34 * count // len(points)) >= 4:
-            axes.text(start - 0.3, 0.02, _label(name, room), transform=along, color=GREY, fontsize=9.5)
+        if (room := 30 * count // len(points)) >= 4:
+            axes.text(start - 0.3, 0.02, _label(name, room), transform=along, color=GREY)
         start += count
     half = max(0.5, len(points) / 300)
     for outcome, color in (("failed", _RED), ("stopped", _AMBER)):
@@ -176,7 +178,7 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
     axes.set_xticks(ticks, [str(points[at].number) for at in ticks])
     for at in ticks:
         day = dt.datetime.fromisoformat(points[at].time)
-        axes.text(at, -0.2, f"{day:%b} {day.day}", transform=along, ha="center", color=GREY, fontsize=10)
+        axes.text(at, -0.2, f"{day:%b} {day.day}", transform=along, ha="center", color=GREY)
     axes.set(xlabel="run", xlim=(-0.5, len(points) - 0.5))
     axes.xaxis.set_label_coords(-0.13, -0.047)
     _scale(axes.yaxis)
@@ -200,6 +202,6 @@ def over_time(steps: Sequence[tuple[dt.datetime, float]], unit: str, cap: float 
     formats: Any = ConciseDateFormatter
     axes.xaxis.set_major_locator(locator := dates(minticks=2, maxticks=6))
     axes.xaxis.set_major_formatter(formats(locator))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=isinstance(cap, int)))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=isinstance(cap, int)))
     axes.grid(axis="y")
     return axes
