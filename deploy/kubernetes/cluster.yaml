@@ -17,6 +17,9 @@ spec:
           args: [dask, scheduler, --protocol=tls, --host=0.0.0.0, --port=8786, --no-dashboard, "--dashboard-address=0.0.0.0:8787"]
           env:
             - {name: DASK_CONFIG, value: /etc/daskholdout/dask.yaml}
+            # The operator drains workers through the API, which Dask leaves off. Its fallback cannot use TLS.
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: "['distributed.http.health', 'distributed.http.scheduler.api', 'distributed.http.scheduler.prometheus']"
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}

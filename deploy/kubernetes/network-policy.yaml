@@ -48,6 +48,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: daskholdout-coordinator}
       ports: [{port: 8786}]
+    # The operator retires workers through this port, which has no password. Name its own namespace here.
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: dask-operator}

@@ -1,6 +1,8 @@
 # Runs a job every night against a server. It expects:
 #   - a volume claim `evaluation` that holds job.toml and its models, and takes its outputs;
 #   - kubectl create secret generic daskholdout-job --from-literal=token=TOKEN
+#   - kubectl create configmap daskholdout-server --from-file=ca.crt=tls/server/tls.crt
+# If a public authority signed the server's certificate, drop DASKHOLDOUT_CA_FILE and the volume `server`.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -37,6 +39,8 @@ spec:
                 - name: DASKHOLDOUT_TOKEN
                   valueFrom:
                     secretKeyRef: {name: daskholdout-job, key: token}
+                - name: DASKHOLDOUT_CA_FILE
+                  value: /server/ca.crt
                 - name: MPLCONFIGDIR
                   value: /tmp/matplotlib
               resources:
@@ -48,9 +52,12 @@ spec:
                 capabilities: {drop: [ALL]}
               volumeMounts:
                 - {name: evaluation, mountPath: /evaluation}
+                - {name: server, mountPath: /server, readOnly: true}
                 - {name: scratch, mountPath: /tmp}
           volumes:
             - name: evaluation
               persistentVolumeClaim: {claimName: evaluation}
+            - name: server
+              configMap: {name: daskholdout-server}
             - name: scratch
               emptyDir: {}

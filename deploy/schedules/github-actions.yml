@@ -1,5 +1,6 @@
 # Copy to .github/workflows/. The job's `study` is a server's URL, and its `output` is "out".
 # A study's folder must never be in the repository: each checkout would start with a fresh budget.
+# Paste the server's tls.crt into the repository's variable DASKHOLDOUT_CA, unless a public authority signed it.
 name: Evaluate
 on:
   schedule:
@@ -19,6 +20,13 @@ jobs:
           python-version: "3.12"
       # Your own requirements, daskholdout among them. Train and `dh.export` your models after this step.
       - run: pip install -r requirements.txt
+      - name: Trust the server's certificate
+        if: ${{ vars.DASKHOLDOUT_CA != '' }}
+        run: |
+          printf '%s\n' "$CERTIFICATE" > "$RUNNER_TEMP/daskholdout-ca.crt"
+          echo "DASKHOLDOUT_CA_FILE=$RUNNER_TEMP/daskholdout-ca.crt" >> "$GITHUB_ENV"
+        env:
+          CERTIFICATE: ${{ vars.DASKHOLDOUT_CA }}
       - run: daskholdout run job.toml
         env:
           DASKHOLDOUT_TOKEN: ${{ secrets.DASKHOLDOUT_TOKEN }}

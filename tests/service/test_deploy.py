@@ -235,3 +235,18 @@ def test_the_commands_of_the_kubernetes_manifests(site, s3, seaweed):
         with http(url, ca_file=site.certificate) as kubelet:
             assert {kubelet.get(probe["httpGet"]["path"]).status_code for probe in probes} == {200}
     site.answers_and_drains(coordinator)
+    # The operator's own request. It deletes the deployments that the reply names.
+    with http(site.dashboard) as operator:
+        retired = operator.post("/api/v1/retire_workers", json={"n": 1}).raise_for_status().json()
+    assert [each["name"] for each in retired.values()] == ["from-the-operator"]
+
+
+def test_the_operator_alone_may_reach_the_port_that_retires_workers():
+    [port] = [
+        each["port"] for each in DASK["scheduler"]["service"]["ports"] if each["name"] == "http-dashboard"
+    ]
+    policy = OBJECTS["NetworkPolicy", "to-scheduler"]["spec"]
+    assert policy["podSelector"]["matchLabels"] == DASK["scheduler"]["service"]["selector"]
+    assert [
+        source for rule in policy["ingress"] if {"port": port} in rule["ports"] for source in rule["from"]
+    ] == [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "dask-operator"}}}]
