@@ -125,6 +125,11 @@ class Domain:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def _schema(self) -> dict[str, DType]:
+        """All that a private study says of its columns' types, since one cell can change a stored type."""
+        return {axis.name: axis.dtype for axis in self.axes}
+
     @cached_property
     def cell(self) -> Node:
         """A row's cell. The last column varies fastest."""
@@ -138,7 +143,7 @@ class Domain:
         """This domain, with categories for the columns that were given None."""
         return Domain(
             {
-                name: _declared(axis) if axis else categories_of(column(name))
+                name: _declared(axis) if axis else _whole_if_all_are(categories_of(column(name)))
                 for name, axis in self._axes.items()
             }
         )
@@ -247,6 +252,13 @@ def _axis(name: str, cells: object) -> Axis | None:
 
 def _declared(axis: Axis) -> Bins | tuple[Any, ...]:
     return Bins(axis.marks) if axis.binned else axis.marks
+
+
+def _whole_if_all_are(values: Iterable[Any]) -> list[Any]:
+    """Train's integers are read as floats if one row of the holdout has a fraction, which must not show."""
+    listed = list(values)
+    are_whole = all(type(value) is float and value.is_integer() and abs(value) < 2**53 for value in listed)
+    return list(map(int, listed)) if are_whole else listed
 
 
 def _spelled(value: Any) -> Any:

@@ -15,11 +15,12 @@ from daskholdout._answers.types import Answer
 from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Draw
 from daskholdout._mechanisms.oracle import as_mean
-from daskholdout._mechanisms.plans import Question, digest
+from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.private import ReleasePlan
 from daskholdout._mechanisms.settings import NetMechanism
 from daskholdout._query.decisions import DECISIONS
 from daskholdout._query.decoding import parse_json
+from daskholdout._query.dtypes import Schema
 from daskholdout._query.query import DEFAULT, from_data
 from daskholdout._study import answering
 from daskholdout._study.batch import Batch
@@ -56,10 +57,9 @@ def require_room(state: State, batch: Batch, terms: ReleaseTerms) -> None:
 
 
 def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseTerms) -> Draw:
-    questions = answering.questions_of(batch)
-    plan = ReleasePlan(
-        _workload(questions, state, scanner), n=state.settings.sizes["holdout"], **terms._asdict()
-    )
+    assert state.settings.domain
+    workload = _workload(batch, state, scanner, state.settings.domain._schema)
+    plan = ReleasePlan(workload, n=state.settings.sizes["holdout"], **terms._asdict())
     counts, values, guarantee = scanner.release(plan)
     cells = np.flatnonzero(counts)
     result = _Result(
@@ -81,8 +81,11 @@ class _Result(NamedTuple):
     statement: str
 
 
-def _workload(questions: list[Question], state: State, scanner: Scanner) -> Workload:
-    answering.build_recipes(questions, state, scanner)
+def _workload(batch: Batch, state: State, scanner: Scanner, schema: Schema) -> Workload:
+    from daskholdout._engine.domains.points import Points
+
+    assert state.settings.domain
+    answering.build_recipes(questions := answering.questions_of(batch), state, scanner)
     means = []
     for question in questions:
         part, is_metric = question.parts[0], question.traits.kind not in DECISIONS
@@ -92,7 +95,7 @@ def _workload(questions: list[Question], state: State, scanner: Scanner) -> Work
             )
             raise QueryError(question.refusal(reason))
         means.append(as_mean(part.tree))
-    return scanner.points.workload(means)
+    return Points(state.settings.domain, schema).workload(means)
 
 
 def answers(drawn: Draw) -> list[Answer]:
@@ -113,9 +116,10 @@ def answers(drawn: Draw) -> list[Answer]:
 def deliver(drawn: Draw, state: State, batch: Batch, repeat: bool) -> Release:
     from daskholdout._engine.domains.points import points
 
-    assert state.settings.domain
+    domain = state.settings.domain
+    assert domain
     result, beta = _Result(*json.loads(drawn.result)), ReleaseTerms(*json.loads(drawn.terms)).beta
-    pq.write_table(points(state.settings.domain, state.schema, result.cells), table := io.BytesIO())
+    pq.write_table(points(domain, domain._schema, result.cells), table := io.BytesIO())
     given = answers(drawn)
     for answer, name in zip(given, batch.names, strict=True):
         answer.name, answer.repeat = name, repeat
@@ -133,7 +137,8 @@ def verify(state: State, scanner: Scanner) -> int:
         batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [None] * len(asked))
         terms, counts = ReleaseTerms(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
         counts[result.cells] = result.counts
-        totals = _workload(answering.questions_of(batch), state, scanner).totals(counts)
+        # Earlier releases took `age > 29` on a stored integer, which the domain's own types refuse.
+        totals = _workload(batch, state, scanner, state.manifest.schema).totals(counts)
         if (key_of(batch, terms), terms.epsilon, (totals / counts.sum()).tolist()) != (
             drawn.key,
             drawn.epsilon,

@@ -362,3 +362,23 @@ def test_a_net_of_ten_million_members_on_the_census(on_domain):
         table.age.between(*ends, "left").mean() for ends in itertools.combinations([0, 30, 40, 50, 999], 2)
     ]
     assert np.abs([each.value for each in release.answers.values()] - np.array(truths)).max() <= release.error
+
+
+def what_an_analyst_sees(study):
+    seen = [repr(study.domain.to_data())]
+    for queries in ([dh.mean(age > 29)], [dh.mean(dh.col("age") == "old")], [dh.mean(x == 1.5)]):
+        with pytest.raises(UsageError) as refusal:
+            study.release(queries, epsilon=1)
+        seen.append(str(refusal.value))
+    return [*seen, study.release(study.domain.marginals(1), epsilon=1, alpha=0.5).to_arrow().schema]
+
+
+def test_one_protected_cell_changes_no_type(make_study):
+    train = {"age": [20, 40, 60] * 50, "x": [1, 2, 2] * 50, "note": [0] * 150}
+    fractions = {name: [0.5, *values[1:]] for name, values in train.items()}
+    mechanism = dh.NetMechanism(dh.Domain({"age": dh.bins([30]), "x": None}), epsilon=1)
+    first, second = (make_study(train, holdout, mechanism=mechanism) for holdout in (train, fractions))
+    seen = what_an_analyst_sees(first)
+    assert seen == what_an_analyst_sees(second)
+    assert list(map(str, seen[-1].types)) == ["double", "int64"]
+    assert second.verify().answers == 6
