@@ -51,10 +51,7 @@ def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bo
     if not 0 < version <= VERSION:
         fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."
         raise StudyError(f"{path} has format version {version}, but this release reads {VERSION}. {fix}")
-    # SQLite notices missing pages, but fills a part of one with zeros. A log may still hold that page.
-    [[page_size]] = db.execute("PRAGMA page_size")
-    if path.stat().st_size % page_size and not _has_log(path):
-        raise StudyError(f"The ledger {path} ends within a page. {CUT_SHORT}")
+    _require_whole(db, path)
     if version >= _FIRST_FORMAT_WITH_A_LENGTH and length.recorded(path.parent) is None:
         raise length.missing(path.parent)
     if version < VERSION:
@@ -64,6 +61,16 @@ def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bo
                 length.start(path.parent)
             # Another process may have migrated it while this one waited for the lock.
             migration.migrate(db, _version(db), time)
+
+
+def _require_whole(db: sqlite3.Connection, path: Path) -> None:
+    """SQLite notices missing pages at once only if there is no log, and fills a part of a page with zeros."""
+    [[page_size]] = db.execute("PRAGMA page_size")
+    if _has_log(path):
+        if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise StudyError(f"The ledger {path} does not fit its log, {path.name}-wal. {CUT_SHORT}")
+    elif path.stat().st_size % page_size:
+        raise StudyError(f"The ledger {path} ends within a page. {CUT_SHORT}")
 
 
 def _has_log(path: Path) -> bool:

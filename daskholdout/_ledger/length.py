@@ -12,7 +12,7 @@ from daskholdout.errors import StudyError
 
 FILE = "ledger.length"
 
-_TABLES = ("events", "batches", "rounds", "band_checks", "releases")
+_TABLES = ("events", "batches", "answers", "rounds", "claims", "band_checks", "releases")
 _QUERY = "SELECT " + " + ".join(f"coalesce((SELECT max(rowid) FROM {table}), 0)" for table in _TABLES)
 _REMEDY = (
     "Copy the study's whole folder again, with ledger.sqlite-wal if it has one. If that is lost, later "

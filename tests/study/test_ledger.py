@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -203,6 +204,10 @@ def test_kill_9_loses_no_released_answer_and_refills_nothing(make_study):
             with asker:
                 seen |= released(line + asker.stdout.read())
         assert len(seen) >= 9 and seen <= recorded(study)
+        partial = study.folder.with_name(f"wave-{wave}")
+        shutil.copytree(study.folder, partial, ignore=shutil.ignore_patterns("*-wal", "*-shm"))
+        with pytest.raises(errors.StudyError, match="lost its latest records"):
+            dh.open(partial)
         # A kill between a batch's two commits leaves it paid for, without answers.
         assert 0 <= study.verify().spent - len(study.history()) <= 9 * (wave + 1)
         assert study.status().spent % 3 == 0
