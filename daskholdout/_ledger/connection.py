@@ -10,6 +10,8 @@ from daskholdout.errors import StudyError
 
 _UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 _FIRST_FORMAT_WITH_A_LENGTH = 3
+# From SQLite's file format.
+_LOG_HEADER_BYTES, _FRAME_HEADER_BYTES, _NEVER_WRITTEN_BYTE = 32, 24, 2**30
 
 CUT_SHORT = "It is damaged or cut short. Copy the study's whole folder again."
 
@@ -64,20 +66,26 @@ def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bo
 
 
 def _require_whole(db: sqlite3.Connection, path: Path) -> None:
-    """SQLite notices missing pages at once only if there is no log, and fills a part of a page with zeros."""
-    [[page_size]] = db.execute("PRAGMA page_size")
-    if _has_log(path):
-        if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-            raise StudyError(f"The ledger {path} does not fit its log, {path.name}-wal. {CUT_SHORT}")
-    elif path.stat().st_size % page_size:
-        raise StudyError(f"The ledger {path} ends within a page. {CUT_SHORT}")
+    """SQLite reads zeros for a part of a page that is missing, and for whole pages too if there is a log."""
+    [[page_size]], [[pages]] = db.execute("PRAGMA page_size"), db.execute("PRAGMA page_count")
+    # The log is read first, since another process may be moving its pages into the file.
+    accounted_for = _pages_in_log(path, page_size) | {_NEVER_WRITTEN_BYTE // page_size + 1}
+    if not accounted_for.issuperset(range(path.stat().st_size // page_size + 1, pages + 1)):
+        raise StudyError(f"The ledger {path} lacks some of its pages. {CUT_SHORT}")
 
 
-def _has_log(path: Path) -> bool:
+def _pages_in_log(path: Path, page_size: int) -> set[int]:
+    """After the log's header, each page follows a header of its own, which begins with its number."""
+    log = _log(path)
+    starts = range(_LOG_HEADER_BYTES, len(log), _FRAME_HEADER_BYTES + page_size)
+    return {int.from_bytes(log[start : start + 4]) for start in starts}
+
+
+def _log(path: Path) -> bytes:
     try:
-        return path.with_name(f"{path.name}-wal").stat().st_size > 0
+        return path.with_name(f"{path.name}-wal").read_bytes()
     except FileNotFoundError:
-        return False
+        return b""
 
 
 def _copy_in_memory(db: sqlite3.Connection, path: Path, time: str) -> sqlite3.Connection:
@@ -88,7 +96,7 @@ def _copy_in_memory(db: sqlite3.Connection, path: Path, time: str) -> sqlite3.Co
         except sqlite3.OperationalError:
             # Even to read, SQLite needs a file of shared memory for its locks. There is none, so no other
             # process has the ledger open. These options do without it, and only the first reads the log.
-            options = "mode=ro&vfs=unix-none" if _has_log(path) else "mode=ro&immutable=1"
+            options = "mode=ro&vfs=unix-none" if _log(path) else "mode=ro&immutable=1"
             with closing(_open(f"{path.as_uri()}?{options}")) as unlocked:
                 unlocked.execute("PRAGMA locking_mode = EXCLUSIVE")
                 unlocked.backup(copy)

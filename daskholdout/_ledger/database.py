@@ -20,7 +20,7 @@ _ADVICE = {
     sqlite3.SQLITE_BUSY: f"Another process has held it for {WAIT_SECONDS} s. Try again, or stop that one.",
     sqlite3.SQLITE_FULL: "Free some space and ask again. Nothing was released.",
     sqlite3.SQLITE_IOERR: "Check the disk and its free space, and ask again.",
-    sqlite3.SQLITE_READONLY: "Get write access to the study's folder.",
+    sqlite3.SQLITE_READONLY: "Get write access to the study's folder. Nothing was released.",
     sqlite3.SQLITE_CANTOPEN: "Get write access to the study's folder.",
     sqlite3.SQLITE_CORRUPT: connection.CUT_SHORT,
     sqlite3.SQLITE_NOTADB: connection.CUT_SHORT,
