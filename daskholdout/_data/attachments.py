@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskholdout._arguments import did_you_mean
-from daskholdout._data import delimited, files
-from daskholdout._data.columns import common_dtype, dtype_of
+from daskholdout._data import delimited, files, pandas_types
+from daskholdout._data.columns import canonical, common_dtype, dtype_of
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.sources import open_source
 from daskholdout._data.units import Key
@@ -69,6 +69,8 @@ def _table_keys(table: pa.Table, key: Key) -> pa.Table:
         # A CSV file cannot say that its 17 is the text "17".
         if dtype == TEXT and given in (INTEGER, DATE):
             columns[name] = table[name].cast(pa.string())
+        elif dtype in (TEXT, INTEGER) and pandas_types.is_period(table[name].type):
+            columns[name] = canonical(table[name].combine_chunks(), dtype)
         elif common_dtype(given, dtype) is None:
             raise DataError(
                 f"The key {name!r} is {dtype} in the study but {given} in the table. Cast it first."

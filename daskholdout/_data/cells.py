@@ -15,22 +15,7 @@ POINT, COMMA = 'decimal="."', 'decimal=","'
 
 _NULLS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # These are missing among numbers, but among words they may be meant.
-_NULLS_UNLESS_TEXT = (
-    "na",
-    "n.a.",
-    "NAN",
-    "NaT",
-    "Null",
-    "None",
-    "none",
-    "nil",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    ".",
-)
+_NULLS_UNLESS_TEXT = ("na", "n.a.", "NAN", "NaT", "Null", "None", "none", "nil", "--", *"-–—?.")
 _SIGN = "[-+−]?"
 _DAY_FORMATS = (
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),

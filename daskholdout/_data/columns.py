@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskholdout._data import pandas_types
 from daskholdout._query import dtypes
 from daskholdout._query.dtypes import DType
 
@@ -38,6 +39,8 @@ _READY = {
 
 
 def dtype_of(storage: pa.DataType) -> DType:
+    if pandas_types.has_labels(storage):
+        return dtypes.TEXT
     if isinstance(storage, pa.BaseExtensionType):
         return dtypes.BOOLEAN if storage == pa.bool8() else dtype_of(storage.storage_type)
     if pa.types.is_dictionary(storage):
@@ -77,6 +80,9 @@ def canonical(array: pa.Array, dtype: DType) -> pa.Array:
     """Convert to the form that the engine reads, without a copy if it has that form already."""
     if _READY.get(array.type.id) == dtype:
         return array
+    if pandas_types.has_labels(array.type):
+        # A study that was created by an earlier release has its periods as integers.
+        array = pandas_types.labels(array) if dtype == dtypes.TEXT else array.storage
     stored = dtype_of(array.type)
     if stored in (dtypes.NULL, dtypes.UNSUPPORTED) or common_dtype(stored, dtype) is None:
         return pa.nulls(len(array), canonical_type(dtype))

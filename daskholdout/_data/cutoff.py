@@ -41,9 +41,8 @@ class Cutoff:
         dtype = dtype_of(storage)
         if dtype == NULL:
             raise DataError(f"The time column {column!r} is empty. Name one that holds dates or numbers.")
-        # A pandas period is stored as a count from 1970, which no user would give as a cutoff.
-        is_period = isinstance(storage, pa.BaseExtensionType)
-        if is_period or dtype.kind not in ("date", "timestamp", "integer", "float", "text"):
+        is_extension = isinstance(storage, pa.BaseExtensionType)
+        if is_extension or dtype.kind not in ("date", "timestamp", "integer", "float", "text"):
             raise UsageError(
                 f"The time column {column!r} has type {storage}. Convert it to dates, timestamps or numbers."
             )
@@ -72,9 +71,10 @@ class Cutoff:
         iso = pc.if_else(pc.match_substring_regex(words, _ISO), words, None)
         stamps = pd.to_datetime(iso.to_pandas(), format="ISO8601", errors="coerce")
         if stamps.hasnans:
-            word = words[int(stamps.isna().argmax())].as_py()
+            # Only its form is told, since the cell may be the holdout's.
+            form = re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", words[int(stamps.isna().argmax())].as_py()))
             raise DataError(
-                f"The time column {self.column!r} is text, and {word!r} "
+                f"The time column {self.column!r} is text, and a cell of the form {reprlib.repr(form)} "
                 "is not a date like 2024-11-01 or 2024-11-01 17:30. Convert the column to dates or numbers, "
                 "or for a CSV pass `date_format`."
             )

@@ -13,25 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from daskholdout._data import cells, files, finding, hive
+from daskholdout._data import cells, files, finding, hive, quoting
 from daskholdout._data.header import Header, find_header
+from daskholdout._data.streams import Part, Stream
 from daskholdout._progress import track
 from daskholdout.errors import DataError, UsageError
 
 _BLOCK_BYTES = 4 * 2**20
 _HEAD_LINES = 200
-_OTHER_FORMATS = {
-    ".arrow",
-    ".avro",
-    ".feather",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".orc",
-    ".pkl",
-    ".xls",
-    ".xlsx",
-}
+_OTHER_FORMATS = r"\.(arrow|avro|feather|jsonl?|ndjson|orc|pkl|xlsx?)(\.\w+)?$"
 
 
 @dataclass(frozen=True)
@@ -43,12 +33,19 @@ class Options:
     null_values: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
     encoding: str | None = None
+    quote: str | None = None
+    escape: str | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and not re.fullmatch(r"[\x01-\t -!#-~]", str(self.separator)):
             raise UsageError(
                 f"`separator` must be one character, such as ';' or a tab, not {self.separator!r}."
             )
+        for name, mark in (("quote", self.quote), ("escape", self.escape)):
+            if mark is not None and not (
+                isinstance(mark, str) and re.fullmatch(r"[!-+./:<-@\[-`{}~]?", mark)
+            ):
+                raise UsageError(f'`{name}` must be one punctuation mark, or "" for none, not {mark!r}.')
         if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
             raise UsageError(f"`skip_rows` must be a number of lines, not {self.skip_rows!r}.")
         if self.decimal not in (None, ".", ","):
@@ -65,9 +62,9 @@ def has_table_suffix(path: files.Place) -> bool:
     return re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst|lz4|zip))?$", path.name.lower()) is not None
 
 
-def read(found: Sequence[finding.Found], options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch], int]:
+def read(found: Sequence[finding.Found], options: Options) -> Stream:
     headers = {one: _header(one.path, options) for one in found}
-    columns, rows = _survey(headers, options)
+    columns, rows = _infer_types(headers, options)
     partitions = {one: dict(hive.partition_of(one.folders)) for one in found}
     in_folders = {
         name: hive.infer(partition.get(name) for partition in partitions.values())
@@ -77,32 +74,40 @@ def read(found: Sequence[finding.Found], options: Options) -> tuple[pa.Schema, I
     }
     types = {name: column.convert(pa.array([], pa.string())).type for name, column in columns.items()}
     types |= {name: hive.storage_type(dtype) for name, dtype in in_folders.items()}
+    parts = []
+    for one, header in headers.items():
+        constants = {name: hive.typed(partitions[one].get(name), dtype) for name, dtype in in_folders.items()}
+        batches = partial(_typed_batches, one.path, header, options, columns, constants)
+        parts.append(Part(batches, rows[one], files.info(one.path).size))
+    return Stream.of(pa.schema(types), parts)
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for one, header in headers.items():
-            for text in _text_batches(one.path, header, options):
-                arrays = {
-                    name: columns[name].convert(text[name]) for name in text.schema.names if name in columns
-                }
-                for name, dtype in in_folders.items():
-                    arrays[name] = pa.repeat(hive.typed(partitions[one].get(name), dtype)[0], len(text))
-                yield pa.record_batch(arrays)
 
-    return pa.schema(types), batches(), rows
+def _typed_batches(
+    path: files.Place,
+    header: Header,
+    options: Options,
+    columns: dict[str, cells.Column],
+    constants: dict[str, pa.Array],
+) -> Iterator[pa.RecordBatch]:
+    for text in _text_batches(path, header, options):
+        arrays = {name: columns[name].convert(text[name]) for name in text.schema.names if name in columns}
+        yield hive.with_constants(pa.record_batch(arrays), constants)
 
 
 def _header(path: files.Place, options: Options) -> Header:
-    if _OTHER_FORMATS & {suffix.lower() for suffix in path.suffixes[-2:]}:
+    if re.search(_OTHER_FORMATS, path.name.lower()):
         raise DataError(f"{path} is not Parquet, CSV or TSV. Save it as one, or load it and pass the frame.")
     with _explained(path), files.open_decompressed(path) as stream:
         text = io.TextIOWrapper(stream, options.encoding or "utf-8", newline="")
         lines = [line.removeprefix("\ufeff") for line in islice(text, (options.skip_rows or 0) + _HEAD_LINES)]
     if lines and "\0" in lines[0]:
         raise _not_text(path)
-    return find_header(lines, path, options.separator, options.skip_rows)
+    return find_header(lines, path, options.separator, options.skip_rows, options.quote, options.escape)
 
 
-def _survey(headers: dict[finding.Found, Header], options: Options) -> tuple[dict[str, cells.Column], int]:
+def _infer_types(
+    headers: dict[finding.Found, Header], options: Options
+) -> tuple[dict[str, cells.Column], dict[finding.Found, int]]:
     readings = cells.readings(options.decimal, options.date_format)
     columns = {
         name: cells.Column(name, readings, options.null_values)
@@ -113,14 +118,18 @@ def _survey(headers: dict[finding.Found, Header], options: Options) -> tuple[dic
         if name not in columns:
             raise UsageError(f"`text_columns` names {name!r}, but the columns are {', '.join(columns)}.")
         columns[name] = cells.TextColumn(name, options.null_values)
-    rows = 0
+    rows = dict.fromkeys(headers, 0)
     with track("Finding the column types", None) as advance:
         for one, header in headers.items():
-            before = rows
             for text in _text_batches(one.path, header, options):
+                place = partial(_place, one.path, rows[one])
+                if options.quote is None and options.escape is None:
+                    quoting.refuse_backslashes(text, place)
+                if options.quote is None:
+                    quoting.refuse_swallowed_rows(text, header.separator, place)
                 for name in text.schema.names:
-                    columns[name].observe(text[name], partial(_place, one.path, rows - before))
-                rows += len(text)
+                    columns[name].observe(text[name], place)
+                rows[one] += len(text)
                 advance(len(text))
     settled = {rivals[0].option for column in columns.values() if len(rivals := column.rivals()) == 1}
     # Where commas are decimal marks, spreadsheets separate with semicolons.
@@ -159,7 +168,11 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=header.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                delimiter=header.separator,
+                quote_char='"' if options.quote is None else options.quote or False,
+                escape_char=options.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=skip_if_blank,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -171,7 +184,8 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
     # Arrow lets an open quote swallow the rest of the file.
     if last_cell.endswith("\n") and last_cell.count("\n") > 1 and header.separator in last_cell:
         raise DataError(
-            f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it."
+            f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it. "
+            f"{quoting.ADVICE}"
         )
 
 
@@ -186,7 +200,7 @@ def _explained(path: files.Place) -> Iterator[None]:
             raise _not_text(path) from None
         raise DataError(
             f"{path} is not a regular table ({error}). Mend or remove that line and close any open quote, "
-            "or pass `separator` or `skip_rows` if the header was misread."
+            f"or pass `separator` or `skip_rows` if the header was misread. {quoting.ADVICE}"
         ) from None
     except files.DECOMPRESSION_ERRORS as error:
         raise DataError(f"{path} cannot be read ({error}). Restore it or export it again.") from None

@@ -1,4 +1,4 @@
-"""The data layer's one way to files, whether on a disk or in S3."""
+"""The data layer's one way to files, whether on a disk or in an object store."""
 
 import hashlib
 import io
@@ -9,24 +9,27 @@ import secrets
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 import pyarrow as pa
+from pyarrow import fs
 
-from daskholdout._data import s3
-from daskholdout._data.s3 import S3Path
+from daskholdout._data import stores
+from daskholdout._data.stores import Url
 from daskholdout.errors import DataError, UsageError
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
-Place = Path | S3Path
+Place = Path | Url
+_Result = TypeVar("_Result")
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 DECOMPRESSION_ERRORS = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+UNFINISHED = "daskholdout-unfinished.txt"
 _REQUESTS_AT_ONCE = 32
 
 
@@ -37,22 +40,18 @@ class Stamp(NamedTuple):
 
 
 def place(location: Location) -> Place:
-    """Where data lies: on a disk or in S3."""
-    text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
-    if text.startswith(s3.SCHEME):
-        return s3.parse(text)
-    if "://" in text:
-        raise UsageError("Data needs a local path or an s3:// URL. Copy it to one of those first.")
-    return absolute(location)
+    """Where data lies: on a disk or in an object store."""
+    is_url = isinstance(location, str | os.PathLike) and is_remote(location)
+    return stores.parse(os.fspath(location)) if is_url else absolute(location)
 
 
 def recorded(path: Location) -> Place:
     """A place as a manifest spells it."""
-    return S3Path(path) if is_remote(path) else Path(path)
+    return Url(path) if is_remote(path) else Path(path)
 
 
 def is_remote(path: Location) -> bool:
-    return os.fspath(path).startswith(s3.SCHEME)
+    return "://" in os.fspath(path)
 
 
 def absolute(location: Location) -> Path:
@@ -67,7 +66,21 @@ def absolute(location: Location) -> Path:
 
 def target(path: Place) -> Place:
     """Where the path leads once links are followed."""
-    return path if isinstance(path, S3Path) else path.resolve()
+    return path if isinstance(path, Url) else path.resolve()
+
+
+def has_parent(path: Place) -> bool:
+    """Nothing lies above a disk's root, or above a bucket."""
+    return len(path.parts) > (2 if isinstance(path, Url) else 1)
+
+
+def folders_above(paths: Iterable[Place]) -> list[Place]:
+    """Every folder that holds one of the paths, at any depth, once."""
+    found: dict[Place, None] = {}
+    for path in paths:
+        while has_parent(path) and (path := path.parent) not in found:
+            found[path] = None
+    return list(found)
 
 
 def shown(path: Location) -> str:
@@ -81,8 +94,8 @@ def explained(action: str, path: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if is_remote(path) and (kind := s3.refusal(error)):
-            raise DataError(f"Cannot {action} {shown(path)}: {kind}. {s3.ADVICE}") from None
+        if refusal := stores.refusal(os.fspath(path), error):
+            raise DataError(f"Cannot {action} {shown(path)}: {refusal}") from None
         if error.errno is None:
             raise
         raise DataError(
@@ -91,15 +104,28 @@ def explained(action: str, path: Location) -> Iterator[None]:
         ) from None
 
 
-def is_file(path: Place) -> bool:
+def info(path: Place) -> fs.FileInfo:
     with explained("read", path):
-        # Path.is_file raises in a forbidden folder.
-        return s3.is_file(path) if isinstance(path, S3Path) else os.path.isfile(path)  # noqa: PTH113
+        store, key = stores.locate(path)
+        # What a disk does not let us see is absent, as for `os.path.exists`.
+        with suppress(*([] if isinstance(path, Url) else [OSError, ValueError])):
+            return store.get_file_info(key)
+    return fs.FileInfo(key, fs.FileType.NotFound)
+
+
+def is_file(path: Place) -> bool:
+    return bool(info(path).is_file)
 
 
 def is_folder(path: Place) -> bool:
-    with explained("read", path):
-        return s3.is_folder(path) if isinstance(path, S3Path) else os.path.isdir(path)  # noqa: PTH112
+    return bool(info(path).type == fs.FileType.Directory)
+
+
+def files_in(folder: Place, *, recursive: bool = True) -> list[Place]:
+    with explained("read", folder):
+        store, key = stores.locate(folder)
+        listed = store.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+    return [folder / each.path[len(key) :].lstrip("/") for each in listed if each.is_file]
 
 
 def exists(path: Place) -> bool:
@@ -119,9 +145,12 @@ def is_parquet(path: Place) -> bool:
 def stamp(path: Place) -> Stamp | None:
     """None if the file is gone."""
     try:
-        if isinstance(path, S3Path):
-            size, etag = s3.head(path)
-            return Stamp(size, 0, etag)
+        if isinstance(path, Url):
+            store, key = stores.locate(path)
+            with store.open_input_file(key) as file:
+                # The ETag tells two writes apart, where a store's times may stop at the second.
+                headers = {name.lower(): value for name, value in file.metadata().items()}
+                return Stamp(file.size(), 0, headers["etag"].decode())
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -133,11 +162,15 @@ def stamp(path: Place) -> Stamp | None:
 
 
 def stamps(paths: Sequence[Place]) -> list[Stamp | None]:
-    """Every batch asks for these, and in S3 each is a round trip."""
-    if not any(isinstance(path, S3Path) for path in paths):
-        return list(map(stamp, paths))
+    return each(stamp, paths)
+
+
+def each(request: Callable[[Place], _Result], paths: Sequence[Place]) -> list[_Result]:
+    """In an object store each request is a round trip, so many are made at once."""
+    if not any(isinstance(path, Url) for path in paths):
+        return list(map(request, paths))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(stamp, paths))
+        return list(pool.map(request, paths))
 
 
 def sha256(path: Place) -> str:
@@ -150,20 +183,17 @@ def sha256(path: Place) -> str:
 
 def open_binary(path: Location) -> pa.NativeFile:
     with explained("read", path):
-        return s3.open_binary(S3Path(path)) if is_remote(path) else pa.OSFile(os.fspath(path))
+        store, key = stores.locate(recorded(path))
+        return store.open_input_file(key)
 
 
 def open_decompressed(path: Place) -> IO[bytes]:
     suffix = path.suffix.lower()
     with explained("read", path):
         if suffix not in (".xz", ".zip"):
-            stream: IO[bytes] = (
-                s3.open_decompressed(path)
-                if isinstance(path, S3Path)
-                else pa.input_stream(str(path), compression="detect")
-            )
-            return stream
-        source = io.BufferedReader(s3.open_binary(path), 1 << 20) if isinstance(path, S3Path) else path
+            store, key = stores.locate(path)
+            return store.open_input_stream(key, compression="detect")
+        source = io.BufferedReader(open_binary(path), 1 << 20)
         if suffix == ".xz":
             return lzma.open(source)
         with zipfile.ZipFile(source) as archive:
@@ -174,25 +204,25 @@ def open_decompressed(path: Place) -> IO[bytes]:
 
 
 def create_binary(path: Place) -> pa.NativeFile:
-    if isinstance(path, S3Path):
-        return s3.create_binary(path)
-    path.parent.mkdir(exist_ok=True)
-    return pa.OSFile(str(path), "wb")
+    store, key = stores.locate(path)
+    return store.open_output_stream(key, compression=None)
 
 
 def read_text(path: Place) -> str:
-    with explained("read", path):
-        if isinstance(path, S3Path):
-            with s3.open_binary(path) as file:
-                return str(file.read(), "utf-8", "replace")
-        return path.read_text(encoding="utf-8", errors="replace")
+    with explained("read", path), open_binary(path) as file:
+        # A file that was written on Windows ends its lines in two characters.
+        return str(file.read(), "utf-8", "replace").replace("\r\n", "\n")
 
 
 def create_text(path: Place, text: str) -> bool:
-    """Write a new file durably. Of several callers only one gets True."""
+    """Write a new file durably. Of several callers on a disk, only one gets True."""
     with explained("write", path):
-        if isinstance(path, S3Path):
-            return s3.create_text(path, text)
+        if isinstance(path, Url):
+            # Arrow has no conditional write.
+            if is_new := not is_file(path):
+                with create_binary(path) as sink:
+                    sink.write(text.encode())
+            return is_new
         try:
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
@@ -204,15 +234,40 @@ def create_text(path: Place, text: str) -> bool:
 
 
 def remove(path: Place) -> None:
-    with explained("remove", path):
-        s3.remove(path) if isinstance(path, S3Path) else path.unlink(missing_ok=True)
+    with explained("remove", path), suppress(FileNotFoundError):
+        store, key = stores.locate(path)
+        store.delete_file(key)
 
 
 @contextmanager
-def new_place(destination: Place) -> Iterator[Place]:
-    filling = s3.new_folder(destination) if isinstance(destination, S3Path) else new_folder(destination)
-    with explained("write", destination), filling as folder:
-        yield folder
+def new_place(destination: Place, subfolders: Iterable[str], *, by_workers: bool) -> Iterator[Place]:
+    """Yield a folder to fill, which counts as `destination` only if the body succeeds."""
+    if isinstance(destination, Url):
+        with explained("write", destination), _new_prefix(destination, by_workers):
+            yield destination
+    else:
+        with new_folder(destination) as staging:
+            for name in subfolders:
+                (staging / name).mkdir()
+            yield staging
+
+
+@contextmanager
+def _new_prefix(folder: Url, by_workers: bool) -> Iterator[None]:
+    """An object store cannot rename, so the folder is filled in place, with a note until it is whole."""
+    if is_file(folder) or files_in(folder):
+        raise UsageError(f"{folder} already exists and is not empty. Name a new folder.")
+    create_text(note := folder / UNFINISHED, "This folder is being written, or its writer was stopped.\n")
+    try:
+        yield
+    except BaseException:
+        with suppress(DataError):
+            each(remove, [path for path in files_in(folder) if path != note])
+            # A worker that is still running may yet add a file.
+            if not by_workers:
+                remove(note)
+        raise
+    remove(note)
 
 
 @contextmanager

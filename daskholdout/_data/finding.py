@@ -9,9 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from daskholdout._data import s3
+from daskholdout._data import files, logs
 from daskholdout._data.files import Locations, Place, explained, is_file, is_folder, place, shown, target
-from daskholdout._data.s3 import S3Path
+from daskholdout._data.stores import Url
 from daskholdout.errors import DataError
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -41,18 +41,26 @@ def find(groups: Mapping[str, Locations]) -> dict[str, list[Found]]:
                 folders = (*above, *path.parent.parts[len(root.parts) :])
                 distinct.setdefault(target(path), Found(path, folders, named))
         found[name] = list(distinct.values())
+        # A link may lead into a table, and a table may hold links.
+        logs.refuse_tables(
+            [
+                *(root for root, _, _ in group),
+                *(path.parent for path in distinct),
+                *(one.path.parent for one in distinct.values()),
+            ]
+        )
     return found
 
 
 def _expand(path: Place) -> tuple[Place, Sequence[Place], bool]:
     """The folder that the search starts from, the files, and whether the path named one outright."""
     with explained("read", path):
-        if is_file(path) if isinstance(path, S3Path) else path.is_file():
+        if is_file(path) if isinstance(path, Url) else path.is_file():
             return path.parent, [path], True
         found: Sequence[Place] | None
         if is_folder(path):
             root = path
-            found = _objects(path, ()) if isinstance(path, S3Path) else list(_walk(path))
+            found = _objects(path, ()) if isinstance(path, Url) else list(_walk(path))
         else:
             root = type(path)(*takewhile(lambda part: not _WILDCARD.search(part), path.parts))
             pattern = path.parts[len(root.parts) :]
@@ -63,7 +71,7 @@ def _expand(path: Place) -> tuple[Place, Sequence[Place], bool]:
 
 
 def _glob(root: Place, pattern: Sequence[str]) -> Sequence[Place] | None:
-    if isinstance(root, S3Path):
+    if isinstance(root, Url):
         return _objects(root, pattern) or None
     matches = map(Path, glob.glob(str(Path(*pattern)), root_dir=root, recursive=True))  # noqa: PTH207
     visible = [root / match for match in matches if not any(map(_is_hidden, match.parts))]
@@ -73,24 +81,17 @@ def _glob(root: Place, pattern: Sequence[str]) -> Sequence[Place] | None:
 def _walk(path: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif (path / "_delta_log").is_dir():
-        raise _delta_table(path)
     elif (real := path.resolve()) not in ancestors:
         for child in path.iterdir():
             if not _is_hidden(child.name):
                 yield from _walk(child, (*ancestors, real))
 
 
-def _objects(root: S3Path, pattern: Sequence[str]) -> list[S3Path]:
-    visible = []
-    for path in s3.objects_under(root):
-        below = path.parts[len(root.parts) :]
-        if _lies_in(below, pattern):
-            if path.parent.name == "_delta_log":
-                raise _delta_table(path.parent.parent)
-            if not any(map(_is_hidden, below)):
-                visible.append(path)
-    return visible
+def _objects(root: Url, pattern: Sequence[str]) -> list[Place]:
+    below = {path: path.parts[len(root.parts) :] for path in files.files_in(root)}
+    return [
+        path for path, parts in below.items() if _lies_in(parts, pattern) and not any(map(_is_hidden, parts))
+    ]
 
 
 def _lies_in(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -100,13 +101,6 @@ def _lies_in(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return _lies_in(parts, pattern[1:]) or _lies_in(parts[1:], pattern)
     return fnmatchcase(parts[0], pattern[0]) and _lies_in(parts[1:], pattern[1:])
-
-
-def _delta_table(path: Place) -> DataError:
-    return DataError(
-        f"{shown(path)} is a Delta table, whose files may hold deleted rows. "
-        "Read it with a Delta reader and pass the frame to `split`."
-    )
 
 
 def _is_hidden(name: str) -> bool:

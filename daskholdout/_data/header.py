@@ -4,10 +4,10 @@ import csv
 import re
 from collections import Counter
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from daskholdout._data.parquet import refuse_repeated_names
-from daskholdout.errors import DataError
+from daskholdout.errors import DataError, UsageError
 
 _SEPARATORS = ",;\t|"
 
@@ -24,8 +24,18 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_header(lines: list[str], path: PurePath, separator: str | None, skip_rows: int | None) -> Header:
-    parsed = {one: _rows(lines, one, skip_rows or 0) for one in separator or _SEPARATORS}
+def find_header(
+    lines: list[str],
+    path: PurePath,
+    separator: str | None,
+    skip_rows: int | None,
+    quote: str | None,
+    escape: str | None,
+) -> Header:
+    dialect = {"quotechar": '"' if quote is None else quote or None, "escapechar": escape or None}
+    if len(marks := [mark for mark in (separator, *dialect.values()) if mark]) > len(set(marks)):
+        raise UsageError("`separator`, `quote` and `escape` must differ. A doubled quote needs no `escape`.")
+    parsed = {one: _rows(lines, one, skip_rows or 0, dialect) for one in separator or _SEPARATORS}
     separator = max(parsed, key=lambda one: _regularity(parsed[one]))
     rows = parsed[separator]
     if not rows:
@@ -43,8 +53,8 @@ def find_header(lines: list[str], path: PurePath, separator: str | None, skip_ro
     return Header(separator, *rows[0], has_rows=len(lines) > rows[0].line)
 
 
-def _rows(lines: list[str], separator: str, skipped: int) -> list[_Row]:
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ")
+def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_Row]:
+    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ", **dialect)
     rows = []
     try:
         for cells in reader:

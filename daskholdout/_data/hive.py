@@ -1,7 +1,7 @@
 """Columns that a hive layout keeps in folder names, such as `year=2024/`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from urllib.parse import unquote
 
@@ -42,6 +42,13 @@ def typed(value: str | None, dtype: DType) -> pa.Array:
     if value is None:
         return pa.nulls(1)
     return pa.array([value], pa.string()).cast(storage_type(TEXT if dtype == TEXT else _dtype_of(value)))
+
+
+def with_constants(batch: pa.RecordBatch, constants: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """Add a column for each of the values that `typed` gave."""
+    for name, value in constants.items():
+        batch = batch.append_column(name, pa.repeat(value[0], len(batch)))
+    return batch
 
 
 def storage_type(dtype: DType) -> pa.DataType:

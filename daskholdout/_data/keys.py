@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from daskholdout._data import pandas_types
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._query.dtypes import FLOAT, TEXT, UNSUPPORTED
 from daskholdout.errors import UsageError
@@ -55,6 +56,8 @@ def _words(array: pa.Array) -> Words:
     """64 bits for each value, equal where the values are."""
     if array.null_count == len(array):
         return np.full(len(array), _NULL)
+    if pandas_types.is_period(array.type):
+        array = array.storage
     dtype = dtype_of(array.type)
     if dtype == TEXT:
         array = canonical(array, TEXT)

@@ -5,15 +5,19 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from daskholdout._data import files, finding, parquet
+from daskholdout._data import cluster, files, finding, parquet
 from daskholdout._data.hive import Partition
 from daskholdout._progress import track
 from daskholdout._query.dtypes import DType
 from daskholdout.errors import DataError, StudyError, UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 VERSION = 1
 SPLIT_NAMES = ("train", "validation", "holdout")
@@ -127,8 +131,8 @@ def _split_from_json(entries: list[dict[str, Any]], base: Path) -> Split:
     )
 
 
-def freeze(sources: Mapping[str, files.Locations]) -> Manifest:
-    """Record the Parquet files of each split as they are now."""
+def freeze(sources: Mapping[str, files.Locations], client: "Client | None" = None) -> Manifest:
+    """Record the Parquet files of each split as they are now. With a client, its workers read them."""
     if "holdout" not in sources or not set(sources) <= set(SPLIT_NAMES):
         raise UsageError(f"Name a holdout, and at most a train and a validation split, not {list(sources)}.")
     for name, source in sources.items():
@@ -139,23 +143,25 @@ def freeze(sources: Mapping[str, files.Locations]) -> Manifest:
             )
     found = finding.find({name: sources[name] for name in SPLIT_NAMES if name in sources})
     found = {name: _only_parquet(name, candidates) for name, candidates in found.items()}
-    footers, splits = [], {}
-    with track("Freezing the splits", sum(map(len, found.values()))) as advance:
-        for name, candidates in found.items():
-            frozen = []
-            for candidate in candidates:
-                # Stamped first, so that a write from here on is noticed.
-                stamp = files.stamp(candidate.path)
-                footers.append(footer := parquet.read_footer(candidate))
-                if stamp and any(footer.row_groups):
-                    digest = files.sha256(footer.path)
-                    frozen.append(File(footer.path, digest, stamp, footer.row_groups, footer.partition))
-                advance(1)
-            if not frozen:
-                raise DataError(f"The {name} split has no rows. Name files that hold some.")
-            splits[name] = Split(tuple(frozen))
+    tasks = [partial(_freeze_file, one) for candidates in found.values() for one in candidates]
+    with track("Freezing the splits", len(tasks)) as advance:
+        frozen = cluster.run(client, tasks, lambda _: advance(1))
+    splits, in_order = {}, iter(frozen)
+    for name, candidates in found.items():
+        splits[name] = Split(tuple(file for _, file in islice(in_order, len(candidates)) if file))
+        if not splits[name].files:
+            raise DataError(f"The {name} split has no rows. Name files that hold some.")
     _refuse_overlap(splits)
-    return Manifest(parquet.unified_schema(footers), splits)
+    return Manifest(parquet.unified_schema([footer for footer, _ in frozen]), splits)
+
+
+def _freeze_file(found: finding.Found) -> tuple[parquet.Footer, File | None]:
+    # Stamped first, so that a write from here on is noticed.
+    stamp = files.stamp(found.path)
+    footer = parquet.read_footer(found)
+    if not (stamp and any(footer.row_groups)):
+        return footer, None
+    return footer, File(footer.path, files.sha256(footer.path), stamp, footer.row_groups, footer.partition)
 
 
 def _only_parquet(name: str, candidates: list[finding.Found]) -> list[finding.Found]:

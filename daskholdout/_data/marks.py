@@ -1,15 +1,12 @@
-"""A folder of splits: where each lies, the record that `split` left, and the mark of the study on them."""
+"""A folder of splits: where each lies, and the record that `split` left beside them."""
 
 import json
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from daskholdout._data import files, s3
+from daskholdout._data import files
 from daskholdout._data.manifest import SPLIT_NAMES, Manifest
-from daskholdout.errors import DataError, StudyError
+from daskholdout.errors import DataError
 
 VERSION = 1
 RECORD = "daskholdout-split.json"
@@ -19,20 +16,12 @@ MARK = "holdout-used-by.txt"
 class _Record(NamedTuple):
     key: tuple[str, ...] | None
     time: str | None
+    has_seed: bool
 
 
-def write_record(
-    folder: files.Place,
-    seed: int,
-    key: Sequence[str] | None,
-    shares: Mapping[str, float],
-    time: str | None,
-    cutoff: str | float | None,
-) -> None:
-    record: dict[str, object] = {"version": VERSION, "seed": seed, "key": key, "shares": shares}
-    if time is not None:
-        record |= {"time": time, "cutoff": cutoff}
-    files.create_text(folder / RECORD, json.dumps(record, indent=1) + "\n")
+def write_record(folder: files.Place, record: Mapping[str, object]) -> None:
+    """Analysts can read this, so it holds nothing that tells where the holdout's rows lie."""
+    files.create_text(folder / RECORD, json.dumps({"version": VERSION, **record}, indent=1) + "\n")
 
 
 def locate(splits_folder: files.Location) -> dict[str, files.Place]:
@@ -41,7 +30,7 @@ def locate(splits_folder: files.Location) -> dict[str, files.Place]:
     advice = "Make the splits with `split`, or name each one with `train=` and `holdout=`."
     if not files.is_folder(folder):
         raise DataError(f"There is no folder of splits at {folder}. {advice}")
-    if files.is_file(folder / s3.UNFINISHED):
+    if files.is_file(folder / files.UNFINISHED):
         raise DataError(f"`split` has not finished writing {folder}. Wait, or empty it and split again.")
     located = {}
     for name in SPLIT_NAMES:
@@ -57,49 +46,27 @@ def locate(splits_folder: files.Location) -> dict[str, files.Place]:
     return located
 
 
-@contextmanager
-def claim(manifest: Manifest, study: Path, *, insist: bool) -> Iterator[None]:
-    """Mark the holdout as used by `study`, since a second study on it would start a fresh budget."""
-    with ExitStack() as undo:
-        for folder in _split_folders(manifest):
-            mark = folder / MARK
-            try:
-                is_first = files.create_text(mark, f"{files.absolute(study)}\n")
-            except DataError as error:
-                if insist:
-                    continue
-                raise StudyError(
-                    f"The holdout cannot be marked as used. {error} "
-                    "Or pass `reuse_holdout=True` (`--reuse-holdout`) to go on without the mark."
-                ) from None
-            if is_first:
-                undo.callback(files.remove, mark)
-            elif not insist:
-                raise StudyError(
-                    f"The holdout in {folder} is already used by the study {files.read_text(mark).strip()}. "
-                    "A second study would start a fresh budget, and its intervals would not account for what "
-                    "the first released. Open that study, or pass `reuse_holdout=True` (`--reuse-holdout`) "
-                    "to insist."
-                )
-        yield
-        undo.pop_all()
+def records_with_seed(manifest: Manifest) -> list[files.Place]:
+    """Earlier releases wrote the seed into the record."""
+    records = (folder / RECORD for folder in split_folders(manifest))
+    return [record for record in records if _read_record(record).has_seed]
 
 
 def split_key(manifest: Manifest) -> tuple[str, ...] | None:
     """The key that `split` kept on one side, if it wrote this holdout with one."""
-    keys = {_read_record(folder / RECORD).key for folder in _split_folders(manifest)}
+    keys = {_read_record(folder / RECORD).key for folder in split_folders(manifest)}
     return keys.pop() if len(keys) == 1 else None
 
 
 def is_split_in_time(manifest: Manifest) -> bool:
     """Whether `split` wrote this holdout from the rows after a cutoff."""
-    folders = _split_folders(manifest)
+    folders = split_folders(manifest)
     return bool(folders) and all(_read_record(folder / RECORD).time is not None for folder in folders)
 
 
 def is_train_the_past(manifest: Manifest) -> bool:
     """Whether train is what that same split put before the cutoff."""
-    own = {folder / "train" for folder in _split_folders(manifest)}
+    own = {folder / "train" for folder in split_folders(manifest)}
     train = manifest.splits["train"].files
     return is_split_in_time(manifest) and all(files.target(file.path).parent in own for file in train)
 
@@ -109,7 +76,7 @@ def _read_record(path: files.Place) -> _Record:
         record = json.loads(files.read_text(path))
         if record["version"] != VERSION:
             raise DataError(f"{path} was written by another release. Upgrade daskholdout.")
-        return _Record(tuple(record["key"]) if record["key"] else None, record.get("time"))
+        return _Record(tuple(record["key"]) if record["key"] else None, record.get("time"), "seed" in record)
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{path} is damaged. Restore it, or split the table again.") from None
 
@@ -117,12 +84,11 @@ def _read_record(path: files.Place) -> _Record:
 def split_folder_of(path: files.Place) -> files.Place | None:
     """The destination of the `split` that wrote this file, if one did."""
     folder = path.parent.parent
-    # Nothing lies above a bucket, even one that is named `holdout`.
-    is_in_split = path.parent.name in SPLIT_NAMES and os.fspath(folder) != s3.SCHEME
+    is_in_split = path.parent.name in SPLIT_NAMES and files.has_parent(path.parent)
     return folder if is_in_split and files.is_file(folder / RECORD) else None
 
 
-def _split_folders(manifest: Manifest) -> list[files.Place]:
+def split_folders(manifest: Manifest) -> list[files.Place]:
     paths = (files.target(file.path) for file in manifest.splits["holdout"].files)
     one_of_each = {path.parent: path for path in paths if path.parent.name == "holdout"}
     return sorted(filter(None, map(split_folder_of, one_of_each.values())), key=str)

@@ -1,17 +1,20 @@
 """Opens Parquet files, and finds the one schema that fits a set of them."""
 
+import os
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskholdout._data import files, finding, hive, s3
+from daskholdout._data import files, finding, hive, pandas_types, stores
 from daskholdout._data.columns import common_dtype, dtype_of
 from daskholdout._query.dtypes import NULL, TEXT, DType
-from daskholdout.errors import DataError
+from daskholdout.errors import DataError, HoldoutWarning
 
 
 class Footer(NamedTuple):
@@ -19,6 +22,7 @@ class Footer(NamedTuple):
     partition: hive.Partition
     schema: pa.Schema
     row_groups: tuple[int, ...]  # the rows of each
+    sizes: tuple[int, ...]  # the bytes of each, uncompressed
     blank: frozenset[str]  # columns known to hold no value
 
 
@@ -34,7 +38,7 @@ def opened(path: files.Location, as_dictionary: Collection[str] = ()) -> Iterato
                 read_dictionary=metadata and _dictionary_readable(metadata, as_dictionary),
                 # Read page by page, so that a huge row group streams.
                 buffer_size=2**20,
-                # S3 is better read in a few large requests.
+                # An object store is better read in a few large requests.
                 pre_buffer=files.is_remote(path),
                 # In nanoseconds, Spark's dates after 2262 would wrap around.
                 coerce_int96_timestamp_unit="us",
@@ -44,9 +48,9 @@ def opened(path: files.Location, as_dictionary: Collection[str] = ()) -> Iterato
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as fault:
-            refusal = files.is_remote(path) and isinstance(fault, OSError) and s3.refusal(fault)
+            refusal = stores.refusal(os.fspath(path), fault)
     error = DataError(
-        f"Cannot read {files.shown(path)}: {refusal}. {s3.ADVICE}"
+        f"Cannot read {files.shown(path)}: {refusal}"
         if refusal
         else f"{files.shown(path)} is damaged, encrypted or not Parquet. "
         "Restore it, write it again or remove it."
@@ -72,9 +76,44 @@ def _dictionary_readable(metadata: pq.FileMetaData, names: Collection[str]) -> l
     ]
 
 
+def schema_of(file: pq.ParquetFile) -> tuple[pa.Schema, pandas_types.RangeIndex | None]:
+    """The file's columns, with the one that pandas keeps only in the metadata, if it fits the rows."""
+    schema = file.schema_arrow
+    index = pandas_types.range_index(schema)
+    if index is None or len(index.values) != file.metadata.num_rows:
+        return schema, None
+    return schema.append(pa.field(index.name, pa.int64())), index
+
+
+def batches(
+    file: pq.ParquetFile,
+    group: int,
+    step: int,
+    names: Sequence[str],
+    index: pandas_types.RangeIndex | None,
+    *,
+    use_threads: bool,
+) -> Iterator[pa.RecordBatch]:
+    """The named columns of a row group, `step` rows at a time. `index` is what `schema_of` gave."""
+    rows = file.metadata.row_group(group).num_rows
+    if stored := [name for name in names if not index or name != index.name]:
+        found = file.iter_batches(step, [group], stored, use_threads=use_threads)
+    else:
+        found = (
+            pa.record_batch({"": pa.nulls(min(step, rows - at))}).select([]) for at in range(0, rows, step)
+        )
+    if not index or index.name not in names:
+        yield from found
+        return
+    labels = index.values[sum(file.metadata.row_group(earlier).num_rows for earlier in range(group)) :]
+    for batch in found:
+        own, labels = labels[: len(batch)], labels[len(batch) :]
+        yield batch.append_column(index.name, pa.array(own.start + own.step * np.arange(len(own))))
+
+
 def read_footer(found: finding.Found) -> Footer:
     with opened(found.path) as file:
-        schema = file.schema_arrow
+        schema, _ = schema_of(file)
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         blank = frozenset(
             column.name
@@ -84,7 +123,8 @@ def read_footer(found: finding.Found) -> Footer:
     refuse_repeated_names(schema.names, files.shown(found.path))
     # Some writers keep a partition's column in the file too, where it has its true type.
     partition = tuple(pair for pair in hive.partition_of(found.folders) if pair[0] not in schema.names)
-    return Footer(found.path, partition, schema, tuple(group.num_rows for group in groups), blank)
+    rows, sizes = tuple(group.num_rows for group in groups), tuple(group.total_byte_size for group in groups)
+    return Footer(found.path, partition, schema, rows, sizes, blank)
 
 
 def _is_blank(group: pq.RowGroupMetaData, column: int) -> bool:
@@ -112,7 +152,22 @@ def unified_schema(footers: Sequence[Footer]) -> dict[str, DType]:
         votes = stored.setdefault(name, [])
         is_text = any(dtype == TEXT for dtype, _ in votes)
         votes.append((TEXT if is_text else hive.infer(value for value, _ in values), values[0][1]))
+    _warn_of_losses(footers)
     return {name: _unified_dtype(name, votes) for name, votes in stored.items()}
+
+
+def _warn_of_losses(footers: Sequence[Footer]) -> None:
+    pandas_types.warn_of_order([footer.schema for footer in footers])
+    for footer in footers:
+        # An index that fits the rows is a column by now.
+        if any(footer.row_groups) and (index := pandas_types.range_index(footer.schema)):
+            warnings.warn(
+                f"pandas' index {index.name!r} is lost: {files.shown(footer.path)} has only some of the rows "
+                "that it numbers. To keep it, write the table again after `reset_index()`.",
+                HoldoutWarning,
+                stacklevel=6,
+            )
+            return
 
 
 def _unified_dtype(name: str, votes: list[tuple[DType, Footer]]) -> DType:

@@ -35,20 +35,13 @@ def _read_file(
     with parquet.opened(
         pieces[0].path, as_dictionary={name for name, dtype in columns.items() if dtype == TEXT}
     ) as file:
-        present = set(file.schema_arrow.names)
+        schema, index = parquet.schema_of(file)
+        present = set(schema.names)
         stored = [name for name in columns if name in present and columns[name] not in (NULL, UNSUPPORTED)]
         for piece in pieces:
             step = min(batch_rows or piece.rows, piece.rows)
-            if stored:
-                batches = file.iter_batches(step, [piece.row_group], stored, use_threads=False)
-            else:
-                batches = (_no_columns(min(step, piece.rows - at)) for at in range(0, piece.rows, step))
-            for batch in batches:
+            for batch in parquet.batches(file, piece.row_group, step, stored, index, use_threads=False):
                 yield _canonical_table(batch, dict(piece.partition), columns, unrounded)
-
-
-def _no_columns(rows: int) -> pa.RecordBatch:
-    return pa.record_batch({"": pa.nulls(rows)}).select([])
 
 
 def _canonical_table(

@@ -3,33 +3,37 @@
 import math
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from daskholdout._arguments import did_you_mean
-from daskholdout._data import delimited, files, marks
+from daskholdout._data import cluster, delimited, files, marks
 from daskholdout._data.cutoff import Cutoff, Moment
-from daskholdout._data.keys import hash_keys, hash_positions
-from daskholdout._data.sources import Stream, open_source
-from daskholdout._data.writing import SplitWriter
-from daskholdout._progress import track
+from daskholdout._data.dealing import Dealer, deal
+from daskholdout._data.manifest import SPLIT_NAMES
+from daskholdout._data.sources import open_source
 from daskholdout.errors import DataError, UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
 class Splits:
-    """The folders that `split` wrote. It can stand wherever the path of their parent can."""
+    """The folders that `split` wrote. It can stand wherever the path of their parent can.
+
+    `seed` is as secret as the holdout.
+    """
 
     path: files.Place
     train: files.Place
     validation: files.Place | None
     holdout: files.Place
     rows: dict[str, int]
-    seed: int
+    seed: int = field(repr=False)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -52,51 +56,69 @@ def split(
     null_values: str | Sequence[str] | None = None,
     text_columns: str | Sequence[str] | None = None,
     encoding: str | None = None,
+    quote: str | None = None,
+    escape: str | None = None,
+    snapshot: int | None = None,
+    client: "Client | None" = None,
 ) -> Splits:
     """Write a table as `train`, `validation` and `holdout` folders of Parquet files in `destination`.
 
     Args:
-        source: a Parquet, CSV or TSV file, a folder, a glob or a list of them, or a pandas, Polars,
-            Arrow or Dask table.
-        destination: a folder that is new or empty, on a disk or as "s3://bucket/prefix".
+        source: a Parquet, CSV or TSV file, a folder, a glob or a list of them; a Delta or Iceberg
+            table; or a pandas, Polars, Arrow or Dask table.
+        destination: a folder that is new or empty, on a disk or as a URL like "s3://bucket/prefix".
         holdout: the chance that a row, or a key, goes to the holdout.
         validation: the same for validation. With 0 there is no validation split.
-        seed: the same seed and table give the same splits. By default a fresh one is drawn.
+        seed: a secret, since it tells where the holdout's rows lie. The same seed and table give the same
+            splits. By default a fresh one is drawn, and kept in the holdout's files.
         key: the column or columns whose equal values must stay on one side, such as a customer id.
         time: a column of dates, timestamps or numbers to split on. Train is then the rows before `cutoff`.
             The others go to validation and holdout in the ratio of their shares, by `key` if there is one.
         cutoff: the first moment that is not train, such as "2024-11-01".
-        separator: CSV only, like those below. The character between fields.
+        separator: CSV only, like those down to `escape`. The character between fields.
         skip_rows: the number of lines above the header.
         decimal: the decimal mark, "." or ",".
         date_format: how dates are written, such as "%d/%m/%Y".
         null_values: more spellings of a missing value, besides the usual ones such as NA.
         text_columns: columns to keep as text, whatever they look like.
         encoding: the file's encoding, if it is not UTF-8.
+        quote: the character around a cell that holds separators or line breaks; "" if there is none.
+        escape: the character that makes the next one plain text, such as the backslash that Spark writes.
+        snapshot: the version of a Delta table, or the snapshot id of an Iceberg table. By default the latest.
+        client: a Dask client, whose workers then read the source and write the splits.
     """
+    cluster.check_client(client)
     _check_time(time, cutoff)
     shares = _shares(holdout, validation) if time is None else _later_shares(holdout, validation)
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise UsageError(f"`seed` must be a whole number, 0 or more, not {seed!r}.")
-    seed = secrets.randbits(53) if seed is None else int(seed)
+    seed = secrets.randbits(128) if seed is None else int(seed)
     key = _names("key", key)
     if key == ():
         raise UsageError("`key` names no column. Name one, or leave it out to split by row.")
     nulls, texts = _names("null_values", null_values), _names("text_columns", text_columns)
-    csv = delimited.Options(separator, skip_rows, decimal, date_format, nulls or (), texts or (), encoding)
+    csv = delimited.Options(
+        separator, skip_rows, decimal, date_format, nulls or (), texts or (), encoding, quote, escape
+    )
     folder = files.place(destination)
-    with files.new_place(folder) as staging:
+    names = [name for name in SPLIT_NAMES if name == "train" or name in shares]
+    with files.new_place(folder, names, by_workers=client is not None) as staging:
         try:
-            stream = open_source(source, csv)
+            stream = open_source(source, csv, snapshot, client)
             _check_key(key or (), stream.schema.names)
             edge = None if time is None or cutoff is None else Cutoff.of(time, cutoff, stream.schema)
-            rows = _deal(stream, staging, shares, seed, key, edge)
+            rows = deal(stream, Dealer(staging, stream.schema, shares, seed, key, edge), client)
         except pa.ArrowException as error:
             raise DataError(
                 f"The table cannot be written as Parquet ({error}). Drop or convert the column at fault."
             ) from error
         _refuse_empty(rows, key, edge)
-        marks.write_record(staging, seed, key, shares, time, edge.recorded if edge else None)
+        record: dict[str, object] = {"key": key, "shares": shares}
+        if edge:
+            record |= {"time": time, "cutoff": edge.recorded}
+        if stream.snapshot:
+            record["source"] = stream.snapshot._asdict()
+        marks.write_record(staging, record)
     validation_folder = folder / "validation" if validation else None
     return Splits(folder, folder / "train", validation_folder, folder / "holdout", rows, seed)
 
@@ -147,46 +169,6 @@ def _check_key(key: Sequence[str], columns: list[str]) -> None:
     for name in key:
         if name not in columns:
             raise UsageError(f"The key {name!r} is not a column of the table. {did_you_mean(name, columns)}")
-
-
-def _deal(
-    stream: Stream,
-    folder: files.Place,
-    shares: dict[str, float],
-    seed: int,
-    key: Sequence[str] | None,
-    cutoff: Cutoff | None,
-) -> dict[str, int]:
-    # The holdout takes the lowest draws, so the share of validation has no effect on it.
-    order = list(reversed(shares))
-    edges = np.cumsum([shares[name] for name in order[:-1]])
-    if cutoff:
-        order.append("train")
-    position = untimed = 0
-    with ExitStack() as stack, track("Splitting", stream.rows) as advance:
-        writers = {
-            name: stack.enter_context(closing(SplitWriter(folder / name, stream.schema)))
-            for name in reversed(order)
-        }
-        for batch in stream.batches:
-            hashes = hash_keys(batch, key, seed) if key else hash_positions(position, len(batch), seed)
-            sides = np.searchsorted(edges, hashes / 2.0**64, side="right")
-            if cutoff:
-                before, later = cutoff.sides(batch)
-                sides[before] = order.index("train")
-                untimed += int(np.count_nonzero(~(before | later)))
-            for side, name in enumerate(order):
-                writers[name].write(batch.filter(pa.array(sides == side)))
-            position += len(batch)
-            advance(len(batch))
-        if cutoff and untimed:
-            raise DataError(
-                f"{cutoff.column!r} is missing in {untimed:,} of {position:,} rows, which are then neither "
-                "before the cutoff nor after it. Drop those rows, or fill in their times."
-            )
-        for writer in writers.values():
-            writer.flush()
-    return {name: writer.rows for name, writer in writers.items()}
 
 
 def _refuse_empty(rows: dict[str, int], key: Sequence[str] | None, cutoff: Cutoff | None) -> None:

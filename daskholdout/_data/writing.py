@@ -13,11 +13,15 @@ GROUPS_PER_FILE = 16
 
 
 class SplitWriter:
-    def __init__(self, folder: files.Place, schema: pa.Schema) -> None:
+    def __init__(self, folder: files.Place, prefix: str, schema: pa.Schema, seed: int) -> None:
         self.rows = 0
-        self._folder = folder
+        self._folder, self._prefix = folder, prefix
         # The name keeps two splits with equal rows from looking like copies of one file.
-        self._schema = schema.with_metadata({"daskholdout.split": folder.name})
+        metadata = {"daskholdout.split": folder.name}
+        if folder.name == "holdout":
+            # The seed tells where the holdout's rows lie, so it goes wherever they go and nowhere else.
+            metadata["daskholdout.seed"] = str(seed)
+        self._schema = schema.with_metadata(metadata)
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self._pending_bytes = self._groups = 0
         self._open_file = ExitStack()
@@ -41,7 +45,7 @@ class SplitWriter:
         if group == 0:
             self.close()
             sink = self._open_file.enter_context(
-                files.create_binary(self._folder / f"part-{part:05}.parquet")
+                files.create_binary(self._folder / f"{self._prefix}-{part:05}.parquet")
             )
             self._writer = self._open_file.enter_context(pq.ParquetWriter(sink, self._schema))
         self._writer.write_table(pa.Table.from_batches(self._pending), row_group_size=GROUP_ROWS)

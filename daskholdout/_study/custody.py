@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daskholdout._data import files, marks
+from daskholdout._data import claims, cluster, files, marks
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.units import Key, distinct_units
 from daskholdout._ledger.database import FILE
@@ -20,6 +21,9 @@ from daskholdout._study.batch import LOCAL
 from daskholdout._study.settling import settle
 from daskholdout._study.state import MANIFEST, State, sha256
 from daskholdout.errors import HoldoutWarning, StudyError, UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _DEFAULT_BUDGET = 100
 
@@ -32,7 +36,9 @@ def create(
     unit: str | Sequence[str] | None,
     mechanism: Mechanism,
     reuse_holdout: bool,
+    client: "Client | None" = None,
 ) -> None:
+    cluster.check_client(client)
     if files.is_file(folder / FILE):
         raise StudyError(f"There is already a study at {folder}. Open it, or name another folder.")
     if isinstance(mechanism, OnDomain):
@@ -43,7 +49,7 @@ def create(
             )
     elif "train" not in sources:
         raise UsageError("A study guesses from train, so it needs a train split. Name one with train=.")
-    manifest = freeze(sources)
+    manifest = freeze(sources, client)
     key = None if unit is None else Key.of(unit, manifest.schema, "unit")
     sizes = _sizes(manifest, key)
     if isinstance(mechanism, OnDomain):
@@ -61,10 +67,22 @@ def create(
         unit=list(key.columns) if key else None,
         is_split_in_time=marks.is_split_in_time(manifest),
     )
-    with marks.claim(manifest, folder, insist=reuse_holdout), files.new_folder(folder) as staging:
+    with (
+        claims.claim(manifest, sources["holdout"], folder, insist=reuse_holdout) as doubt,
+        files.new_folder(folder) as staging,
+    ):
+        for warning in filter(None, [doubt, *map(_exposed_seed, marks.records_with_seed(manifest))]):
+            warnings.warn(warning, HoldoutWarning, stacklevel=3)
         files.create_text(staging / MANIFEST, text)
         with closing(Ledger.create(staging)) as ledger, ledger.transaction(write=True):
             ledger.add_event("created", settings.to_data(), LOCAL)
+
+
+def _exposed_seed(record: files.Place) -> str:
+    return (
+        f"{record} holds the split's seed, from which an analyst can tell where the holdout's rows lie. "
+        "Delete its line there. If an analyst may have seen it, split fresh data."
+    )
 
 
 def _require_equal(train: int, holdout: int) -> None:

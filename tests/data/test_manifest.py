@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from datetime import datetime
@@ -6,13 +7,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from daskholdout._data import files
+import daskholdout as dh
+from daskholdout._data import files, marks
+from daskholdout._data.claims import claim
 from daskholdout._data.manifest import Manifest, freeze
-from daskholdout._data.marks import claim, locate, split_key
+from daskholdout._data.marks import locate, split_key
 from daskholdout._data.reading import read
 from daskholdout._data.splitting import split
 from daskholdout._data.watch import Watch
-from daskholdout.errors import DataChanged, DataError, StudyError, UsageError
+from daskholdout.errors import DataChanged, DataError, HoldoutWarning, StudyError, UsageError
 
 
 def write(path, **columns):
@@ -90,7 +93,7 @@ def test_strays_are_skipped_and_files_keep_their_order(tmp_path):
         ({"holdout": "text.parquet", "train": "a.parquet"}, "'x' is integer in .* but text in"),
         ({"train": "a.parquet"}, "Name a holdout"),
         ({"holdout": pa.table({"x": [1]})}, "not a Table.*`split`"),
-        ({"holdout": "gs://bucket/a.parquet"}, "local path or an s3://"),
+        ({"holdout": "ftp://bucket/a.parquet"}, "local path, or a URL like"),
     ],
 )
 def test_refusals(sources, message, tmp_path, monkeypatch):
@@ -177,27 +180,62 @@ def test_locate(splits, tmp_path):
 
 @pytest.mark.parametrize("named", ["", "*.parquet", "part-00000.parquet"])
 def test_a_holdout_is_claimed_once_however_it_is_named(named, splits, tmp_path):
-    with claim(freeze(locate(splits)), tmp_path / "first", insist=False):
+    with claim(freeze(locate(splits)), splits.holdout, tmp_path / "first", insist=False):
         pass
     again = freeze({"holdout": splits.holdout / named})
     assert split_key(again) == ("id",)
-    with pytest.raises(KeyError), claim(again, tmp_path / "failed", insist=True):
+    with pytest.raises(KeyError), claim(again, splits.holdout, tmp_path / "failed", insist=True):
         raise KeyError
     message = r"first\..*reuse_holdout=True.*--reuse-holdout"
-    with pytest.raises(StudyError, match=message), claim(again, tmp_path / "second", insist=False):
+    with (
+        pytest.raises(StudyError, match=message),
+        claim(again, splits.holdout, tmp_path / "second", insist=False),
+    ):
         pass
 
 
 def test_a_failed_study_takes_its_mark_back(splits, tmp_path):
     before = sorted(splits.path.iterdir())
-    with pytest.raises(KeyError), claim(freeze(locate(splits)), tmp_path / "study", insist=False):
+    with (
+        pytest.raises(KeyError),
+        claim(freeze(locate(splits)), splits.holdout, tmp_path / "study", insist=False),
+    ):
         assert sorted(splits.path.iterdir()) != before
         raise KeyError
     assert sorted(splits.path.iterdir()) == before
 
 
-def test_splits_made_elsewhere_get_no_mark(tmp_path):
-    manifest = freeze({"holdout": write(tmp_path / "holdout" / "a.parquet", x=[1])})
-    with claim(manifest, tmp_path / "study", insist=False):
-        assert [path.name for path in tmp_path.iterdir()] == ["holdout"]
-    assert split_key(manifest) is None
+NAMINGS = ["holdout", "holdout/g=hush/a.parquet", "holdout/*/*.parquet"]
+
+
+@pytest.mark.filterwarnings("error::daskholdout.errors.HoldoutWarning")
+@pytest.mark.parametrize("second", NAMINGS)
+@pytest.mark.parametrize("first", NAMINGS)
+def test_a_second_study_on_splits_made_elsewhere_is_warned(first, second, tmp_path):
+    def create(name, holdout, **options):
+        dh.create(tmp_path / name, train=train, holdout=tmp_path / holdout, **options).close()
+
+    train = write(tmp_path / "train.parquet", x=[0])
+    write(tmp_path / "holdout" / "g=hush" / "a.parquet", x=[1])
+    write(tmp_path / "other.parquet", x=[2])
+    create("first", first)
+    with pytest.warns(HoldoutWarning, match=r"already used by the study \S+first,") as caught:
+        create("second", second)
+    assert "hush" not in str(caught[0].message)
+    assert caught[0].filename == __file__
+    create("insisting", second, reuse_holdout=True)
+    create("unrelated", "other.parquet")
+
+
+def test_a_holdout_that_cannot_be_marked_is_warned_of(tmp_path):
+    train, holdout = write(tmp_path / "train.parquet", x=[0]), write(tmp_path / ("h" * 250), x=[1])
+    with pytest.warns(HoldoutWarning, match="cannot be marked.*goes unnoticed"):
+        dh.create(tmp_path / "study", train=train, holdout=holdout).close()
+
+
+def test_a_record_that_still_holds_its_seed_opens_with_a_warning(splits, tmp_path):
+    record = splits.path / marks.RECORD
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"seed": 987654321}))
+    with pytest.warns(HoldoutWarning, match="holds the split's seed") as caught:
+        dh.create(tmp_path / "study", splits=splits, unit="id").close()
+    assert "987654321" not in str(caught[0].message)

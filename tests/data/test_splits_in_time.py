@@ -135,7 +135,7 @@ def test_the_study_knows_how_it_was_split(options, tmp_path):
         (HOURS, {"cutoff": "2024-11-01T00:00Z"}, UsageError, "has none"),
         (HOURS.dt.time, {}, UsageError, "Convert it to dates"),
         (HOURS.dt.to_period("D"), {}, UsageError, "Convert it to dates"),
-        (HOURS.dt.strftime("%d/%m/%Y"), {}, DataError, "'30/10/2024' is not a date"),
+        (HOURS.dt.strftime("%d/%m/%Y"), {}, DataError, "the form '99/99/9999' is not a date"),
         (HOURS.mask(HOURS.index < 3), {}, DataError, "missing in 3 of 96 rows"),
         (HOURS.astype(str).mask(HOURS.index < 3), {}, DataError, "missing in 3 of 96 rows"),
         (pa.array([1.0, float("nan"), None, 3.0]), {"cutoff": 2}, DataError, "missing in 2 of 4 rows"),

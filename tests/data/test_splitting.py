@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cli.invoking import cli
 
 from daskholdout._data import writing
 from daskholdout._data.keys import hash_keys, hash_positions
@@ -93,15 +94,27 @@ def test_wide_rows_make_short_row_groups(tmp_path, monkeypatch):
     assert max(metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)) <= 20
 
 
-def test_a_fresh_seed_is_recorded_and_repeats_the_split(tmp_path):
+def test_a_fresh_seed_is_kept_in_the_holdout_alone_and_repeats_the_split(tmp_path):
     first, second = (split(TABLE, tmp_path / name, validation=0) for name in "ab")
-    seed = json.loads((first.path / "daskholdout-split.json").read_text())["seed"]
+    seed = int(pq.read_schema(next(first.holdout.iterdir())).metadata[b"daskholdout.seed"])
+    assert seed == first.seed > 2**64
+    assert str(seed) not in repr(first)
+    holders = [path for path in first.path.rglob("*.*") if str(seed).encode() in path.read_bytes()]
+    assert holders == list(first.holdout.iterdir())
     assert sides(second) != sides(first) == sides(split(TABLE, tmp_path / "c", validation=0, seed=seed))
     assert (first.validation, list(first.rows), os.fspath(first)) == (
         None,
         ["train", "holdout"],
         str(tmp_path / "a"),
     )
+
+
+def test_the_command_prints_no_seed_that_it_drew(tmp_path):
+    printed = cli("split", csv(tmp_path / "table.csv"), tmp_path / "s", "--json").stdout
+    seed = pq.read_schema(next((tmp_path / "s" / "holdout").iterdir())).metadata[b"daskholdout.seed"]
+    assert seed.decode() not in printed
+    again = cli("split", tmp_path / "table.csv", tmp_path / "again", "--seed", seed.decode(), "--json").stdout
+    assert json.loads(again)["rows"] == json.loads(printed)["rows"]
 
 
 def test_a_key_stays_on_one_side_however_files_store_it(tmp_path):

@@ -14,7 +14,7 @@ from service.team import costly, free, g, rows, x, y
 
 import daskholdout as dh
 from daskholdout import errors
-from daskholdout._data import s3 as objects
+from daskholdout._data import files, stores
 
 TABLE = pa.table(rows(1, 30_000))
 
@@ -126,7 +126,7 @@ def test_a_split_that_fails_leaves_nothing_and_one_that_was_killed_is_refused(s3
     with pytest.raises(errors.UsageError, match="not empty"):
         dh.split(TABLE, f"s3://{root}")
     assert listed(s3, root) == written
-    put(s3, f"{root}/{objects.UNFINISHED}", b"")
+    put(s3, f"{root}/{files.UNFINISHED}", b"")
     with pytest.raises(errors.DataError, match="has not finished"):
         create(splits=f"s3://{root}")
 
@@ -134,8 +134,8 @@ def test_a_split_that_fails_leaves_nothing_and_one_that_was_killed_is_refused(s3
 def test_a_bucket_named_holdout_leads_to_no_other_bucket(s3, create, splits, monkeypatch):
     s3.create_dir("holdout")
     put(s3, "holdout/part.parquet", TABLE)
-    buckets, connect = set(), objects._bucket
-    monkeypatch.setattr(objects, "_bucket", lambda name, *rest: buckets.add(name) or connect(name, *rest))
+    buckets, connect = set(), stores._connected
+    monkeypatch.setattr(stores, "_connected", lambda *given: buckets.add(given[1]) or connect(*given))
     create(train=splits / "train.parquet", holdout="s3://holdout")
     assert buckets == {"holdout"}
 

@@ -28,6 +28,9 @@ from daskholdout.errors import UsageError
 app = typer.Typer()
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Needed without a terminal.")]
+Workers = Annotated[
+    str | None, typer.Option(help="A Dask scheduler's address, to do the work on its cluster.")
+]
 
 _CSV = "CSV, when it is ambiguous"
 _MECHANISM = "Other mechanisms"
@@ -38,12 +41,15 @@ def split(
     *,
     # Optional only so that a lone path gets the message below, and is not reported as a missing source.
     source: Annotated[
-        list[str] | None, typer.Argument(help="Parquet, CSV or TSV: one or more files, folders or globs.")
+        list[str] | None,
+        typer.Argument(help="Parquet, CSV or TSV files, folders or globs; or a Delta or Iceberg table."),
     ] = None,
     destination: Annotated[str, typer.Argument(help="A new folder for the splits.")],
     holdout: Annotated[float, typer.Option(help="The holdout's share.")] = 0.2,
     validation: Annotated[float, typer.Option(help="The validation split's share; 0 for none.")] = 0.2,
-    seed: Annotated[int | None, typer.Option(help="Makes the split repeatable.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Repeats a split. Keep it secret; by default one is drawn.")
+    ] = None,
     key: Annotated[
         list[str] | None, typer.Option(help="Keep rows that share this column on one side.")
     ] = None,
@@ -66,10 +72,16 @@ def split(
         list[str] | None, typer.Option(help="Keep as text.", rich_help_panel=_CSV)
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="If not UTF-8.", rich_help_panel=_CSV)] = None,
+    quote: Annotated[
+        str | None, typer.Option(help="Around cells; '' for none.", rich_help_panel=_CSV)
+    ] = None,
+    escape: Annotated[str | None, typer.Option(help="Such as a backslash.", rich_help_panel=_CSV)] = None,
+    snapshot: Annotated[int | None, typer.Option(help="A Delta version or an Iceberg snapshot id.")] = None,
+    scheduler: Workers = None,
     json: Json = False,
 ) -> None:
     """Split a table into train, validation and holdout."""
-    with terminal.reporting(json):
+    with terminal.reporting(json), terminal.dask_client(scheduler) as client:
         if not source:
             raise UsageError(
                 f"The destination is missing. Add a new folder: daskholdout split {destination} splits"
@@ -90,9 +102,14 @@ def split(
             null_values=null_values or None,
             text_columns=text_columns or None,
             encoding=encoding,
+            quote=quote,
+            escape=escape,
+            snapshot=snapshot,
+            client=client,
         )
         if json:
-            terminal.print_json(asdict(splits))
+            # Output ends up in logs, so a seed that was drawn stays in the holdout.
+            terminal.print_json(asdict(splits) | {"seed": seed})
         else:
             rows = [(name, f"{count:,}", getattr(splits, name)) for name, count in splits.rows.items()]
             terminal.print_table(["split", "rows", "folder"], rows)
@@ -171,7 +188,7 @@ def _mechanism(name: str, **flags: Any) -> Mechanism:
 @app.command(rich_help_panel=CUSTODIANS)
 def attach(
     study: StudyArgument,
-    table: Annotated[str, typer.Argument(help="Predictions, as Parquet or CSV.")],
+    table: Annotated[str, typer.Argument(help="Predictions: Parquet, CSV, or a Delta or Iceberg table.")],
     key: Annotated[list[str], typer.Option(help="A column of the key; repeat it for more.")],
     column: Annotated[list[str] | None, typer.Option(help="Attach only this column.")] = None,
     json: Json = False,

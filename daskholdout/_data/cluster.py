@@ -1,0 +1,74 @@
+"""Runs the tasks of `split` and `create`, here or on a Dask cluster."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from daskholdout.errors import DataError, EngineError, HoldoutError, UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_Result = TypeVar("_Result")
+
+
+def check_client(client: object) -> None:
+    if client is not None and not hasattr(client, "scheduler_info"):
+        raise UsageError(
+            f"client must be a distributed.Client, not {reprlib.repr(client)}. Use Client(address)."
+        )
+
+
+def run(
+    client: "Client | None",
+    tasks: Sequence[Callable[..., _Result]],
+    on_result: Callable[[_Result], None],
+    arguments: Sequence[Sequence[Any]] = (),
+) -> list[_Result]:
+    """The results in order. Each task gets its `arguments`, where Dask's delayed values arrive computed."""
+    calls = list(zip(tasks, arguments or [()] * len(tasks), strict=True))
+    if client is None:
+        results = []
+        for task, given in calls:
+            results.append(task(*given))
+            on_result(results[-1])
+        return results
+    from dask.delayed import delayed
+    from distributed import as_completed
+
+    futures, found = [], {}
+    try:
+        futures = client.compute(
+            [delayed(partial(_guarded, task), pure=False)(*given) for task, given in calls]
+        )
+        for future, result in as_completed(futures, loop=client.loop, with_results=True):
+            if isinstance(result, BaseException):
+                raise result
+            found[future.key] = result
+            on_result(result)
+    except HoldoutError:
+        raise
+    except Exception as error:
+        raise EngineError(
+            f"The cluster did not finish the work ({type(error).__name__}). Check that it is running, that "
+            "its scheduler and workers have this version of daskholdout, and what their logs say."
+        ) from None
+    finally:
+        # Dask drops the tasks whose futures are released.
+        for future in futures:
+            future.release()
+    return [found[future.key] for future in futures]
+
+
+def _guarded(task: Callable[..., _Result], *arguments: Any) -> _Result | HoldoutError:
+    """Dask logs an error that is raised, with the task's arguments. So errors are returned, without cells."""
+    try:
+        return task(*arguments)
+    except HoldoutError as error:
+        return type(error)(f"On a worker: {error}")
+    except Exception as error:
+        return DataError(
+            f"A worker failed with {type(error).__name__}. "
+            "Run it without a client, or --scheduler, to see the whole error."
+        )

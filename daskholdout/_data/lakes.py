@@ -1,0 +1,60 @@
+"""Opens a Delta or an Iceberg table at one snapshot, through the format's own library."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+from daskholdout._data import files, logs, stores
+from daskholdout._data.streams import Stream
+from daskholdout.errors import DataError, HoldoutError, UsageError
+
+
+def open_table(source: Any, snapshot: int | None) -> Stream | None:
+    """None if the source is no such table."""
+    if snapshot is not None and not (isinstance(snapshot, Integral) and not isinstance(snapshot, bool)):
+        raise UsageError(f"`snapshot` must be a Delta version or an Iceberg snapshot id, not {snapshot!r}.")
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
+    if isinstance(source, str | os.PathLike):
+        source = files.place(source)
+        is_metadata = re.search(r"\.metadata\.json(\.gz)?$", source.name)
+        name = "Iceberg" if is_metadata else logs.format_of(source)
+    else:
+        classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
+        name = "Delta" if ("deltalake", "DeltaTable") in classes else None
+        name = "Iceberg" if ("pyiceberg", "Table") in classes else name
+    if name not in ("Delta", "Iceberg"):
+        return None
+    with explained(name):
+        if name == "Delta":
+            from daskholdout._data.delta import read
+        else:
+            from daskholdout._data.iceberg import read
+        return read(source, None if snapshot is None else int(snapshot))
+
+
+@contextmanager
+def explained(name: str, *, is_reading_rows: bool = False) -> Iterator[None]:
+    """The libraries raise errors of many kinds. While they read rows, an error may quote one."""
+    try:
+        yield
+    except (HoldoutError, MemoryError):
+        raise
+    except ImportError:
+        extra = name.lower()
+        raise UsageError(f"{name} tables need the extra `{extra}`. Install daskholdout[{extra}].") from None
+    except Exception as error:
+        cause = type(error).__name__ if is_reading_rows else files.shown(str(error).partition("\n")[0])
+        raise DataError(
+            f"The {name} table cannot be read ({cause}). Check that the snapshot exists, that none of its "
+            "files has been removed, and this process's credentials."
+        ) from None
+
+
+def place_of(location: str) -> files.Place:
+    """A location as a log spells it, in Hadoop's ways too."""
+    local = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?", "", location)
+    return stores.parse(re.sub(r"^s3[an]:", "s3:", local)) if "://" in local else files.absolute(local)

@@ -1,0 +1,79 @@
+"""What pandas keeps outside a column's plain values: a range of row labels, periods, intervals and order."""
+
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskholdout.errors import HoldoutWarning
+
+# pandas tells Arrow of its types on their first use. Until then a period would be read as a bare integer.
+pa.array(pd.array([], "period[D]"))
+
+
+class RangeIndex(NamedTuple):
+    name: str
+    values: range
+
+
+def range_index(schema: pa.Schema) -> RangeIndex | None:
+    """A named index of consecutive numbers, which pandas writes as three numbers in the metadata."""
+    with suppress(ValueError, TypeError, KeyError):
+        [index] = schema.pandas_metadata["index_columns"]
+        if index["kind"] == "range" and index["name"] is not None and str(index["name"]) not in schema.names:
+            return RangeIndex(str(index["name"]), range(index["start"], index["stop"], index["step"]))
+    return None
+
+
+def is_period(storage: pa.DataType) -> bool:
+    return getattr(storage, "extension_name", None) == "pandas.period"
+
+
+def has_labels(storage: pa.DataType) -> bool:
+    return getattr(storage, "extension_name", None) in ("pandas.period", "pandas.interval")
+
+
+def labels(array: pa.ExtensionArray) -> pa.Array:
+    """Periods or intervals as pandas prints them, such as "2024Q1" and "(0, 20]"."""
+    ends = [array.storage] if is_period(array.type) else array.storage.flatten()
+    codes = np.zeros(len(array), np.int64)
+    for end in ends:
+        codes = codes * len(array) + end.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    texts = [_label(array.type, [end[int(at)] for end in ends]) for at in firsts]
+    return pa.array(texts, pa.string()).take(places)
+
+
+def _label(storage: Any, ends: list[pa.Scalar]) -> str | None:
+    """No cell may raise, so one that pandas could not have written is null."""
+    with suppress(ValueError, OverflowError, RuntimeError, TypeError):
+        if not all(end.is_valid for end in ends):
+            return None
+        if is_period(storage):
+            period = pd.Period(ordinal=ends[0].as_py(), freq=storage.freq)
+            return None if period is pd.NaT else str(period)
+        left, right = pa.array(ends).to_pandas()
+        return str(pd.Interval(left, right, storage.closed))
+    return None
+
+
+def warn_of_order(schemas: list[pa.Schema]) -> None:
+    """Ordered categories of numbers or dates still compare as they did, but those of text do not."""
+    ordered = {
+        field.name: None
+        for schema in schemas
+        for field in schema
+        if pa.types.is_dictionary(field.type)
+        and field.type.ordered
+        and field.type.value_type in (pa.string(), pa.large_string(), pa.string_view())
+    }
+    if ordered:
+        warnings.warn(
+            f"The order of the categories of {', '.join(map(repr, ordered))} is not kept: queries see text, "
+            "and `<` compares it letter by letter. Use `is_in`, or add a column of the codes.",
+            HoldoutWarning,
+            stacklevel=6,
+        )

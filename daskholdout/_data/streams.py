@@ -1,0 +1,155 @@
+"""A table as parts that can be read one by one, each giving plain Arrow batches.
+
+Plain batches have no dictionaries and no metadata, either of which can name values of other rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskholdout._data import files, hive, pandas_types, parquet
+from daskholdout.errors import DataError
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 16 * 2**20
+# A task writes files of its own, so a smaller one would make small files.
+TASK_ROWS = 4_000_000
+TASK_BYTES = 512 * 2**20
+
+
+class Snapshot(NamedTuple):
+    format: str
+    table_id: str
+    snapshot: int | None  # None for an Iceberg table that was never written to
+
+
+@dataclass(frozen=True, repr=False)
+class Part:
+    read: Callable[..., Iterable[pa.RecordBatch]]
+    rows: int | None  # None if only reading tells
+    size: int = 0  # in bytes, roughly
+    partition: Any = None  # of a Dask frame. `read` then takes it, computed.
+
+    def batches(self, schema: pa.Schema, computed: Any = None) -> Iterator[pa.RecordBatch]:
+        if self.partition is not None:
+            computed = self.partition.compute()
+        for batch in self.read() if computed is None else self.read(computed):
+            for start in range(0, len(batch), BATCH_ROWS):
+                some = batch.slice(start, BATCH_ROWS)
+                stored = dict(zip(some.schema.names, some.columns, strict=True))
+                arrays = [_conform(stored.get(field.name), field, len(some)) for field in schema]
+                yield pa.record_batch(arrays, schema=schema)
+
+
+@dataclass(frozen=True, repr=False)
+class Stream:
+    schema: pa.Schema
+    parts: Sequence[Part]
+    snapshot: Snapshot | None = None
+    is_portable: bool = True  # whether another process can read the parts
+
+    @classmethod
+    def of(
+        cls,
+        schema: pa.Schema,
+        parts: Sequence[Part],
+        snapshot: Snapshot | None = None,
+        is_portable: bool = True,
+    ) -> Self:
+        parquet.refuse_repeated_names(schema.names, "The table")
+        pandas_types.warn_of_order([schema])
+        return cls(
+            pa.schema({field.name: plain_type(field.type) for field in schema}), parts, snapshot, is_portable
+        )
+
+    @classmethod
+    def in_memory(
+        cls,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        rows: int | None,
+        snapshot: Snapshot | None = None,
+    ) -> Self:
+        return cls.of(schema, [Part(lambda: batches, rows)], snapshot, is_portable=False)
+
+    @property
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return (batch for part in self.parts for batch in part.batches(self.schema))
+
+    @property
+    def rows(self) -> int | None:
+        return total_rows(self.parts)
+
+
+def total_rows(parts: Sequence[Part]) -> int | None:
+    return None if any(part.rows is None for part in parts) else sum(part.rows or 0 for part in parts)
+
+
+def share_of_task(rows: int | None, size: int) -> float:
+    return max((rows or 0) / TASK_ROWS, size / TASK_BYTES)
+
+
+def runs(weights: Sequence[float], least: float) -> Iterator[slice]:
+    """Cut a sequence into runs that each weigh at least `least`, except the last."""
+    start, weight = 0, 0.0
+    for stop, each in enumerate(weights, 1):
+        weight += each
+        if weight >= least or stop == len(weights):
+            yield slice(start, stop)
+            start, weight = stop, 0.0
+
+
+def parquet_parts(footer: parquet.Footer, constants: dict[str, pa.Array]) -> Iterator[Part]:
+    """`constants` are columns that the file's place gives it, each as an array of one value."""
+    groups = range(len(footer.row_groups))
+    for run in runs(list(map(share_of_task, footer.row_groups, footer.sizes)), 1 / 4):
+        read = partial(_row_groups, footer.path, groups[run], constants)
+        yield Part(read, sum(footer.row_groups[run]), sum(footer.sizes[run]))
+
+
+def _row_groups(path: files.Place, groups: range, constants: dict[str, pa.Array]) -> Iterator[pa.RecordBatch]:
+    with parquet.opened(path) as file:
+        schema, index = parquet.schema_of(file)
+        names = [name for name in schema.names if name not in constants]
+        for number in groups:
+            group = file.metadata.row_group(number)
+            step = max(min(BATCH_ROWS, BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)), 1)
+            for batch in parquet.batches(file, number, step, names, index, use_threads=True):
+                yield hive.with_constants(batch, constants)
+
+
+def plain_type(storage: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(storage) or pa.types.is_run_end_encoded(storage):
+        return plain_type(storage.value_type)
+    if pa.types.is_struct(storage):
+        return pa.struct([(field.name, plain_type(field.type)) for field in storage])
+    if pa.types.is_map(storage):
+        return pa.map_(plain_type(storage.key_type), plain_type(storage.item_type))
+    if pa.types.is_fixed_size_list(storage):
+        return pa.list_(plain_type(storage.value_type), storage.list_size)
+    if pa.types.is_list(storage):
+        return pa.list_(plain_type(storage.value_type))
+    if pa.types.is_large_list(storage):
+        return pa.large_list(plain_type(storage.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(storage, storage)
+
+
+def _conform(array: pa.Array | None, field: pa.Field, rows: int) -> pa.Array:
+    if array is None or array.null_count == rows:
+        return pa.nulls(rows, field.type)
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
+    try:
+        if pa.types.is_dictionary(array.type) and isinstance(field.type, pa.BaseExtensionType):
+            return array.dictionary_decode()
+        return array.cast(field.type)
+    except pa.ArrowException:
+        # Arrow's error quotes the cell, which may be the holdout's.
+        raise DataError(
+            f"Column {field.name!r} is {array.type} in one part of the table and {field.type} in another, "
+            "and converting would lose data. Give it one type throughout."
+        ) from None
