@@ -1,6 +1,7 @@
 """Joins a table of predictions to the splits by key, once, so that scans read it like any other file."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,19 @@ import pyarrow.parquet as pq
 from daskholdout._arguments import did_you_mean
 from daskholdout._data import delimited, files, pandas_types
 from daskholdout._data.columns import canonical, common_dtype, dtype_of
-from daskholdout._data.manifest import Manifest, freeze
+from daskholdout._data.manifest import Manifest, Split, freeze
 from daskholdout._data.sources import open_source
+from daskholdout._data.spilling import spill
+from daskholdout._data.streams import Stream
 from daskholdout._data.units import Key
-from daskholdout._progress import track
+from daskholdout._progress import Advance, track
 from daskholdout._query.dtypes import DATE, INTEGER, TEXT, UNSUPPORTED, Schema
 from daskholdout.errors import DataError, UsageError
 
 # What pandas' index becomes in a CSV file and in a Parquet file.
 _ROW_NUMBERS = ("unnamed_1", "__index_level_0__")
+_COLUMNS_AT_ONCE = 50
+_PAGES_BYTES = 32 * 2**20
 
 
 def align(
@@ -29,37 +34,69 @@ def align(
 
     Train may lack predictions when there is a validation split to guess from.
     """
-    table = _load(source)
-    values = table.select(_new_columns(table.schema, key, columns, taken)).combine_chunks()
+    if isinstance(source, np.ndarray | pd.Series):
+        raise UsageError(
+            f"Cannot attach a {type(source).__name__}. Give a table with columns of keys and predictions."
+        )
+    stream = open_source(source, delimited.Options())
+    names = _new_columns(stream.schema, key, columns, taken)
+    rows = sum(split.rows for split in base.splits.values())
+    with files.new_folder(destination) as staging, track("Attaching", rows) as advance:
+        table = _spilled(stream, [*key.columns, *names], staging)
+        index = _index(table, key)
+        for name, split in base.splits.items():
+            found = _positions(index, key, base, name)
+            # A column at a time, so that memory does not grow with their number.
+            ordered = spill((table.select([column]).take(found) for column in names), staging)
+            _write(pa.table([each.column(0) for each in ordered], names), name, split, staging, advance)
+    return freeze({name: destination / f"{name}.parquet" for name in base.splits})
+
+
+def _spilled(stream: Stream, names: list[str], folder: Path) -> pa.Table:
+    """A Parquet reader holds megabytes for each column, so it is given only some at a time."""
+    step = _COLUMNS_AT_ONCE if all(part.is_columnar for part in stream.parts) else len(names)
+    columns = []
+    for start in range(0, len(names), step):
+        some = stream.select(names[start : start + step])
+        batches = chain([pa.Table.from_batches([], some.schema)], some.batches)
+        columns += pa.concat_tables(spill(batches, folder)).columns
+    return pa.table(columns, names)
+
+
+def _index(table: pa.Table, key: Key) -> pd.Index:
     index = pd.Index(key.identify(_table_keys(table, key)))
     if not index.is_unique:
         raise DataError(
             f"The key ({', '.join(key.columns)}) repeats {index.duplicated().sum():,} times in the table "
             "to attach, so a row could get either prediction. Add columns to the key until it names one row."
         )
-    rows = sum(split.rows for split in base.splits.values())
-    with files.new_folder(destination) as staging, track("Attaching", rows) as advance:
-        for name, split in base.splits.items():
-            # The name keeps two splits with equal predictions from looking like copies of one file.
-            with pq.ParquetWriter(
-                staging / f"{name}.parquet", values.schema.with_metadata({"split": name})
-            ) as out:
-                for keys in key.read(split):
-                    found = index.get_indexer(key.identify(keys))
-                    if (found < 0).any() and not (name == "train" and "validation" in base.splits):
-                        raise DataError(_missing(name, keys, found))
-                    out.write_table(values.take(pa.array(found, mask=found < 0)), row_group_size=len(found))
-                    advance(len(found))
-    return freeze({name: destination / f"{name}.parquet" for name in base.splits})
+    return index
 
 
-def _load(source: object) -> pa.Table:
-    if isinstance(source, np.ndarray | pd.Series):
-        raise UsageError(
-            f"Cannot attach a {type(source).__name__}. Give a table with columns of keys and predictions."
-        )
-    stream = open_source(source, delimited.Options())
-    return pa.Table.from_batches(stream.batches, stream.schema)
+def _positions(index: pd.Index, key: Key, base: Manifest, split: str) -> pa.Array:
+    """Where each row of the split lies in the table to attach."""
+    positions = []
+    for keys in key.read(base.splits[split]):
+        found = index.get_indexer(key.identify(keys))
+        if (found < 0).any() and not (split == "train" and "validation" in base.splits):
+            raise DataError(_missing(split, keys, found))
+        positions.append(pa.array(found, mask=found < 0))
+    return pa.concat_arrays(positions)
+
+
+def _write(values: pa.Table, name: str, split: Split, folder: Path, advance: Advance) -> None:
+    # A scan holds a page and a dictionary of each column that it reads, so more columns get smaller ones.
+    page_bytes = min(max(_PAGES_BYTES // values.num_columns, 2**13), 2**20)
+    # The name keeps two splits with equal predictions from looking like copies of one file.
+    schema = values.schema.with_metadata({"split": name})
+    with pq.ParquetWriter(
+        folder / f"{name}.parquet", schema, data_page_size=page_bytes, dictionary_pagesize_limit=page_bytes
+    ) as out:
+        start = 0
+        for piece in split.pieces:
+            out.write_table(values.slice(start, piece.rows), row_group_size=piece.rows)
+            start += piece.rows
+            advance(piece.rows)
 
 
 def _table_keys(table: pa.Table, key: Key) -> pa.Table:

@@ -16,7 +16,7 @@ POINT, COMMA = 'decimal="."', 'decimal=","'
 _NULLS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # These are missing among numbers, but among words they may be meant.
 _NULLS_UNLESS_TEXT = ("na", "n.a.", "NAN", "NaT", "Null", "None", "none", "nil", "--", *"-–—?.")
-_SIGN = "[-+−]?"
+_SIGN, _OFFSET = "[-+−]?", r"[-+]\d\d(:?\d\d)?"
 _DAY_FORMATS = (
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
@@ -34,18 +34,15 @@ class Reading(NamedTuple):
     convert: Callable[[pa.Array], pa.Array]
     option: str | None = None  # what the user passes to choose it over a rival
 
-    def apply(self, cells: pa.Array) -> pa.Array:
-        """Null where a cell does not fit."""
-        return self.convert(pc.if_else(self.matches(cells), cells, None))
-
     def matches(self, cells: pa.Array) -> pa.Array:
         return pc.match_substring_regex(cells, f"(?i)^(?:{self.pattern})$")
 
 
-def readings(decimal: str | None, date_format: str | None) -> list[Reading]:
+def readings(decimal: str | None, date_format: str | None, zone: str) -> list[Reading]:
     """Every reading to try, the preferred first."""
-    found = [Reading("dates", ".+", partial(_dates, date_format))] if date_format else []
-    found += [Reading("booleans", pair, _booleans) for pair in ("true|false|yes|no", "t|f", "y|n")]
+    found = [Reading("dates", ".+", partial(_dates, date_format, zone=zone))] if date_format else []
+    is_true = partial(pc.match_substring_regex, pattern="(?i)^[ty]")
+    found += [Reading("booleans", pair, is_true) for pair in ("true|false|yes|no", "t|f", "y|n")]
     # A leading zero marks a code, and so do more digits than a number keeps. Both stay text.
     found.append(Reading("numbers", rf"{_SIGN}(0|[1-9]\d*)", partial(_numbers, None, pa.int64())))
     for mark, other, option in ((".", ",", POINT), (",", ".", COMMA)):
@@ -60,16 +57,13 @@ def readings(decimal: str | None, date_format: str | None) -> list[Reading]:
     found += [
         Reading("dates", day, partial(_dates, "%Y-%m-%d")),
         Reading("dates", f"{day}([T ]{clock})?", partial(_timestamps, "ISO8601", None)),
-        Reading(
-            "dates", rf"{day}[T ]{clock} ?(Z|UTC|[-+]\d\d(:?\d\d)?)", partial(_timestamps, "ISO8601", "UTC")
-        ),
+        Reading("dates", f"{day}[T ]{clock} ?(Z|UTC|{_OFFSET})", partial(_timestamps, "ISO8601", zone)),
         Reading("times", r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?", _times),
     ]
-    for day_format in _DAY_FORMATS:
+    # Choosing an order for dates chooses it for dates with a time too.
+    swapped = {"%d": "%m", "%m": "%d"}.get((date_format or "")[:2], "none") + (date_format or "")[2:3]
+    for day_format in (one for one in _DAY_FORMATS if one[:3] != swapped):
         for layout in (day_format + clock_format for clock_format in _CLOCK_FORMATS):
-            # Choosing an order for dates chooses it for dates with a time too.
-            if date_format and _is_swapped(layout, date_format):
-                continue
             pattern = re.sub(r"%.|\.", lambda field: _FIELD_PATTERNS.get(field[0], r"\d\d?"), layout)
             found.append(Reading("dates", pattern, partial(_dates, layout), f'date_format="{day_format}"'))
     return found
@@ -83,14 +77,6 @@ def is_date_format(layout: str) -> bool:
     return "%" in layout
 
 
-def _is_swapped(layout: str, chosen: str) -> bool:
-    return {layout[:2], chosen[:2]} == {"%d", "%m"} and layout[2:3] == chosen[2:3]
-
-
-def _booleans(cells: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(cells, "(?i)^[ty]")
-
-
 def _numbers(mark: str | None, storage: pa.DataType, cells: pa.Array) -> pa.Array:
     if mark != ",":
         try:
@@ -101,23 +87,23 @@ def _numbers(mark: str | None, storage: pa.DataType, cells: pa.Array) -> pa.Arra
     return pc.replace_substring(digits, ",", ".").cast(storage)
 
 
-def _dates(layout: str, cells: pa.Array) -> pa.Array:
-    stamps = _timestamps(layout, "UTC" if re.search("%[zZ]", layout) else None, cells)
+def _dates(layout: str, cells: pa.Array, zone: str | None = None) -> pa.Array:
+    stamps = _timestamps(layout, zone if re.search("%[zZ]", layout) else None, cells)
     return stamps if re.search("%[HIcX]", layout) else stamps.cast(pa.date32())
 
 
 def _timestamps(layout: str, zone: str | None, cells: pa.Array) -> pa.Array:
     if layout == "ISO8601":
         cells = pc.replace_substring_regex(cells, " ?UTC$", "Z")
+    if zone == "":  # the clock as it is written
+        cells = pc.replace_substring_regex(cells, rf"(:\d\d[.\d]*| ){_OFFSET}", r"\1+00:00")
     # Arrow's own parser would turn 30 February into a day of March.
-    stamps = pd.to_datetime(cells.to_pandas(), format=layout, errors="coerce", utc=bool(zone))
-    return pa.array(stamps).cast(pa.timestamp("us", zone), safe=False)
+    stamps = pd.to_datetime(cells.to_pandas(), format=layout, errors="coerce", utc=zone is not None)
+    return pa.array(stamps).cast(pa.timestamp("us", zone or None), safe=False)
 
 
 def _times(cells: pa.Array) -> pa.Array:
-    padded = pc.replace_substring_regex(cells, r"^(\d):", r"1970-01-01 0\1:")
-    padded = pc.replace_substring_regex(padded, r"^(\d\d):", r"1970-01-01 \1:")
-    return padded.cast(pa.timestamp("us")).cast(pa.time64("us"))
+    return _timestamps("ISO8601", None, pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 ")).cast("time64[us]")
 
 
 class Column:
@@ -215,9 +201,6 @@ class Column:
 class TextColumn(Column):
     """A column that the user wants exactly as it is written."""
 
-    def __init__(self, name: str, null_values: Sequence[str]) -> None:
-        super().__init__(name, (), null_values)
-
     def convert(self, cells: pa.Array) -> pa.Array:
         return _without(cells, ["", *self._null_values])
 
@@ -244,7 +227,7 @@ def _misfits(reading: Reading, words: pa.Array) -> list[int] | None:
     if not first.true_count and len(words) == len(first):
         return list(range(len(words)))
     try:
-        values = reading.apply(words)
+        values = reading.convert(pc.if_else(reading.matches(words), words, None))
     except pa.ArrowInvalid:
         return None
     if values.null_count > _MOST_ODD_SPELLINGS:

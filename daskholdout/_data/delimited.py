@@ -3,11 +3,13 @@
 import codecs
 import io
 import re
+import string
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
+from zoneinfo import available_timezones
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +23,7 @@ from daskholdout.errors import DataError, UsageError
 
 _BLOCK_BYTES = 4 * 2**20
 _HEAD_LINES = 200
+_MARKS = set(string.punctuation) - set(",;|")
 _OTHER_FORMATS = r"\.(arrow|avro|feather|jsonl?|ndjson|orc|pkl|xlsx?)(\.\w+)?$"
 
 
@@ -35,27 +38,33 @@ class Options:
     encoding: str | None = None
     quote: str | None = None
     escape: str | None = None
+    time_zone: str = "UTC"
 
     def __post_init__(self) -> None:
         if self.separator is not None and not re.fullmatch(r"[\x01-\t -!#-~]", str(self.separator)):
             raise UsageError(
                 f"`separator` must be one character, such as ';' or a tab, not {self.separator!r}."
             )
-        for name, mark in (("quote", self.quote), ("escape", self.escape)):
-            if mark is not None and not (
-                isinstance(mark, str) and re.fullmatch(r"[!-+./:<-@\[-`{}~]?", mark)
-            ):
-                raise UsageError(f'`{name}` must be one punctuation mark, or "" for none, not {mark!r}.')
+        if self.quote not in (None, "", *_MARKS) or self.escape not in (None, "", *_MARKS):
+            raise UsageError('`quote` and `escape` must each be one punctuation mark, or "" for none.')
+        if len(marks := [mark for mark in (self.separator, *self.quoting) if mark]) > len(set(marks)):
+            raise UsageError("`separator`, `quote` and `escape` must differ. Doubled quotes need no option.")
         if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
             raise UsageError(f"`skip_rows` must be a number of lines, not {self.skip_rows!r}.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and not cells.is_date_format(self.date_format):
             raise UsageError(f"`date_format` must be like '%d/%m/%Y', not {self.date_format!r}.")
+        if self.time_zone not in ("UTC", "") and str(self.time_zone) not in available_timezones():
+            raise UsageError(f"There is no time zone {self.time_zone!r}. Try one such as 'Europe/Paris'.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except (LookupError, TypeError):
             raise UsageError(f"There is no encoding {self.encoding!r}. Try one such as 'cp1252'.") from None
+
+    @property
+    def quoting(self) -> tuple[str | None, str | None]:
+        return '"' if self.quote is None else self.quote or None, self.escape or None
 
 
 def has_table_suffix(path: files.Place) -> bool:
@@ -74,24 +83,18 @@ def read(found: Sequence[finding.Found], options: Options) -> Stream:
     }
     types = {name: column.convert(pa.array([], pa.string())).type for name, column in columns.items()}
     types |= {name: hive.storage_type(dtype) for name, dtype in in_folders.items()}
-    parts = []
-    for one, header in headers.items():
-        constants = {name: hive.typed(partitions[one].get(name), dtype) for name, dtype in in_folders.items()}
-        batches = partial(_typed_batches, one.path, header, options, columns, constants)
-        parts.append(Part(batches, rows[one], files.info(one.path).size))
+
+    def typed(path: files.Place, header: Header, values: dict[str, str | None]) -> Iterator[pa.RecordBatch]:
+        constants = {name: hive.typed(values.get(name), dtype) for name, dtype in in_folders.items()}
+        for text in _text_batches(path, header, options):
+            arrays = {name: columns[name].convert(text[name]) for name in _names(header) if name in columns}
+            yield hive.with_constants(pa.record_batch(arrays), constants)
+
+    parts = [
+        Part(partial(typed, one.path, header, partitions[one]), rows[one], files.info(one.path).size)
+        for one, header in headers.items()
+    ]
     return Stream.of(pa.schema(types), parts)
-
-
-def _typed_batches(
-    path: files.Place,
-    header: Header,
-    options: Options,
-    columns: dict[str, cells.Column],
-    constants: dict[str, pa.Array],
-) -> Iterator[pa.RecordBatch]:
-    for text in _text_batches(path, header, options):
-        arrays = {name: columns[name].convert(text[name]) for name in text.schema.names if name in columns}
-        yield hive.with_constants(pa.record_batch(arrays), constants)
 
 
 def _header(path: files.Place, options: Options) -> Header:
@@ -100,15 +103,16 @@ def _header(path: files.Place, options: Options) -> Header:
     with _explained(path), files.open_decompressed(path) as stream:
         text = io.TextIOWrapper(stream, options.encoding or "utf-8", newline="")
         lines = [line.removeprefix("\ufeff") for line in islice(text, (options.skip_rows or 0) + _HEAD_LINES)]
-    if lines and "\0" in lines[0]:
-        raise _not_text(path)
-    return find_header(lines, path, options.separator, options.skip_rows, options.quote, options.escape)
+        if lines and "\0" in lines[0]:
+            raise UnicodeError
+    quote, escape = options.quoting
+    return find_header(lines, path, options.separator, options.skip_rows, quotechar=quote, escapechar=escape)
 
 
 def _infer_types(
     headers: dict[finding.Found, Header], options: Options
 ) -> tuple[dict[str, cells.Column], dict[finding.Found, int]]:
-    readings = cells.readings(options.decimal, options.date_format)
+    readings = cells.readings(options.decimal, options.date_format, options.time_zone)
     columns = {
         name: cells.Column(name, readings, options.null_values)
         for header in headers.values()
@@ -117,16 +121,14 @@ def _infer_types(
     for name in options.text_columns:
         if name not in columns:
             raise UsageError(f"`text_columns` names {name!r}, but the columns are {', '.join(columns)}.")
-        columns[name] = cells.TextColumn(name, options.null_values)
+        columns[name] = cells.TextColumn(name, (), options.null_values)
     rows = dict.fromkeys(headers, 0)
     with track("Finding the column types", None) as advance:
         for one, header in headers.items():
             for text in _text_batches(one.path, header, options):
                 place = partial(_place, one.path, rows[one])
-                if options.quote is None and options.escape is None:
-                    quoting.refuse_backslashes(text, place)
                 if options.quote is None:
-                    quoting.refuse_swallowed_rows(text, header.separator, place)
+                    quoting.refuse_misread(text, header.separator, options.escape, place)
                 for name in text.schema.names:
                     columns[name].observe(text[name], place)
                 rows[one] += len(text)
@@ -152,11 +154,7 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
     """The cells as text, without the rows that are empty."""
     if not header.has_rows:
         return
-    names, last_cell = _names(header), ""
-
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(header.separator, "").strip() else "skip"
-
+    names, last_cell, blank = _names(header), "", header.separator + string.whitespace
     with _explained(path), files.open_decompressed(path) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
@@ -169,10 +167,10 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=header.separator,
-                quote_char='"' if options.quote is None else options.quote or False,
+                quote_char=options.quoting[0] or False,
                 escape_char=options.escape or False,
                 newlines_in_values=True,
-                invalid_row_handler=skip_if_blank,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -193,21 +191,15 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
 def _explained(path: files.Place) -> Iterator[None]:
     try:
         yield
-    except UnicodeError:
-        raise _not_text(path) from None
-    except pa.ArrowInvalid as error:
-        if "UTF8" in str(error):
-            raise _not_text(path) from None
+    except (UnicodeError, pa.ArrowInvalid) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise DataError(
+                f"{path} is not text in the expected encoding, which is UTF-8 by default. "
+                "Save it as UTF-8 CSV, or pass `encoding`, such as 'cp1252' or 'utf-16'."
+            ) from None
         raise DataError(
             f"{path} is not a regular table ({error}). Mend or remove that line and close any open quote, "
             f"or pass `separator` or `skip_rows` if the header was misread. {quoting.ADVICE}"
         ) from None
     except files.DECOMPRESSION_ERRORS as error:
         raise DataError(f"{path} cannot be read ({error}). Restore it or export it again.") from None
-
-
-def _not_text(path: files.Place) -> DataError:
-    return DataError(
-        f"{path} is not text in the expected encoding, which is UTF-8 by default. "
-        "Save it as UTF-8 CSV, or pass `encoding`, such as 'cp1252' or 'utf-16'."
-    )

@@ -3,11 +3,12 @@
 import csv
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from daskholdout._data.parquet import refuse_repeated_names
-from daskholdout.errors import DataError, UsageError
+from daskholdout.errors import DataError
 
 _SEPARATORS = ",;\t|"
 
@@ -25,16 +26,8 @@ class _Row(NamedTuple):
 
 
 def find_header(
-    lines: list[str],
-    path: PurePath,
-    separator: str | None,
-    skip_rows: int | None,
-    quote: str | None,
-    escape: str | None,
+    lines: list[str], path: PurePath, separator: str | None, skip_rows: int | None, **dialect: str | None
 ) -> Header:
-    dialect = {"quotechar": '"' if quote is None else quote or None, "escapechar": escape or None}
-    if len(marks := [mark for mark in (separator, *dialect.values()) if mark]) > len(set(marks)):
-        raise UsageError("`separator`, `quote` and `escape` must differ. A doubled quote needs no `escape`.")
     parsed = {one: _rows(lines, one, skip_rows or 0, dialect) for one in separator or _SEPARATORS}
     separator = max(parsed, key=lambda one: _regularity(parsed[one]))
     rows = parsed[separator]
@@ -56,12 +49,11 @@ def find_header(
 def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_Row]:
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ", **dialect)
     rows = []
-    try:
+    # Before a very long field, there are rows enough.
+    with suppress(csv.Error):
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 rows.append(_Row(skipped + reader.line_num, [cell.strip() for cell in cells]))
-    except csv.Error:
-        pass  # A very long field: the rows before it will do.
     return rows
 
 

@@ -1,6 +1,5 @@
 """The live rows of an Iceberg table."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,7 +12,8 @@ from pyiceberg.table import FileScanTask, StaticTable, Table
 
 from daskholdout._data import files, lakes, logs, stores
 from daskholdout._data.streams import Part, Snapshot, Stream
-from daskholdout.errors import DataError, HoldoutWarning, UsageError
+from daskholdout._data.warning import warn
+from daskholdout.errors import DataError, UsageError
 
 _BE_EXACT = "Pass the table as its catalog loads it, or the path of its current .metadata.json file."
 
@@ -69,10 +69,8 @@ def _newest_metadata(folder: files.Place) -> files.Place:
     if rivals or (written and written[0] < max(written)):
         raise DataError(f"The files in {folder / 'metadata'} do not tell which one is current. {_BE_EXACT}")
     if not is_committed:
-        warnings.warn(
+        warn(
             f"Reading the Iceberg table as of {newest.name}, its newest metadata. "
-            f"Only its catalog knows whether that commit succeeded. {_BE_EXACT}",
-            HoldoutWarning,
-            stacklevel=7,
+            f"Only its catalog knows whether that commit succeeded. {_BE_EXACT}"
         )
     return newest

@@ -1,6 +1,5 @@
 """What pandas keeps outside a column's plain values: a range of row labels, periods, intervals and order."""
 
-import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskholdout.errors import HoldoutWarning
+from daskholdout._data.warning import warn
 
 # pandas tells Arrow of its types on their first use. Until then a period would be read as a bare integer.
 pa.array(pd.array([], "period[D]"))
@@ -71,9 +70,7 @@ def warn_of_order(schemas: list[pa.Schema]) -> None:
         and field.type.value_type in (pa.string(), pa.large_string(), pa.string_view())
     }
     if ordered:
-        warnings.warn(
+        warn(
             f"The order of the categories of {', '.join(map(repr, ordered))} is not kept: queries see text, "
-            "and `<` compares it letter by letter. Use `is_in`, or add a column of the codes.",
-            HoldoutWarning,
-            stacklevel=6,
+            "and `<` compares it letter by letter. Use `is_in`, or add a column of the codes."
         )

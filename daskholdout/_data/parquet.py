@@ -1,7 +1,6 @@
 """Opens Parquet files, and finds the one schema that fits a set of them."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,8 +12,9 @@ import pyarrow.parquet as pq
 
 from daskholdout._data import files, finding, hive, pandas_types, stores
 from daskholdout._data.columns import common_dtype, dtype_of
+from daskholdout._data.warning import warn
 from daskholdout._query.dtypes import NULL, TEXT, DType
-from daskholdout.errors import DataError, HoldoutWarning
+from daskholdout.errors import DataError
 
 
 class Footer(NamedTuple):
@@ -161,11 +161,9 @@ def _warn_of_losses(footers: Sequence[Footer]) -> None:
     for footer in footers:
         # An index that fits the rows is a column by now.
         if any(footer.row_groups) and (index := pandas_types.range_index(footer.schema)):
-            warnings.warn(
+            warn(
                 f"pandas' index {index.name!r} is lost: {files.shown(footer.path)} has only some of the rows "
-                "that it numbers. To keep it, write the table again after `reset_index()`.",
-                HoldoutWarning,
-                stacklevel=6,
+                "that it numbers. To keep it, write the table again after `reset_index()`."
             )
             return
 

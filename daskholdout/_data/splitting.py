@@ -58,6 +58,7 @@ def split(
     encoding: str | None = None,
     quote: str | None = None,
     escape: str | None = None,
+    time_zone: str = "UTC",
     snapshot: int | None = None,
     client: "Client | None" = None,
 ) -> Splits:
@@ -75,7 +76,7 @@ def split(
         time: a column of dates, timestamps or numbers to split on. Train is then the rows before `cutoff`.
             The others go to validation and holdout in the ratio of their shares, by `key` if there is one.
         cutoff: the first moment that is not train, such as "2024-11-01".
-        separator: CSV only, like those down to `escape`. The character between fields.
+        separator: CSV only, like those down to `time_zone`. The character between fields.
         skip_rows: the number of lines above the header.
         decimal: the decimal mark, "." or ",".
         date_format: how dates are written, such as "%d/%m/%Y".
@@ -84,6 +85,8 @@ def split(
         encoding: the file's encoding, if it is not UTF-8.
         quote: the character around a cell that holds separators or line breaks; "" if there is none.
         escape: the character that makes the next one plain text, such as the backslash that Spark writes.
+        time_zone: the zone for times that are written with an offset, such as "Europe/Paris". With "" the
+            offset is dropped, and each keeps its own local hour.
         snapshot: the version of a Delta table, or the snapshot id of an Iceberg table. By default the latest.
         client: a Dask client, whose workers then read the source and write the splits.
     """
@@ -98,7 +101,16 @@ def split(
         raise UsageError("`key` names no column. Name one, or leave it out to split by row.")
     nulls, texts = _names("null_values", null_values), _names("text_columns", text_columns)
     csv = delimited.Options(
-        separator, skip_rows, decimal, date_format, nulls or (), texts or (), encoding, quote, escape
+        separator,
+        skip_rows,
+        decimal,
+        date_format,
+        nulls or (),
+        texts or (),
+        encoding,
+        quote,
+        escape,
+        time_zone,
     )
     folder = files.place(destination)
     names = [name for name in SPLIT_NAMES if name == "train" or name in shares]

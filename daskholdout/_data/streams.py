@@ -4,7 +4,7 @@ Plain batches have no dictionaries and no metadata, either of which can name val
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -33,11 +33,13 @@ class Part:
     rows: int | None  # None if only reading tells
     size: int = 0  # in bytes, roughly
     partition: Any = None  # of a Dask frame. `read` then takes it, computed.
+    is_columnar: bool = False  # `read` then takes the names of the columns to read
 
     def batches(self, schema: pa.Schema, computed: Any = None) -> Iterator[pa.RecordBatch]:
         if self.partition is not None:
             computed = self.partition.compute()
-        for batch in self.read() if computed is None else self.read(computed):
+        given = [schema.names] if self.is_columnar else [] if computed is None else [computed]
+        for batch in self.read(*given):
             for start in range(0, len(batch), BATCH_ROWS):
                 some = batch.slice(start, BATCH_ROWS)
                 stored = dict(zip(some.schema.names, some.columns, strict=True))
@@ -80,6 +82,9 @@ class Stream:
     def batches(self) -> Iterator[pa.RecordBatch]:
         return (batch for part in self.parts for batch in part.batches(self.schema))
 
+    def select(self, names: Sequence[str]) -> Self:
+        return replace(self, schema=pa.schema(map(self.schema.field, names)))
+
     @property
     def rows(self) -> int | None:
         return total_rows(self.parts)
@@ -108,13 +113,16 @@ def parquet_parts(footer: parquet.Footer, constants: dict[str, pa.Array]) -> Ite
     groups = range(len(footer.row_groups))
     for run in runs(list(map(share_of_task, footer.row_groups, footer.sizes)), 1 / 4):
         read = partial(_row_groups, footer.path, groups[run], constants)
-        yield Part(read, sum(footer.row_groups[run]), sum(footer.sizes[run]))
+        yield Part(read, sum(footer.row_groups[run]), sum(footer.sizes[run]), is_columnar=True)
 
 
-def _row_groups(path: files.Place, groups: range, constants: dict[str, pa.Array]) -> Iterator[pa.RecordBatch]:
+def _row_groups(
+    path: files.Place, groups: range, constants: dict[str, pa.Array], wanted: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
     with parquet.opened(path) as file:
         schema, index = parquet.schema_of(file)
-        names = [name for name in schema.names if name not in constants]
+        stored = set(schema.names) - constants.keys()
+        names = [name for name in wanted if name in stored]
         for number in groups:
             group = file.metadata.row_group(number)
             step = max(min(BATCH_ROWS, BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)), 1)

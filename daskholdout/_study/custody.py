@@ -3,7 +3,6 @@
 import math
 import secrets
 import shutil
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,13 +13,14 @@ import numpy as np
 from daskholdout._data import claims, cluster, files, marks
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.units import Key, distinct_units
+from daskholdout._data.warning import warn
 from daskholdout._ledger.database import FILE
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.batch import LOCAL
 from daskholdout._study.settling import settle
 from daskholdout._study.state import MANIFEST, State, sha256
-from daskholdout.errors import HoldoutWarning, StudyError, UsageError
+from daskholdout.errors import StudyError, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -72,7 +72,7 @@ def create(
         files.new_folder(folder) as staging,
     ):
         for warning in filter(None, [doubt, *map(_exposed_seed, marks.records_with_seed(manifest))]):
-            warnings.warn(warning, HoldoutWarning, stacklevel=3)
+            warn(warning)
         files.create_text(staging / MANIFEST, text)
         with closing(Ledger.create(staging)) as ledger, ledger.transaction(write=True):
             ledger.add_event("created", settings.to_data(), LOCAL)
@@ -95,7 +95,7 @@ def _require_equal(train: int, holdout: int) -> None:
 def _sizes(manifest: Manifest, key: Key | None) -> dict[str, int]:
     if key is None:
         if split_by := marks.split_key(manifest):
-            _warn(
+            warn(
                 f"These splits were made by the key {', '.join(split_by)}, but the study counts rows. "
                 "If rows that share it are not independent, its intervals will be too narrow: "
                 "create the study with unit=."
@@ -106,15 +106,11 @@ def _sizes(manifest: Manifest, key: Key | None) -> dict[str, int]:
     exempt = {"holdout", "train"} if marks.is_train_the_past(manifest) else {"holdout"}
     for name in sorted(units.keys() - exempt):
         if len(np.intersect1d(units[name], units["holdout"], assume_unique=True)):
-            _warn(
+            warn(
                 f"Some values of {', '.join(key.columns)} occur in both {name} and the holdout, so the "
                 "holdout is not independent of it and intervals may miss. Split again with key=."
             )
     return {name: len(found) for name, found in units.items()}
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, HoldoutWarning, stacklevel=5)
 
 
 def raise_budget(state: State, budget: int, who: str) -> None:

@@ -1,3 +1,5 @@
+import csv
+import io
 from datetime import UTC, date, datetime, time
 
 import duckdb
@@ -171,3 +173,70 @@ def test_a_hive_folder_of_csv_agrees_with_duckdb(tmp_path):
     assert (
         duckdb.sql(f"from '{splits.path}/*/*.parquet' order by i").fetchall() == duckdb.sql(query).fetchall()
     )
+
+
+def reviews(separator, strays, rows=10_000):
+    texts = ['"Best since' if row in strays else f"review {row}" for row in range(rows)]
+    lines = (separator.join([str(row), text, "1"]) for row, text in enumerate(texts))
+    return "\n".join([separator.join(["id", "review", "liked"]), *lines, ""]), texts
+
+
+@pytest.mark.parametrize(
+    ("separator", "strays"),
+    [("\t", (2000, 7000)), (",", (2000, 7000)), ("\t", (300, 301)), (";", (5, 7)), (",", (300, 303))],
+)
+def test_stray_quotes_swallow_no_rows(separator, strays, load):
+    content, texts = reviews(separator, strays)
+    with pytest.raises(DataError, match=rf'data row {strays[0] + 1} .*look like rows.*quote=""'):
+        load(content)
+    assert load(content, quote="")["review"] == texts
+
+
+TEXTS = ['say "hi" now', '"all"', "a, b\nc, d", "one\n\ntwo, three, four\n" * 20 + "end", "plain"]
+
+
+@pytest.mark.parametrize(
+    ("written", "options"),
+    [
+        ({}, {}),
+        ({"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_ALL}, {"escape": "\\"}),
+        ({"quotechar": "'"}, {"quote": "'"}),
+        ({"quoting": csv.QUOTE_NONE, "escapechar": "\\"}, {"quote": "", "escape": "\\"}),
+    ],
+)
+def test_quoted_text_comes_back_as_it_was_written(written, options, load):
+    csv.writer(file := io.StringIO(), **written).writerows([("id", "a, text"), *enumerate(TEXTS)])
+    assert load(file.getvalue(), **options) == {"id": [0, 1, 2, 3, 4], "a, text": TEXTS}
+
+
+def test_what_only_looks_misread_is_read_when_the_quote_is_named(load):
+    table = "\n".join(f"{row},{row}" for row in range(20))
+    for content, options, cell in [
+        (f'id,text\n1,"{table}"\n', {"quote": '"'}, table),
+        ('id,text\n1,"a \\"b\\" c"\n', {"escape": "\\"}, 'a "b" c'),
+        ('id,text\n1,C:\\ is 5"\n', {"quote": '"'}, 'C:\\ is 5"'),
+    ]:
+        with pytest.raises(DataError, match=r"A quote in data row 1 .*`escape`"):
+            load(content)
+        assert load(content, **options)["text"] == [cell]
+
+
+@pytest.mark.parametrize("options", [{"quote": "ab"}, {"quote": 1}, {"escape": '"'}, {"escape": ["\\"]}])
+def test_a_bad_quote_or_escape_is_refused(options, load):
+    with pytest.raises(UsageError, match="`quote` and `escape` must"):
+        load(CLEAN, **options)
+
+
+@pytest.mark.parametrize("layout", [None, "%d/%m/%Y %I:%M %p %z", "%b %d %H:%M:%S %z %Y"])
+def test_times_with_offsets_can_keep_their_local_hours(layout, load):
+    written = ["2024-03-31T01:30:00+01:00", "2024-03-31T03:30:00+02:00", "2040-07-01T22:00:00-05:30"]
+    moments = list(map(datetime.fromisoformat, written))
+    content = "\n".join(["at", *(f"{moment:{layout}}" if layout else str(moment) for moment in moments)])
+    utc, tokyo, local = (
+        load(content, date_format=layout, time_zone=zone)["at"] for zone in ("UTC", "Asia/Tokyo", "")
+    )
+    assert utc == tokyo == moments
+    assert [[moment.hour for moment in found] for found in (utc, tokyo)] == [[0, 1, 3], [9, 10, 12]]
+    assert local == [moment.replace(tzinfo=None) for moment in moments]
+    with pytest.raises(UsageError, match="no time zone 'Paris'"):
+        load(content, time_zone="Paris")

@@ -76,6 +76,9 @@ def split(
         str | None, typer.Option(help="Around cells; '' for none.", rich_help_panel=_CSV)
     ] = None,
     escape: Annotated[str | None, typer.Option(help="Such as a backslash.", rich_help_panel=_CSV)] = None,
+    time_zone: Annotated[
+        str, typer.Option(help="For times with offsets; '' keeps local hours.", rich_help_panel=_CSV)
+    ] = "UTC",
     snapshot: Annotated[int | None, typer.Option(help="A Delta version or an Iceberg snapshot id.")] = None,
     scheduler: Workers = None,
     json: Json = False,
@@ -104,6 +107,7 @@ def split(
             encoding=encoding,
             quote=quote,
             escape=escape,
+            time_zone=time_zone,
             snapshot=snapshot,
             client=client,
         )

@@ -1,0 +1,77 @@
+"""A column comes back as what pandas meant by it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskholdout as dh
+from daskholdout._data.manifest import freeze
+from daskholdout._data.reading import read
+from daskholdout.errors import HoldoutWarning
+
+AGES = pd.Series(np.arange(300) % 90).mask(lambda ages: ages == 7)
+DAYS = pd.Series(pd.date_range("2023-11-01", periods=300)).mask(AGES.isna())
+LABELLED = {
+    "cut": pd.cut(AGES, [0, 20, 65, 80]),
+    "cut from the left": pd.cut(AGES, [0, 17.5, np.inf], right=False),
+    "qcut": pd.qcut(AGES, 3),
+    "intervals": pd.Series(pd.interval_range(0, 300)),
+    "cut of days": pd.cut(DAYS, 3),
+    "quarters": DAYS.dt.to_period("Q"),
+    "months as categories": DAYS.dt.to_period("M").astype("category"),
+}
+
+
+def seen(path, *names):
+    manifest = freeze({"holdout": path})
+    tables = list(
+        read(manifest.splits["holdout"].pieces, {name: manifest.schema[name] for name in names}, 64)
+    )
+    return [[cell for table in tables for cell in table[name].to_pylist()] for name in names]
+
+
+@pytest.mark.parametrize("route", ["file", "file split", "frame split"])
+@pytest.mark.parametrize("name", LABELLED)
+def test_intervals_and_periods_are_their_labels(name, route, tmp_path):
+    frame = pd.DataFrame({"row": np.arange(300), "x": LABELLED[name]})
+    # pandas cannot write categories of these types.
+    frame.assign(x=pd.array(frame.x.astype(object).to_list())).to_parquet(path := tmp_path / "table.parquet")
+    if route != "file":
+        splits = dh.split(frame if route == "frame split" else path, tmp_path / "splits", validation=0)
+        path = [splits.train, splits.holdout]
+    expected = {row: None if pd.isna(cell) else str(cell) for row, cell in enumerate(frame.x)}
+    assert dict(zip(*seen(path, "row", "x"), strict=True)) == expected
+
+
+def test_a_study_groups_by_a_cut(tmp_path, client):
+    frame = pd.DataFrame({"row": AGES.index, "age": AGES, "band": LABELLED["cut"]}).dropna()
+    splits = dh.split(frame, tmp_path / "splits", validation=0)
+    dh.create(tmp_path / "study", splits=splits).close()
+    with dh.open(tmp_path / "study", client=client) as study:
+        [answer] = study.preview(dh.mean(dh.col("age").clip(0, 90), by="band")).answers
+    train = frame[frame.row.isin(pd.read_parquet(splits.train).row)]
+    assert {band: part.value for band, part in answer.items()} == pytest.approx(
+        train.groupby("band").age.mean().rename(str).to_dict(), abs=1
+    )
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(1, 301, name="id"), pd.RangeIndex(900, 0, -3, name="id")])
+def test_a_named_range_index_is_a_column(index, tmp_path):
+    frame = pd.DataFrame({"copy": np.array(index)}, index=index)
+    frame.to_parquet(path := tmp_path / "table.parquet", row_group_size=70)
+    assert seen(path, "id", "copy") == [list(index)] * 2
+    assert seen(path, "id") == [list(index)]
+    splits = dh.split(path, tmp_path / "splits", key="id", validation=0)
+    ids, copies = seen([splits.train, splits.holdout], "id", "copy")
+    assert (ids, sorted(ids)) == (copies, sorted(index))
+
+
+def test_what_cannot_be_kept_is_named(tmp_path):
+    frame = pd.DataFrame({"g": np.arange(300) % 2}, index=pd.RangeIndex(300, name="id")).assign(x=1)
+    frame.to_parquet(tmp_path / "parts", partition_cols=["g"])
+    with pytest.warns(HoldoutWarning, match="index 'id' is lost"):
+        dh.split(tmp_path / "parts", tmp_path / "a")
+    sizes = pd.Categorical(["small", "large"] * 150, ["small", "large"], ordered=True)
+    with pytest.warns(HoldoutWarning, match="order of the categories of 'size'") as caught:
+        dh.split(pd.DataFrame({"size": sizes}), tmp_path / "b")
+    assert caught[0].filename == __file__
