@@ -35,23 +35,27 @@ def seen(path, *names):
 def test_intervals_and_periods_are_their_labels(name, route, tmp_path):
     frame = pd.DataFrame({"row": np.arange(300), "x": LABELLED[name]})
     # pandas cannot write categories of these types.
-    frame.assign(x=pd.array(frame.x.astype(object).to_list())).to_parquet(path := tmp_path / "table.parquet")
+    plain = frame.assign(x=pd.array(frame.x.astype(object).to_list()))
+    plain.to_parquet(path := tmp_path / "table.parquet")
+    frame = frame if route == "frame split" else plain
     if route != "file":
         splits = dh.split(frame if route == "frame split" else path, tmp_path / "splits", validation=0)
         path = [splits.train, splits.holdout]
-    expected = {row: None if pd.isna(cell) else str(cell) for row, cell in enumerate(frame.x)}
+    codes, distinct = frame.x.astype("category").cat.codes, frame.x.astype("category").cat.categories
+    expected = {row: None if code < 0 else str(distinct[code]) for row, code in enumerate(codes)}
     assert dict(zip(*seen(path, "row", "x"), strict=True)) == expected
 
 
 def test_a_study_groups_by_a_cut(tmp_path, client):
-    frame = pd.DataFrame({"row": AGES.index, "age": AGES, "band": LABELLED["cut"]}).dropna()
+    frame = pd.DataFrame({"age": AGES, "band": LABELLED["cut"]}).dropna()
+    frame = pd.concat([frame] * 10)
     splits = dh.split(frame, tmp_path / "splits", validation=0)
     dh.create(tmp_path / "study", splits=splits).close()
     with dh.open(tmp_path / "study", client=client) as study:
         [answer] = study.preview(dh.mean(dh.col("age").clip(0, 90), by="band")).answers
-    train = frame[frame.row.isin(pd.read_parquet(splits.train).row)]
+    train = pd.read_parquet(splits.train)
     assert {band: part.value for band, part in answer.items()} == pytest.approx(
-        train.groupby("band").age.mean().rename(str).to_dict(), abs=1
+        train.groupby(pd.cut(train.age, [0, 20, 65, 80])).age.mean().rename(str).to_dict(), abs=0.1
     )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from data.lakes import LIVE, live_rows, write_delta, write_iceberg
 from pyarrow import fs
 from service.processes import Cluster
 from service.team import costly, free, g, rows, x, y
@@ -82,7 +83,8 @@ def test_folders_globs_and_partitions_are_read_as_on_disk(s3, root, create, clie
         ("**/*.parquet", 2000),
         ("train/g=7/part-2", 1000),
     ]:
-        with dh.open(create(train=f"s3://{root}/{train}", holdout=holdout), client=client) as study:
+        folder = create(train=f"s3://{root}/{train}", holdout=holdout, reuse_holdout=True)
+        with dh.open(folder, client=client) as study:
             assert study.status().sizes["train"] == size
             if train == "train":
                 assert set(study.preview(dh.mean(x, by=g)).answers[0]) == {"07", "7", "a/é"}
@@ -160,5 +162,24 @@ def test_mistakes_are_explained_without_quoting_secrets(s3, root, create, monkey
         dh.create(f"s3://{root}/study", splits=tmp_path)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush")
     assert "ACCESS_DENIED" in refusal(f"s3://{root}/holdout")
-    with pytest.raises(errors.DataError, match=r"Cannot write s3://lake/new: ACCESS_DENIED.*AWS credentials"):
+    with pytest.raises(errors.DataError, match=r"Cannot read s3://lake/new: ACCESS_DENIED.*AWS credentials"):
         dh.split(TABLE, "s3://lake/new")
+
+
+def test_lake_tables_are_read_from_s3(s3, seaweed, root, tmp_path):
+    write_delta(f"s3://{root}/delta", storage_options={"allow_http": "true"})
+    settings = {"s3.endpoint": seaweed["AWS_ENDPOINT_URL"], "s3.region": seaweed["AWS_REGION"]}
+    iceberg = write_iceberg(tmp_path, f"s3://{root}/warehouse", **settings)
+    for number, source in enumerate([f"s3://{root}/delta", iceberg, iceberg.metadata_location]):
+        assert live_rows(dh.split(source, tmp_path / str(number))) == LIVE
+    for source in (f"s3://{root}/delta/**/*.parquet", f"{iceberg.location()}/data"):
+        with pytest.raises(errors.DataError, match="may hold deleted"):
+            dh.split(source, tmp_path / "refused")
+
+
+def test_a_region_in_the_environment_is_not_looked_up(s3, monkeypatch):
+    monkeypatch.setattr(fs, "resolve_s3_region", lambda _: pytest.fail("looked up"))
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    # To make the filesystem sends no request.
+    assert stores.locate(stores.parse("s3://lake/key"))[0].region == "eu-north-1"
