@@ -89,6 +89,11 @@ def _from_pandas(frame: pd.DataFrame) -> pa.Table:
     for name, values in columns:
         try:
             dense = values.sparse.to_dense() if isinstance(values.dtype, pd.SparseDtype) else values
+            if (
+                isinstance(values.dtype, pd.CategoricalDtype)
+                and values.dtype.categories.dtype.type is pd.Period
+            ):
+                dense = values.astype(values.dtype.categories.dtype)
             arrays.append(pa.array(dense, from_pandas=True))
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(
