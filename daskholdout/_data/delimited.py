@@ -3,35 +3,28 @@
 import codecs
 import io
 import re
+import string
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
+from zoneinfo import available_timezones
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from daskholdout._data import cells, files, finding, hive
+from daskholdout._data import cells, files, finding, hive, quoting
 from daskholdout._data.header import Header, find_header
+from daskholdout._data.streams import Part, Stream
 from daskholdout._progress import track
 from daskholdout.errors import DataError, UsageError
 
 _BLOCK_BYTES = 4 * 2**20
 _HEAD_LINES = 200
-_OTHER_FORMATS = {
-    ".arrow",
-    ".avro",
-    ".feather",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".orc",
-    ".pkl",
-    ".xls",
-    ".xlsx",
-}
+_MARKS = set(string.punctuation) - set(",;|")
+_OTHER_FORMATS = r"\.(arrow|avro|feather|jsonl?|ndjson|orc|pkl|xlsx?)(\.\w+)?$"
 
 
 @dataclass(frozen=True)
@@ -43,31 +36,44 @@ class Options:
     null_values: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
     encoding: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    time_zone: str = "UTC"
 
     def __post_init__(self) -> None:
         if self.separator is not None and not re.fullmatch(r"[\x01-\t -!#-~]", str(self.separator)):
             raise UsageError(
                 f"`separator` must be one character, such as ';' or a tab, not {self.separator!r}."
             )
+        if self.quote not in (None, "", *_MARKS) or self.escape not in (None, "", *_MARKS):
+            raise UsageError('`quote` and `escape` must each be one punctuation mark, or "" for none.')
+        if len(marks := [mark for mark in (self.separator, *self.quoting) if mark]) > len(set(marks)):
+            raise UsageError("`separator`, `quote` and `escape` must differ. Doubled quotes need no option.")
         if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
             raise UsageError(f"`skip_rows` must be a number of lines, not {self.skip_rows!r}.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and not cells.is_date_format(self.date_format):
             raise UsageError(f"`date_format` must be like '%d/%m/%Y', not {self.date_format!r}.")
+        if self.time_zone not in ("UTC", "") and str(self.time_zone) not in available_timezones():
+            raise UsageError(f"There is no time zone {self.time_zone!r}. Try one such as 'Europe/Paris'.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except (LookupError, TypeError):
             raise UsageError(f"There is no encoding {self.encoding!r}. Try one such as 'cp1252'.") from None
+
+    @property
+    def quoting(self) -> tuple[str | None, str | None]:
+        return '"' if self.quote is None else self.quote or None, self.escape or None
 
 
 def has_table_suffix(path: files.Place) -> bool:
     return re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst|lz4|zip))?$", path.name.lower()) is not None
 
 
-def read(found: Sequence[finding.Found], options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch], int]:
+def read(found: Sequence[finding.Found], options: Options) -> Stream:
     headers = {one: _header(one.path, options) for one in found}
-    columns, rows = _survey(headers, options)
+    columns, rows = _infer_types(headers, options)
     partitions = {one: dict(hive.partition_of(one.folders)) for one in found}
     in_folders = {
         name: hive.infer(partition.get(name) for partition in partitions.values())
@@ -78,32 +84,35 @@ def read(found: Sequence[finding.Found], options: Options) -> tuple[pa.Schema, I
     types = {name: column.convert(pa.array([], pa.string())).type for name, column in columns.items()}
     types |= {name: hive.storage_type(dtype) for name, dtype in in_folders.items()}
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for one, header in headers.items():
-            for text in _text_batches(one.path, header, options):
-                arrays = {
-                    name: columns[name].convert(text[name]) for name in text.schema.names if name in columns
-                }
-                for name, dtype in in_folders.items():
-                    arrays[name] = pa.repeat(hive.typed(partitions[one].get(name), dtype)[0], len(text))
-                yield pa.record_batch(arrays)
+    def typed(path: files.Place, header: Header, values: dict[str, str | None]) -> Iterator[pa.RecordBatch]:
+        constants = {name: hive.typed(values.get(name), dtype) for name, dtype in in_folders.items()}
+        for text in _text_batches(path, header, options):
+            arrays = {name: columns[name].convert(text[name]) for name in _names(header) if name in columns}
+            yield hive.with_constants(pa.record_batch(arrays), constants)
 
-    return pa.schema(types), batches(), rows
+    parts = [
+        Part(partial(typed, one.path, header, partitions[one]), rows[one], files.info(one.path).size)
+        for one, header in headers.items()
+    ]
+    return Stream.of(pa.schema(types), parts)
 
 
 def _header(path: files.Place, options: Options) -> Header:
-    if _OTHER_FORMATS & {suffix.lower() for suffix in path.suffixes[-2:]}:
+    if re.search(_OTHER_FORMATS, path.name.lower()):
         raise DataError(f"{path} is not Parquet, CSV or TSV. Save it as one, or load it and pass the frame.")
     with _explained(path), files.open_decompressed(path) as stream:
         text = io.TextIOWrapper(stream, options.encoding or "utf-8", newline="")
         lines = [line.removeprefix("\ufeff") for line in islice(text, (options.skip_rows or 0) + _HEAD_LINES)]
-    if lines and "\0" in lines[0]:
-        raise _not_text(path)
-    return find_header(lines, path, options.separator, options.skip_rows)
+        if lines and "\0" in lines[0]:
+            raise UnicodeError
+    quote, escape = options.quoting
+    return find_header(lines, path, options.separator, options.skip_rows, quotechar=quote, escapechar=escape)
 
 
-def _survey(headers: dict[finding.Found, Header], options: Options) -> tuple[dict[str, cells.Column], int]:
-    readings = cells.readings(options.decimal, options.date_format)
+def _infer_types(
+    headers: dict[finding.Found, Header], options: Options
+) -> tuple[dict[str, cells.Column], dict[finding.Found, int]]:
+    readings = cells.readings(options.decimal, options.date_format, options.time_zone)
     columns = {
         name: cells.Column(name, readings, options.null_values)
         for header in headers.values()
@@ -112,15 +121,17 @@ def _survey(headers: dict[finding.Found, Header], options: Options) -> tuple[dic
     for name in options.text_columns:
         if name not in columns:
             raise UsageError(f"`text_columns` names {name!r}, but the columns are {', '.join(columns)}.")
-        columns[name] = cells.TextColumn(name, options.null_values)
-    rows = 0
+        columns[name] = cells.TextColumn(name, (), options.null_values)
+    rows = dict.fromkeys(headers, 0)
     with track("Finding the column types", None) as advance:
         for one, header in headers.items():
-            before = rows
             for text in _text_batches(one.path, header, options):
+                place = partial(_place, one.path, rows[one])
+                if options.quote is None:
+                    quoting.refuse_misread(text, header.separator, options.escape, place)
                 for name in text.schema.names:
-                    columns[name].observe(text[name], partial(_place, one.path, rows - before))
-                rows += len(text)
+                    columns[name].observe(text[name], place)
+                rows[one] += len(text)
                 advance(len(text))
     settled = {rivals[0].option for column in columns.values() if len(rivals := column.rivals()) == 1}
     # Where commas are decimal marks, spreadsheets separate with semicolons.
@@ -143,11 +154,7 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
     """The cells as text, without the rows that are empty."""
     if not header.has_rows:
         return
-    names, last_cell = _names(header), ""
-
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(header.separator, "").strip() else "skip"
-
+    names, last_cell, blank = _names(header), "", header.separator + string.whitespace
     with _explained(path), files.open_decompressed(path) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
@@ -159,7 +166,11 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=header.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                delimiter=header.separator,
+                quote_char=options.quoting[0] or False,
+                escape_char=options.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -171,7 +182,8 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
     # Arrow lets an open quote swallow the rest of the file.
     if last_cell.endswith("\n") and last_cell.count("\n") > 1 and header.separator in last_cell:
         raise DataError(
-            f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it."
+            f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it. "
+            f"{quoting.ADVICE}"
         )
 
 
@@ -179,21 +191,15 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
 def _explained(path: files.Place) -> Iterator[None]:
     try:
         yield
-    except UnicodeError:
-        raise _not_text(path) from None
-    except pa.ArrowInvalid as error:
-        if "UTF8" in str(error):
-            raise _not_text(path) from None
+    except (UnicodeError, pa.ArrowInvalid) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise DataError(
+                f"{path} is not text in the expected encoding, which is UTF-8 by default. "
+                "Save it as UTF-8 CSV, or pass `encoding`, such as 'cp1252' or 'utf-16'."
+            ) from None
         raise DataError(
             f"{path} is not a regular table ({error}). Mend or remove that line and close any open quote, "
-            "or pass `separator` or `skip_rows` if the header was misread."
+            f"or pass `separator` or `skip_rows` if the header was misread. {quoting.ADVICE}"
         ) from None
     except files.DECOMPRESSION_ERRORS as error:
         raise DataError(f"{path} cannot be read ({error}). Restore it or export it again.") from None
-
-
-def _not_text(path: files.Place) -> DataError:
-    return DataError(
-        f"{path} is not text in the expected encoding, which is UTF-8 by default. "
-        "Save it as UTF-8 CSV, or pass `encoding`, such as 'cp1252' or 'utf-16'."
-    )
