@@ -1,6 +1,6 @@
 """Runs the study's own kernel on a small table, in this process."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,12 @@ from daskholdout._engine.plan import BoundPlan, Plan
 from daskholdout._engine.predictions import Scorer
 from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT, TEXT
+from daskholdout._query.models.inputs import columns_in
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node
 from daskholdout._query.typecheck import NUMBERS, Types
 
 Floats = NDArray[np.float64]
-
-
-def columns_in(nodes: Iterable[Node]) -> set[str]:
-    seen, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += node.args
-    return {node.value for node in seen if node.op == "col"}
 
 
 def run(model: Model, rows: pa.Table | pd.DataFrame) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from daskholdout._agreement import engine, library
 from daskholdout._agreement.comparison import compare
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.models.frame import SINGLE, Input
+from daskholdout._query.models.inputs import columns_in
 from daskholdout._query.models.model import Model
 from daskholdout._query.models.original import Original
 from daskholdout._query.models.spellings import words_for
@@ -28,9 +29,9 @@ _MANY_UNSEEN = 0.1
 
 def check_on_splits(model: Model, original: Original, read: Read) -> list[str]:
     """Refuse a model that differs from its library on these rows. Returns any warnings."""
-    needed = engine.columns_in(model.features)
+    needed = columns_in(model.features)
     # The study need not have the inputs that the model ignores.
-    inputs = [each for each in original.inputs if engine.columns_in([each.given._node]) <= needed]
+    inputs = [each for each in original.inputs if columns_in([each.given._node]) <= needed]
     samples = read(needed) if needed else {}
     if not samples:
         return []
@@ -99,6 +100,6 @@ def _on_unseen(model: Model, each: Input, column: pd.Series, splits: NDArray[np.
     return (
         f"{model.describe(0)} never saw the category of {_name(each)!r} in {share:.0%} of the sampled rows "
         f"of {split}, such as {reprlib.repr(commonest)}. If it was fitted on another reading of the data, "
-        "its answers will mislead: pandas reads None as missing and keeps spaces, and `split` does neither. "
+        "its answers will mislead: pandas keeps the spaces around a word, for one, and `split` does not. "
         "Fit it on the study's train split, or split the DataFrame that it was fitted on."
     )

@@ -29,6 +29,7 @@ def export(
     probability: Expr | None = None,
     columns: Columns = None,
     classes: Classes = None,
+    via: str | None = None,
 ) -> None:
     """Write a fitted model, or an expression for a prediction, to a file for a job's `[models]`.
 
@@ -38,7 +39,10 @@ def export(
         probability: an expression for the probability. A fitted classifier brings its own.
         columns: as for `dh.predict`.
         classes: likewise.
+        via: refused, since a file for a job holds no code.
     """
+    if via is not None:
+        raise QueryError(LOCAL_ONLY)
     if not isinstance(path, str | os.PathLike):
         raise UsageError(
             "export takes the model first and then a path, as in dh.export(model, 'model.json')."

@@ -17,18 +17,24 @@ from daskholdout._data import files
 from daskholdout._data.predictions import FOLDER, SUFFIX, Kept, require_intact
 from daskholdout._mechanisms.plans import Question
 from daskholdout._progress import track
-from daskholdout._query.dtypes import UNSUPPORTED
+from daskholdout._query.dtypes import BOOLEAN, DATE, TEXT, UNSUPPORTED
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External, Pickled, Python
+from daskholdout._query.models.inputs import columns_in
 from daskholdout._query.models.model import Model
-from daskholdout._query.nodes import prediction
+from daskholdout._query.nodes import Node, prediction
 from daskholdout._query.query import Query
 from daskholdout._query.typecheck import Types
+from daskholdout._study.own_rows import NullWords, sample
 from daskholdout._study.state import State
 from daskholdout.errors import DataChanged, QueryError
 
 if TYPE_CHECKING:
     from daskholdout._engine.engine import Engine
     from daskholdout._engine.external.scoring import Scoring
+    from daskholdout._engine.external.sensitivity import Probes
+
+# The arguments in which metrics take what they hold against their label.
+_PREDICTIONS = ("prediction", "probability", "score")
 
 
 class Predictions:
@@ -39,6 +45,8 @@ class Predictions:
         # A measure may hold an equal model that has no pickle.
         self._admitted: WeakValueDictionary[str, Model] = WeakValueDictionary()
         self._dtypes: dict[str, Any] = {}
+        self._null_words = NullWords(state)
+        self._ignored_labels: set[tuple[str, tuple[str, ...]]] = set()
 
     def find(self, model: Model, split: str) -> Kept:
         kept = self._place(model, split)
@@ -56,7 +64,9 @@ class Predictions:
         if not (models := _external(model for query in queries for model in query._models)):
             return
         self._admitted |= {model.digest: model for model in models if model.pickled}
-        needed = {model for question in fresh for model in question.query._models}
+        asked = [question.query for question in fresh if question.query._models]
+        needed = {model for query in asked for model in query._models}
+        labelled = {pair for query in asked for pair in _labelled(query)} - self._ignored_labels
         for model in filter(needed.__contains__, models):
             self._require_fit(model)
         for model in models:
@@ -64,8 +74,15 @@ class Predictions:
             missing = missing if model in needed else []
             # A pickle can stay the same while what it reads does not, and a repeat would then be stale.
             is_untried = model.pickled and model.pickled not in self._tried and self._has(model, "train")
-            if missing or is_untried:
-                self._try_and_score(model, [split for split in missing if split != "holdout"])
+            labels = sorted(
+                names
+                for digest, names in labelled
+                if digest == model.digest and model.pickled and set(names) <= set(self._inputs(model))
+            )
+            if missing or is_untried or labels:
+                probes = self._probes(model, labels) if missing or labels else None
+                self._try_and_score(model, [split for split in missing if split != "holdout"], probes)
+                self._ignored_labels |= {(model.digest, names) for names in labels}
 
     def score_holdout(self, models: Iterable[Model]) -> dict[Model, Exception]:
         """The models that could not be scored. That they could not is a fact about the holdout."""
@@ -97,7 +114,24 @@ class Predictions:
                 'code. Build the query again with dh.predict(model, via="python").'
             )
 
-    def _try_and_score(self, model: Model, splits: list[str]) -> None:
+    def _probes(self, model: Model, labels: list[tuple[str, ...]]) -> Probes | None:
+        from daskholdout._engine.external.sensitivity import Probes
+
+        names, pickled = self._inputs(model), model.pickled
+        if not labels and not any(self._state.schema[name] in (BOOLEAN, DATE, TEXT) for name in names):
+            return None
+        seen = pickled.words if pickled else {}
+        unseen = {name: [w for w in self._null_words[name] if w not in seen.get(name, ())] for name in names}
+        return Probes(
+            sample(self._state, names, ["train"])["train"],
+            list(map(list, labels)),
+            bool(pickled and not pickled.dtypes),
+            {name: words for name, words in unseen.items() if words},
+            # CatBoost and ONNX take no null among text, so people write one of these words for it.
+            [None, "nan"] if pickled else ["", "nan"],
+        )
+
+    def _try_and_score(self, model: Model, splits: list[str], probes: Probes | None) -> None:
         from daskholdout._engine.external.helpers import Refused
         from daskholdout._engine.external.independence import differing
 
@@ -105,7 +139,7 @@ class Predictions:
         with self._running() as engine:
             scoring = self._scoring(engine, model)
             try:
-                tried = scoring.trial()
+                tried = scoring.trial(probes)
                 for split in splits:
                     self._score(scoring, model, split)
             except Refused as refusal:
@@ -137,12 +171,13 @@ class Predictions:
         from daskholdout._engine.external.messages import Order
 
         manifest, schema = self._state.manifest, self._state.schema
-        readable = [name for name, dtype in manifest.schema.items() if dtype != UNSUPPORTED]
-        columns: dict[str, Any] = dict.fromkeys(model.columns or readable)
+        columns: dict[str, Any] = dict.fromkeys(self._inputs(model))
+        spelled = {}
         if model.pickled and model.pickled.dtypes:
             columns = model.pickled.dtypes
             for name, shown in columns.items():
-                dtypes.require_alike(name, schema[name], shown)
+                if words := dtypes.spelling(name, schema[name], shown, model.pickled.words.get(name, [])):
+                    spelled[name] = words
         elif model.pickled:
             for each in (manifest, *self._state.attachments):
                 if new := {
@@ -150,7 +185,11 @@ class Predictions:
                 }:
                     self._dtypes |= dtypes.as_read(each.splits["train"], new)
             columns = {name: self._dtypes[name] for name in columns}
-        return engine.scoring(Order(model, columns))
+        return engine.scoring(Order(model, columns, spelled))
+
+    def _inputs(self, model: Model) -> list[str]:
+        schema = self._state.manifest.schema
+        return model.columns or [name for name, dtype in schema.items() if dtype != UNSUPPORTED]
 
     def _place(self, model: Model, split: str) -> Kept:
         path = self._state.folder / FOLDER / f"{model.digest}.{split}{SUFFIX}"
@@ -158,6 +197,17 @@ class Predictions:
 
     def _has(self, model: Model, split: str) -> bool:
         return files.is_file(self._place(model, split).path)
+
+
+def _labelled(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each model's hash, with the columns of a label that it is measured against."""
+    label = query._arguments.get("label")
+    for name, value in query._arguments.items():
+        for part in value if isinstance(value, tuple) else [value]:
+            if isinstance(part, Query):
+                yield from _labelled(part)
+            elif isinstance(part, Node) and label and name in _PREDICTIONS and (names := columns_in([label])):
+                yield from ((model.digest, tuple(sorted(names))) for model in part.models)
 
 
 def _external(models: Iterable[Model]) -> list[Model]:

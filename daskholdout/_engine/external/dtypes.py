@@ -11,7 +11,8 @@ from daskholdout._data.columns import canonical_type, dtype_of
 from daskholdout._data.manifest import Split
 from daskholdout._data.reading import read
 from daskholdout._engine.external.frames import holds_no_null
-from daskholdout._query.dtypes import DATE, FLOAT, NULL, TEXT, DType, Schema
+from daskholdout._query.dtypes import BOOLEAN, DATE, FLOAT, NULL, TEXT, DType, Schema
+from daskholdout._query.models.spellings import words_for
 from daskholdout.errors import QueryError
 
 _ROWS_AT_ONCE = 1 << 20
@@ -34,14 +35,29 @@ def as_read(train: Split, columns: Schema) -> dict[str, Any]:
     return dtypes
 
 
-def require_alike(name: str, kind: DType, shown: Any) -> None:
-    """Turning True into "True" or 7 into "7" would give the model values that it never saw."""
+def spelling(name: str, kind: DType, shown: Any, words: list[str]) -> tuple[str, str] | None:
+    """The words for false and true, if `columns=` shows any for a column of booleans.
+
+    Any other mismatch is refused: turning 7 into "7" would give the model values that it never saw.
+    """
+    if words and kind not in (TEXT, NULL):
+        if (
+            kind == BOOLEAN
+            and len(words) == 2
+            and {*(pair := words_for(name, words, kind) or ())} == {*words}
+        ):
+            return pair[0], pair[1]
+        raise QueryError(
+            f"The column {name!r} is text in columns=, such as {words[0]!r}, but {kind} in the study. Split "
+            f"the CSV again with split(text_columns={[name]}), or fit the model on the study's train split."
+        )
     values = shown.categories.dtype if isinstance(shown, pd.CategoricalDtype) else shown
     if values != np.dtype(object) and kind != NULL and pd.api.types.is_string_dtype(values) != (kind == TEXT):
         raise QueryError(
             f"The column {name!r} is {values} in columns=, but {kind} in the study. Fit the model on the "
             "study's train split as pandas.read_parquet gives it, or convert the column inside a function."
         )
+    return None
 
 
 def _usual(kind: DType) -> Any:

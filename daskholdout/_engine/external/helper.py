@@ -6,6 +6,7 @@ task's rows is there in the next. Elsewhere it serves one task and ends.
 
 import os
 import pickle
+import re
 import select
 import signal
 import sys
@@ -22,6 +23,7 @@ from daskholdout._arguments import shorten
 from daskholdout._arrays import Floats
 from daskholdout._engine.external import runners
 from daskholdout._engine.external.messages import DONE, REFUSED, receive, send
+from daskholdout._query.models.external import Pickled
 from daskholdout.errors import QueryError
 
 _IDLE_SECONDS = 600
@@ -41,7 +43,11 @@ _FORKABLE = (
 )
 _ON_LOADING = "It must load on the workers, with the libraries that they have."
 _ON_ROWS = "It must take every row of train and validation."
-_ON_TYPES = f"{_ON_ROWS} To give it the columns and types that it was fitted on, pass columns=X_train."
+_ON_TYPES = "To give it the columns and types that it was fitted on, pass columns=X_train."
+_ABOUT_TYPES = re.compile(
+    r"dtype|categor|feature|column|convert|cast|accessor|\b(str|bool|float|int)\b", re.I
+)
+_ABOUT_FITTING = re.compile(r"not ?fitted|no trained model|need to call fit", re.I)
 
 
 def main() -> None:
@@ -89,7 +95,6 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         send(replies, DONE)
     except BaseException as error:
         send(replies, REFUSED, _described(error, _ON_LOADING))
-    pickled = order.model.pickled
     while data := receive(requests):
         table = pa.ipc.open_stream(data).read_all()
         if is_holdout:
@@ -98,9 +103,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         try:
             outputs = run(table)
         except BaseException as error:
-            send(
-                replies, REFUSED, _described(error, _ON_TYPES if pickled and not pickled.dtypes else _ON_ROWS)
-            )
+            send(replies, REFUSED, _described(error, _advice(error, order.model.pickled)))
         else:
             send(replies, DONE, outputs)
 
@@ -112,6 +115,16 @@ def _or_null(run: runners.Runner, table: pa.Table, outputs: int) -> Floats:
     if (half := len(table) // 2) == 0:
         return np.full((1, outputs), np.nan)
     return np.concatenate([_or_null(run, part, outputs) for part in (table[:half], table[half:])])
+
+
+def _advice(error: BaseException, pickled: Pickled | None) -> str:
+    if isinstance(error, SystemExit):
+        return "It must return its predictions, and not exit."
+    if _ABOUT_FITTING.search(f"{type(error).__name__} {error}"):
+        return "Fit it before you pass it to dh.predict."
+    if pickled and not pickled.dtypes and _ABOUT_TYPES.search(str(error)):
+        return f"{_ON_ROWS} {_ON_TYPES}"
+    return _ON_ROWS
 
 
 def _described(error: Any, advice: str) -> bytes:

@@ -15,6 +15,10 @@ _GROUPS = _ALONE = 3
 _TOLERANCE = 1e-4
 
 
+class Dependent(Refused):
+    """A row's prediction is not its own, so no change to a row can show anything."""
+
+
 def differing(first: Floats, second: Floats, whole: Floats) -> int:
     """The number of rows whose outputs differ by more than rounding does in `whole`."""
     # With probabilities, the first output only says which is the highest.
@@ -40,7 +44,7 @@ def checked(score: Callable[[pa.Table], Floats], table: pa.Table) -> Floats:
         except Refused as error:
             raise Refused(f"It works on {len(table):,} rows, but not when they come {how}. {error}") from None
         if count := differing(together[np.concatenate(groups)], apart, together):
-            raise Refused(
+            raise Dependent(
                 f"{count:,} of {len(apart):,} rows get another prediction when they come {how}. Each must "
                 "depend on its own row alone: fit any statistic beforehand, and turn off randomness such "
                 "as dropout."

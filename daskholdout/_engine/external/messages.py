@@ -1,12 +1,14 @@
 """What passes between a worker and its helper. Nothing that comes back from a helper is unpickled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 from daskholdout._query.models.model import Model
 
 # The first byte of a reply.
 DONE, REFUSED = b"=", b"!"
+# The metadata of a column that goes to the model in its own type, and not in that of the order.
+RETYPED = {b"retyped": b""}
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,6 +17,8 @@ class Order:
 
     model: Model
     columns: dict[str, Any]  # for each name, its pandas type if the model is Python's
+    # For each column of booleans that the model knows as text, its words for false and true.
+    spelled: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 def send(pipe: IO[bytes], *parts: Any) -> None:

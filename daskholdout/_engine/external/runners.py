@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from daskholdout._arrays import Floats
 from daskholdout._engine.external import frames
-from daskholdout._engine.external.messages import Order
+from daskholdout._engine.external.messages import RETYPED, Order
 from daskholdout._engine.external.outputs import as_outputs, by_row
 from daskholdout._query.models import onnx_rules
 from daskholdout._query.models.external import Onnx, Pickled
+from daskholdout._query.models.recognition import kind_of
 from daskholdout.errors import QueryError
 
 Runner = Callable[[pa.Table], Floats]
@@ -39,13 +40,23 @@ def _python(order: Order, pickled: Pickled) -> Runner:
     sys.path += [each for each in pickled.path if each not in sys.path]
     with suppress(OSError):
         os.chdir(pickled.folder)
-    predict = getattr(pickle.loads(pickled.data), pickled.method)
+    predict = getattr(fitted := pickle.loads(pickled.data), pickled.method)
+
+    def as_taken(frame: Any) -> Any:
+        if kind_of(fitted) == "xgboost.Booster":
+            named = frame if fitted.feature_names else frame.to_numpy()
+            return sys.modules["xgboost"].DMatrix(named, enable_categorical=True)
+        return frame.iloc[:, 0] if pickled.takes_series else frame
 
     def run(table: pa.Table) -> Floats:
         outputs = np.empty((len(table), order.model.outputs))
-        for places, frame in frames.frames(table, order.columns):
+        for name, (no, yes) in order.spelled.items():
+            table = table.set_column(table.column_names.index(name), name, pc.if_else(table[name], yes, no))
+        retyped = [field.name for field in table.schema if field.metadata == RETYPED]
+        dtypes = order.columns | {name: table[name][:0].to_pandas().dtype for name in retyped}
+        for places, frame in frames.frames(table, dtypes):
             rows = len(frame)
-            returned = predict(frame.iloc[:, 0] if pickled.takes_series else frame)
+            returned = predict(as_taken(frame))
             outputs[places] = as_outputs(by_row(returned, rows), order.model.head)
         return outputs
 
@@ -98,9 +109,15 @@ def _tensor(table: pa.Table, names: list[str], port: onnx_rules.Port) -> Any:
         values = table[name]
         is_number = values.type.id in _NUMBERS
         if not (pa.types.is_large_string(values.type) if port.dtype.kind == "O" else is_number):
-            wanted = "text" if port.dtype.kind == "O" else "numbers"
+            if port.dtype.kind == "O":
+                raise QueryError(
+                    f"Its input {port.name!r} takes text, unlike the column {name!r}. If that was text in a "
+                    f"CSV, such as Yes and No, split it again with split(text_columns={[name]}). "
+                    "Otherwise check the order of columns=."
+                )
             raise QueryError(
-                f"Its input {port.name!r} takes {wanted}, unlike the column {name!r}. Check columns=."
+                f"Its input {port.name!r} takes numbers, unlike the column {name!r}. Check the order of "
+                "columns=, or fit the model on the study's train split."
             )
         if port.dtype.kind != "O":
             # A float may be rounded, but nothing may be cut off to make a whole number.

@@ -8,7 +8,8 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -20,7 +21,7 @@ from distributed.core import Status
 from daskholdout._arrays import Floats
 from daskholdout._data.manifest import Manifest
 from daskholdout._engine import tasks
-from daskholdout._engine.external import helpers, independence
+from daskholdout._engine.external import helpers, independence, sensitivity
 from daskholdout._engine.external.helpers import Refused
 from daskholdout._engine.external.messages import Order
 from daskholdout._engine.shards import Shard, covering
@@ -69,12 +70,13 @@ class Scoring:
             warnings.filterwarnings("ignore", "Sending large graph")
             self._order = client.submit(tasks.hold, order, key=f"model-{uuid4().hex}")
 
-    def trial(self) -> Floats:
-        """The outputs for the first rows of train, once they have passed the check of independence."""
+    def trial(self, probes: sensitivity.Probes | None) -> Floats:
+        """The outputs for the first rows of train, once the model has passed its checks."""
+        probes = probes and replace(probes, rows=_plain(probes.rows, self._columns))
         rows = min(
             independence.ROWS, _block_rows(len(self._columns)), self._manifests[0].splits["train"].rows
         )
-        return _result(self._submit(_try, "train", 0, rows))
+        return _result(self._submit(partial(_try, probes), "train", 0, rows))
 
     def parts(self, split: str) -> Generator[Floats]:
         """The split's outputs in order. Only a few tasks are under way, so only a few results are held."""
@@ -143,9 +145,20 @@ def _score(score: Callable[[pa.Table], Floats], rows: _Rows) -> Floats:
     return np.concatenate(list(map(score, rows.blocks())))
 
 
-def _try(score: Callable[[pa.Table], Floats], rows: _Rows) -> Floats:
+def _try(probes: sensitivity.Probes | None, score: Callable[[pa.Table], Floats], rows: _Rows) -> Floats:
     [table] = rows.blocks()
-    return independence.checked(score, table)
+    try:
+        outputs = independence.checked(score, table)
+    except independence.Dependent:
+        raise
+    except Refused:
+        # The probes may be able to say why it raised.
+        if probes:
+            sensitivity.check(score, probes)
+        raise
+    if probes:
+        sensitivity.check(score, probes)
+    return outputs
 
 
 def _cancellation() -> Callable[[], bool]:

@@ -33,6 +33,8 @@ class _Categories:
             self.of_null = self.known.get(fill, self.unseen)
             if isinstance(fill, str) and not all(isinstance(category, str) for category in self.known):
                 self.known.pop(fill, None)
+        self._input = column.source
+        self._raises_for_unseen = getattr(step, "handle_unknown", None) == "error"
         if source := column.source:
             source.categories = list(self.known)
             if step.categories_[position].dtype.kind in "OU":
@@ -44,6 +46,9 @@ class _Categories:
         self.codes: list[Any] = list(range(len(categories)) if grouped is None else grouped)
 
     def look_up(self, table: Sequence[Any]) -> Expr:
+        if self._input and self.of_null != self.unseen:
+            is_alike = table[self.of_null] == table[self.unseen] and not self._raises_for_unseen
+            self._input.tells_null_from_unseen |= not is_alike
         mapping = {category: table[index] for category, index in self.known.items()}
         found = self.source.replace_strict(mapping, default=table[self.unseen])
         if is_missing(table[self.of_null]):

@@ -29,7 +29,7 @@ class External:
 
     def check(self, features: int) -> None:
         require(
-            self.columns is None or (_are_names(self.columns) and 1 <= len(self.columns) <= MAX_WIDTH),
+            self.columns is None or (are_texts(self.columns) and 1 <= len(self.columns) <= MAX_WIDTH),
             f"it must name from 1 to {MAX_WIDTH:,} columns",
         )
         require(type(self.scores) is int and not features, "its inputs or outputs are out of place")
@@ -73,12 +73,13 @@ class Pickled:
     method: str
     takes_series: bool  # in place of a DataFrame of one column
     dtypes: dict[str, Any] | None  # pandas' types of its columns, if the user showed them
+    words: dict[str, list[str]]  # some values of each shown column of text, with all that `split` may respell
     modules: list[str]
     path: list[str]
     folder: str
 
 
-def _are_names(given: object) -> bool:
+def are_texts(given: object) -> bool:
     return isinstance(given, list) and all(isinstance(name, str) for name in given)
 
 
@@ -86,7 +87,7 @@ def column_names(columns: Any) -> list[str]:
     if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
         raise QueryError("columns= takes a list of names or a DataFrame, in the order of the model's inputs.")
     names = list(columns.columns if hasattr(columns, "columns") else columns)
-    if not names or not _are_names(names):
+    if not names or not are_texts(names):
         raise QueryError(
             f"For this model columns= takes the names of columns, not {reprlib.repr(names)}. "
             "Compute any other input inside the model."

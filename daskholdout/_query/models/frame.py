@@ -26,6 +26,7 @@ class Input:
     categories: list[Any] | None = None
     held_as: str | None = None  # "category" or "object", if the library needs its categories so
     misreads_unseen: bool = False  # the library takes an unseen category for a known one
+    tells_null_from_unseen: bool = False  # a missing value is not just another unseen category
     null: Any = math.nan  # how the library expects a missing value
     marker: Any = None  # a value that stands for missing
 

@@ -17,6 +17,7 @@ from daskholdout._query.models.inputs import fitted_width, input_frame, inputs_o
 from daskholdout._query.models.model import Model
 from daskholdout._query.models.original import Original, remember
 from daskholdout._query.models.recognition import SUPPORTED, check_fitted, kind_of, unsupported
+from daskholdout._query.models.spellings import NULL_WORDS
 from daskholdout._query.models.transformers import check_transformer, check_width, steps_of, transform
 from daskholdout._query.nodes import Node, call, literal
 from daskholdout.errors import HoldoutWarning, QueryError
@@ -42,8 +43,13 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
             "Pass the object on which you called .fit(X, y), or use dh.col(name) for stored predictions."
         )
     *transformers, last = steps
+    if not (hasattr(last, "predict") or hasattr(last, "predict_proba") or callable(last)):
+        raise QueryError(
+            f"This {type(last).__name__} has no predict method. Pass a fitted estimator, or a Pipeline that "
+            "ends in one."
+        )
     if kind_of(last) not in _IMPORTERS:
-        raise unsupported(last, "" if hasattr(last, "predict") else "no predict method")
+        raise unsupported(last)
     # Checked first, since an unfitted step would otherwise be reported as lacking column names.
     for step in transformers:
         check_transformer(step)
@@ -63,7 +69,7 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
             "bit. float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
         )
     for doubt in doubts:
-        warnings.warn(doubt, HoldoutWarning, stacklevel=3)
+        warnings.warn(doubt, HoldoutWarning, stacklevel=4)
     return model
 
 
@@ -83,7 +89,19 @@ def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
             f"internals that this release does not know ({type(error).__name__}: {error})",
             f"It reads {SUPPORTED}: fit and load the model with one such version.",
         ) from error
-    return _finish(type(last).__name__, estimator, frame.refusals), frame
+    return _finish(type(last).__name__, estimator, frame.refusals, _unseen_nulls(inputs)), frame
+
+
+def _unseen_nulls(inputs: list[Input]) -> dict[str, list[str]]:
+    """An expression in `columns=` is the user's own reading, so only bare columns are listed."""
+    return {
+        each.given._node.value: [word for word in NULL_WORDS if word not in each.categories]
+        for each in inputs
+        if each.tells_null_from_unseen
+        and each.given._node.op == "col"
+        and each.categories
+        and all(isinstance(category, str) for category in each.categories)
+    }
 
 
 def _transformed(transformers: list[Any], inputs: list[Input]) -> Frame:
@@ -93,7 +111,9 @@ def _transformed(transformers: list[Any], inputs: list[Input]) -> Frame:
     return frame
 
 
-def _finish(name: str, estimator: Estimator, refusals: tuple[Expr, ...]) -> Model:
+def _finish(
+    name: str, estimator: Estimator, refusals: tuple[Expr, ...], unseen_nulls: dict[str, list[str]]
+) -> Model:
     features = [feature._node for feature in estimator.features]
     core = estimator.core
     if isinstance(core, Trees):
@@ -106,7 +126,8 @@ def _finish(name: str, estimator: Estimator, refusals: tuple[Expr, ...]) -> Mode
         required.append(True)
         if not isinstance(core, Trees):
             core = core.with_unused_input()
-    return Model(name, tuple(features), core, estimator.head, np.array(required, np.uint8), estimator.largest)
+    flags = np.array(required, np.uint8)
+    return Model(name, tuple(features), core, estimator.head, flags, estimator.largest, unseen_nulls)
 
 
 def _without_unread(features: list[Node], core: Trees, estimator: Estimator) -> tuple[list[Node], Trees]:

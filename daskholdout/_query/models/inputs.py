@@ -7,7 +7,17 @@ from typing import Any
 from daskholdout._query.expr import Expr, col
 from daskholdout._query.models.frame import SINGLE, Column, Frame, Input
 from daskholdout._query.models.recognition import kind_of
+from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError
+
+
+def columns_in(nodes: Iterable[Node]) -> set[str]:
+    seen, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += node.args
+    return {node.value for node in seen if node.op == "col"}
 
 
 def fitted_width(step: Any) -> int | None:

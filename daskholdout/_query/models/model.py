@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from daskholdout._query import decoding
 from daskholdout._query.models.cores import MAX_WIDTH, Dense, Trees, is_array, require
-from daskholdout._query.models.external import External, Onnx, Pickled, Python
+from daskholdout._query.models.external import External, Onnx, Pickled, Python, are_texts
 from daskholdout._query.models.head import Head
 from daskholdout._query.models.packing import pack, unpack
 from daskholdout._query.nodes import Node
@@ -35,6 +35,9 @@ class Model:
     # A row has no outputs where a required feature is null, or any feature is larger in size than this.
     required: NDArray[np.uint8]
     largest: float = math.inf
+    # For each column of text, the words that pandas reads as missing and that the model never saw, if it
+    # would treat a missing value otherwise. A study that holds such a word refuses the model.
+    unseen_nulls: dict[str, list[str]] = field(default_factory=dict)
     # A Python model's code. It is no part of the bytes, so no ledger, file or server ever gets it.
     pickled: Pickled | None = None
 
@@ -50,6 +53,10 @@ class Model:
             "its list of required features has the wrong shape",
         )
         require(type(self.largest) is float and self.largest > 0, "its largest input is not positive")
+        require(
+            isinstance(self.unseen_nulls, dict) and all(map(are_texts, self.unseen_nulls.values())),
+            "its unseen words are not lists of text",
+        )
         self.core.check(len(self.features))
         self.head.check(self.core.scores)
         for array in self._arrays().values():
@@ -94,6 +101,9 @@ class Model:
             "head": asdict(self.head),
             "largest": None if self.largest == math.inf else self.largest,
         }
+        # Left out when empty, so that models stored without it keep their hashes.
+        if self.unseen_nulls:
+            settings["unseen_nulls"] = self.unseen_nulls
         return pack(settings, self._arrays())
 
     @classmethod
@@ -109,6 +119,7 @@ class Model:
                 Head(**{**settings["head"], "classes": tuple(settings["head"]["classes"])}),
                 required,
                 math.inf if settings["largest"] is None else settings["largest"],
+                settings.get("unseen_nulls", {}),
             )
         except QueryError:
             raise

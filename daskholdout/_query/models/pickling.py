@@ -1,6 +1,5 @@
 """A snapshot of a Python model that holds the user's own code, and not just its name."""
 
-import hashlib
 import io
 import sys
 import sysconfig
@@ -10,9 +9,9 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 from daskholdout._arguments import shorten
+from daskholdout._query.models.fingerprint import fingerprint
 from daskholdout.errors import QueryError
 
 # cloudpickle's list of modules to copy is global.
@@ -48,15 +47,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def snapshot(self, model: object) -> Snapshot:
         try:
             self.dump(model)
+            sha256 = fingerprint(model)
         finally:
             for module in self._copied.values():
                 cloudpickle.unregister_pickle_by_value(module)
-        data = stable = self._buffer.getvalue()
-        # cloudpickle gives each copied class a random id, which would make it a new model in each process.
-        for random_id in list(getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())):
-            stable = stable.replace(random_id.encode(), b"")
-        modules = sorted(self._seen - self._copied.keys())
-        return Snapshot(data, hashlib.sha256(stable).hexdigest(), modules)
+        return Snapshot(self._buffer.getvalue(), sha256, sorted(self._seen - self._copied.keys()))
 
     def reducer_override(self, part: Any) -> Any:
         if isinstance(part, type | FunctionType | ModuleType):
@@ -67,12 +62,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if self._copies_modules and is_new and _is_the_users(module):
                     cloudpickle.register_pickle_by_value(module)
                     self._copied[name] = module
-        if type(part) is np.ndarray and part.dtype.names and not part.dtype.hasobject:
-            # The padding between a record's fields, as in scikit-learn's trees, holds whatever was in memory.
-            clean = np.zeros(part.shape, part.dtype)
-            for field in part.dtype.names:
-                clean[field] = part[field]
-            return np.ndarray, (part.shape, part.dtype, bytearray(clean.reshape(-1).view(np.uint8)))
         return super().reducer_override(part)
 
 

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Never
 
 from daskholdout import _arguments as arguments
 from daskholdout._query import nodes
@@ -12,12 +12,15 @@ from daskholdout._query.models.head import Label
 from daskholdout._query.models.importing import Columns, import_model
 from daskholdout._query.models.model import Model
 from daskholdout._query.models.onnx_models import Graph, is_onnx
+from daskholdout._query.models.recognition import refuse_lookalike
 from daskholdout.errors import QueryError
 
 Classes = Sequence[Label] | None
 
 
-def predict(model: Any, *, columns: Columns = None, via: str | None = None, classes: Classes = None) -> Expr:
+def predict(
+    model: Any, *_rows: Never, columns: Columns = None, via: str | None = None, classes: Classes = None
+) -> Expr:
     """A regressor's value or a classifier's label for each row, and null where the model would raise.
 
     Args:
@@ -29,23 +32,32 @@ def predict(model: Any, *, columns: Columns = None, via: str | None = None, clas
             array, and runs it as it is. Only a local study accepts that.
         classes: the labels of a Python or an ONNX model that does not name its own.
     """
-    imported = _external(model, "predict", columns, via, classes) or import_model(model, columns)
+    imported = _imported(model, "predict", _rows, columns, via, classes)
     output, classes = nodes.prediction(imported, 0), imported.head.classes
     return Expr(nodes.class_of(output, classes) if classes else output)
 
 
 def predict_proba(
-    model: Any, *, columns: Columns = None, via: str | None = None, classes: Classes = None
+    model: Any, *_rows: Never, columns: Columns = None, via: str | None = None, classes: Classes = None
 ) -> "Probabilities":
     """A classifier's probabilities for each row. The arguments are those of `predict`."""
-    imported = _external(model, "predict_proba", columns, via, classes) or import_model(model, columns)
+    imported = _imported(model, "predict_proba", _rows, columns, via, classes)
     if imported.outputs == 1:
         raise QueryError(f"This {imported.name} gives no probabilities. Use dh.predict(model).")
     return Probabilities(imported)
 
 
-def _external(model: Any, method: str, columns: Columns, via: str | None, classes: Classes) -> Model | None:
-    """The model, if its own library is to score it."""
+def _imported(
+    model: Any, method: str, rows: tuple[object, ...], columns: Any, via: str | None, classes: Classes
+) -> Model:
+    if rows:
+        raise QueryError(
+            f"dh.{method} takes no rows, since the study gives the model its own. Write dh.{method}(model), "
+            f"or name its inputs with dh.{method}(model, columns=X_train)."
+        )
+    refuse_lookalike(model)
+    if type(columns).__name__ == "Series" and isinstance(columns.name, str) and columns.name:
+        columns = columns.to_frame()
     if via is not None:
         from daskholdout._query.models.python_models import import_python
 
@@ -56,7 +68,7 @@ def _external(model: Any, method: str, columns: Columns, via: str | None, classe
         return graph.prediction() if method == "predict" else graph.probabilities()
     if classes is not None:
         raise QueryError('classes= is for an ONNX model, or for via="python". Drop it, or add that.')
-    return None
+    return import_model(model, columns)
 
 
 class Probabilities(Expr):
@@ -80,7 +92,13 @@ class Probabilities(Expr):
         return self._model.head.classes
 
     def __getitem__(self, label: object) -> Expr:
-        if isinstance(label, Expr | slice | tuple | list) or label not in self.classes:
+        if isinstance(label, slice | tuple):
+            raise QueryError(
+                "The probabilities are not an array, and are picked by their class. In place of [:, -1] "
+                f"write dh.predict_proba(model)[{self.classes[-1]!r}]. "
+                f"The classes are {reprlib.repr(self.classes)}."
+            )
+        if isinstance(label, Expr | list) or label not in self.classes:
             other_way = ", or name its classes with classes=" * isinstance(self._model.core, External)
             raise QueryError(
                 f"The model has no class {reprlib.repr(label)}. "

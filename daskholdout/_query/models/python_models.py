@@ -15,7 +15,11 @@ from daskholdout._query.models.external import Pickled, Python, class_labels, co
 from daskholdout._query.models.head import Head, Label
 from daskholdout._query.models.model import Model
 from daskholdout._query.models.pickling import snapshot
+from daskholdout._query.models.recognition import kind_of
+from daskholdout._query.models.spellings import NULL_WORDS, is_boolean_word
 from daskholdout.errors import QueryError
+
+_ROWS_SEEN = 100
 
 
 def import_python(fitted: Any, method: str, columns: Any, classes: Any) -> Model:
@@ -26,13 +30,16 @@ def import_python(fitted: Any, method: str, columns: Any, classes: Any) -> Model
     dtypes = _dtypes(columns, names)
     if (takes_series := _reads_documents(fitted)) and len(names or ()) != 1:
         raise QueryError("The model reads one column of text. Name it, as in columns=['review'].")
+    words = {name: found for name in dtypes or () if (found := _words(columns[name]))}
     data, sha256, modules = snapshot(fitted)
     # Categories are spelled out, since their repr is abridged.
     types = [(str(each), list(getattr(each, "categories", ()))) for each in (dtypes or {}).values()]
-    identity = hashlib.sha256(repr([sha256, method, types]).encode()).hexdigest()
+    spelled = {name: found for name, found in words.items() if all(map(is_boolean_word, found))}
+    identity = hashlib.sha256(repr([sha256, method, types, spelled]).encode()).hexdigest()
     name = re.sub(r"\W", "", str(getattr(fitted, "__name__", type(fitted).__name__)))[:64] or "model"
     core = Python(names, len(head.classes) or 1, identity)
-    pickled = Pickled(data, method, takes_series, dtypes, modules, list(map(str, sys.path)), str(Path.cwd()))
+    path, folder = list(map(str, sys.path)), str(Path.cwd())
+    pickled = Pickled(data, method, takes_series, dtypes, words, modules, path, folder)
     return Model(name, (), core, head, np.zeros(0, np.uint8), pickled=pickled)
 
 
@@ -40,6 +47,8 @@ def _method_of(fitted: Any, wanted: str) -> str:
     if not isinstance(fitted, type | str | bytes | os.PathLike | Expr):
         if callable(getattr(fitted, wanted, None)):
             return wanted
+        if kind_of(fitted).endswith(".Booster"):
+            return "predict"
         if hasattr(fitted, "predict"):
             raise QueryError(
                 f"This {type(fitted).__name__} has no {wanted}. Use dh.predict, or pass a function that "
@@ -60,6 +69,8 @@ def _own_classes(fitted: Any) -> tuple[Label, ...]:
 
 def _inputs(fitted: Any, columns: Any) -> list[str] | None:
     found = getattr(fitted, "feature_names_in_", getattr(fitted, "feature_names_", None))
+    if kind_of(fitted) == "xgboost.Booster":
+        found = fitted.feature_names
     fitted_names = [] if found is None else list(map(str, found))
     # CatBoost and LightGBM number the columns of a bare array.
     if all(name in (str(at), f"Column_{at}") for at, name in enumerate(fitted_names)):
@@ -84,3 +95,17 @@ def _dtypes(columns: Any, names: list[str] | None) -> dict[str, Any] | None:
         return None
     given = dict(columns.dtypes.items())
     return {name: given[name] for name in names}
+
+
+def _words(column: Any) -> list[str]:
+    """Of a column of text: all its values if they spell booleans, or else one and any that spell a null."""
+    if column.dtype.kind not in "OU":
+        return []
+    first = column.dropna().head(_ROWS_SEEN).tolist()
+    if not all(isinstance(value, str) for value in first):
+        return []
+    if all(map(is_boolean_word, first)):
+        return sorted(map(str, column.dropna().unique()))
+    return sorted(
+        {next(word for word in first if not is_boolean_word(word)), *column[column.isin(NULL_WORDS)].unique()}
+    )

@@ -43,6 +43,22 @@ def unsupported(step: object, setting: str = "", fix: str = "") -> QueryError:
     )
 
 
+def refuse_lookalike(given: object) -> None:
+    """Things that are passed in place of a model, and that no way of running one would take."""
+    if kind_of(given).startswith("onnxruntime."):
+        raise QueryError(
+            "The workers start their own InferenceSession. Pass the model that it was made from, "
+            'as in dh.predict("model.onnx").'
+        )
+    if not hasattr(given, "predict") and (
+        isinstance(given, list | tuple) or hasattr(type(given), "__array__")
+    ):
+        raise QueryError(
+            f"Expected a fitted model, not a {type(given).__name__}. Pass the model itself. If these are its "
+            "predictions, have the custodian attach them by key, with `study.attach` or `daskholdout attach`."
+        )
+
+
 def several_targets(model: object) -> QueryError:
     return unsupported(model, "several targets", "Fit one model for each target.")
 

@@ -15,6 +15,19 @@ if TYPE_CHECKING:
     from daskholdout._query.models.model import Model
 
 _FALSE, _TRUE = ("false", "no", "f", "n"), ("true", "yes", "t", "y")
+# What `pandas.read_csv` takes for a missing value.
+NULL_WORDS = (
+    *("None", "NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "-NaN", "nan", "-nan", ""),
+    *("#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+# The usual spellings of what `split` stores as false and true.
+BOOLEAN_WORDS = tuple(
+    dict.fromkeys(
+        (case(no), case(yes))
+        for no, yes in zip(_FALSE, _TRUE, strict=True)
+        for case in (str.title, str.lower, str.upper)
+    )
+)
 _compared: WeakKeyDictionary["Model", dict[str, set[Any]]] = WeakKeyDictionary()
 
 
@@ -56,6 +69,19 @@ def words_for(name: str, categories: Collection[Any], dtype: DType) -> tuple[str
         f"The model was fitted on {name!r} as text, such as {reprlib.repr(words[:4])}, but the study holds "
         f"it as {dtype}. Fit the model on the study's train split, or split the CSV again with "
         f"text_columns={[name]}. For LightGBM with pandas categoricals, pass columns=X_train."
+    )
+
+
+def is_boolean_word(word: object) -> bool:
+    return isinstance(word, str) and word.strip().lower() in _FALSE + _TRUE
+
+
+def on_unseen_null(name: str, words: list[str]) -> str:
+    """The cause and one fix, for a model that was fitted with these words read as missing."""
+    return (
+        f"The study's column {name!r} holds {', '.join(map(repr, words))} as text, which pandas reads as "
+        "missing. The model takes it for an unseen category, and treats missing values otherwise. "
+        f"Split the CSV again with split(null_values={words}), or fit the model on the study's train split."
     )
 
 

@@ -92,6 +92,7 @@ def _features(
             # XGBoost means to raise for an unseen category, though 3.2 mostly takes the next name in order.
             if source := column.source:
                 source.categories, source.held_as, source.misreads_unseen = categories, "category", True
+                source.tells_null_from_unseen = True
             refusals.append(~value.is_in(categories))
             value = value.replace_strict({category: code for code, category in enumerate(categories)})
         elif position in coded:
