@@ -64,9 +64,10 @@ def compare(
                 raise
             count = differing(np.flatnonzero(is_whole))
     except Exception as error:
+        types = " Pass the training DataFrame as columns=X_train, which shows the types."
         doubts.append(
-            f"{unchecked}, where its own predict raised {type(error).__name__}: {shorten(str(error))} "
-            "Pass the training DataFrame as columns=X_train, which shows the types."
+            f"{unchecked}, where its own predict raised {type(error).__name__}: {shorten(str(error))}"
+            + types * original.is_open
         )
     nulls, tried = np.flatnonzero(is_null), len(rows)
     try:

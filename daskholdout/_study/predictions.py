@@ -200,14 +200,23 @@ class Predictions:
 
 
 def _labelled(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each model's hash, with the columns of a label that it is measured against."""
+    """Each model's hash, with the columns of a label that it is measured against.
+
+    A hand-written loss names no label. There, a model that gets every column must ignore those beside it.
+    """
     label = query._arguments.get("label")
     for name, value in query._arguments.items():
         for part in value if isinstance(value, tuple) else [value]:
             if isinstance(part, Query):
                 yield from _labelled(part)
-            elif isinstance(part, Node) and label and name in _PREDICTIONS and (names := columns_in([label])):
+            elif not isinstance(part, Node):
+                continue
+            elif label and name in _PREDICTIONS and (names := columns_in([label])):
                 yield from ((model.digest, tuple(sorted(names))) for model in part.models)
+            else:
+                for model in part.models:
+                    if isinstance(model.core, Python) and model.core.columns is None:
+                        yield from ((model.digest, (each,)) for each in columns_in([part]))
 
 
 def _external(models: Iterable[Model]) -> list[Model]:

@@ -4,7 +4,9 @@ import functools
 import importlib
 import json
 import os
+import pickle
 import shutil
+import subprocess
 import sys
 import threading
 import warnings
@@ -12,9 +14,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
-from external.support import kept, rows, with_secret
+import xgboost
+from external.support import NETWORK, kept, rows, with_secret
 from manual import run
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
@@ -118,7 +122,7 @@ def test_a_model_gets_trains_types_whatever_rows_are_beside_it(make_study):
     assert kept(study, as_read, "train").tolist() == [11, 12] * 50
     assert kept(study, as_read).tolist() == [3, *[12] * 99]
     assert kept(study, as_shown).tolist() == [-1, *range(99)]
-    with pytest.raises(QueryError, match="'flag' is str in columns=, but boolean in the study"):
+    with pytest.raises(QueryError, match=r"'flag' is text in columns=.*text_columns=\['flag'\]"):
         study.ask(dh.mean(python(len, columns=pd.DataFrame({"flag": ["Yes"]}))))
 
 
@@ -154,6 +158,10 @@ def test_faults_on_train_are_named_and_free(study):
         (lambda frame: frame["y"], "on train. KeyError: 'y'"),
         (lambda frame: frame.x.mean(), r"shape \(\) for 1,000 rows"),
         (lambda frame: np.where(frame.x > 0.5, "hi", "lo"), "list all that it can give with classes="),
+        (lambda frame: np.c_[1 - frame.x, frame.x], r"use dh\.predict_proba, .*\[:, 1\]"),
+        (lambda frame: 1 / 0, r"ZeroDivisionError.*every row of train and validation\.$"),
+        (lambda frame: frame.x.cat.codes, "pass columns=X_train"),
+        (GaussianNB(), r"Fit it before you pass it to dh\.predict\.$"),
     ]:
         with pytest.raises(QueryError, match=words):
             study.ask(dh.mean(python(function, columns=["x"])))
@@ -162,6 +170,76 @@ def test_faults_on_train_are_named_and_free(study):
     with pytest.raises(QueryError, match="no column 'xx'"):
         study.ask(dh.mean(python(len, columns=["xx"])))
     assert (study.status().checks, study.status().nats) == (0, 0)
+
+
+def test_a_function_that_reads_the_label_is_refused(study):
+    leaking = python(lambda frame: frame.select_dtypes(["number", "bool"]).sum(axis=1) > 1.5)
+    honest, label = python(lambda frame: frame.x > 0.5), dh.col("y").cast(int)
+    # It has been scored before a query names its label.
+    study.preview(dh.mean(leaking))
+    for query in [
+        dh.compare(dh.accuracy(label, honest), dh.accuracy(label, leaking)),
+        dh.rate(leaking == label),
+        dh.accuracy(label, python(lambda frame: frame.y, columns=rows(1))),
+    ]:
+        with pytest.raises(QueryError, match=r"depend on 'y'.*columns="):
+            study.ask(query)
+    assert study.status().checks == 0
+    expected = ((rows(1).x > 0.5) == rows(1).y).mean()
+    assert study.ask(dh.accuracy(label, honest)).guess == pytest.approx(expected)
+
+
+def test_a_linear_booster_runs_as_its_refusal_says(study):
+    data = xgboost.DMatrix(rows(1)[["z", "x"]], rows(1).y)
+    booster = xgboost.train({"booster": "gblinear", "objective": "binary:logistic", "nthread": 1}, data, 3)
+    with pytest.raises(QueryError, match=r'gblinear.*via="python"'):
+        dh.predict(booster)
+    study.preview(dh.brier_score("y", proba := dh.predict_proba(booster, via="python")))
+    assert kept(study, proba, "train").tolist() == booster.predict(data).tolist()
+
+
+def test_a_series_names_its_one_column():
+    notes = pd.Series(["late again", "on time"], name="note")
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(notes, [1, 0])
+    assert python(model, columns=notes)._node == python(model, columns=notes.to_frame())._node
+
+
+NAMING = """
+import pickle, sys
+import daskholdout as dh
+
+class Rule:
+    words = {"late", "lost", "delayed", "cancelled"}
+    def predict(self, rows):
+        return rows.note.isin(self.words | {"a", "b", "c"})
+
+for model in [*pickle.load(sys.stdin.buffer), Rule()]:
+    print(dh.predict(model, via="python", columns=["note"])._node.models[0].digest)
+"""
+
+
+def test_a_saved_model_has_one_name_in_every_process_and_a_changed_one_another():
+    notes, table = ["late again", "on time", "the bag is lost"], rows(1, 50)
+    text = make_pipeline(TfidfVectorizer(stop_words="english"), LogisticRegression()).fit(notes, [1, 0, 1])
+    stack = StackingClassifier([("tree", DecisionTreeClassifier())], cv=2).fit(table[["x"]], table.y)
+
+    def names():
+        return [python(each, columns=["note"])._node.models[0].digest for each in (text, stack)]
+
+    saved, before = pickle.dumps([text, stack]), names()
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", NAMING], input=saved, env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        .decode()
+        .split()
+        for seed in "12"
+    )
+    text.predict(notes)
+    assert first == second and first[:2] == before == names()
+    text[-1].coef_[0, 0] += 1e-12
+    stack.estimators_[0].tree_.threshold[0] += 1e-12
+    assert not set(names()) & set(before)
 
 
 def test_bad_arguments_are_refused_at_once(tmp_path):
@@ -174,6 +252,8 @@ def test_bad_arguments_are_refused_at_once(tmp_path):
         (lambda: python(len, columns=[dh.col("x") + 1]), "takes the names of columns"),
         (lambda: python(len, classes=["a", "a"]), "distinct"),
         (lambda: dh.export(python(len), tmp_path / "model.json"), "Convert it to ONNX"),
+        (lambda: dh.export(len, tmp_path / "model.json", via="python"), "Convert it to ONNX"),
+        (lambda: dh.predict(onnxruntime.InferenceSession(NETWORK)), "the model that it was made from"),
     ]:
         with pytest.raises(QueryError, match=words):
             mistake()

@@ -47,7 +47,7 @@ def test_yes_and_no_give_the_librarys_own_accuracy(churn, tmp_path):
 
 def test_unseen_categories_are_warned_of(churn):
     study, table = churn
-    query = dh.accuracy("left", dh.predict(fitted(table, "plan")))
+    query = dh.accuracy("left", dh.predict(fitted(table.fillna("Plus"), "plan")))
     assert "never saw the category of 'plan'" in study.preview(query).warnings[0]
     with pytest.warns(HoldoutWarning, match=r"such as \['None'\]"):
         study.ask(query)

@@ -85,15 +85,19 @@ def test_a_model_fitted_again_since_its_import_is_not_held_against_it(state):
     assert ModelChecks(state).check([first, second]) == []
 
 
-def test_a_model_that_came_as_data_is_passed_over(state):
-    model = import_model(one_hot(TABLE[["plan"]].replace("None", np.nan)))
-    assert ModelChecks(state).check([Model.from_bytes(model.to_bytes())]) == []
+def test_a_model_that_came_as_data_is_checked_only_for_words_that_it_knows_as_missing(state):
+    def as_data(word):
+        return Model.from_bytes(import_model(one_hot(TABLE[["plan"]].replace("None", word))).to_bytes())
+
+    assert ModelChecks(state).check([as_data("Free")]) == []
+    with pytest.raises(QueryError, match=r"null_values=\['None'\]"):
+        ModelChecks(state).check([as_data(np.nan)])
 
 
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (TABLE[["plan"]].replace("None", np.nan), r"'plan' in 3\d% of .*\['None'\]"),
+        (TABLE[["plan"]].replace("None", "Free"), r"'plan' in 3\d% of .*\['None'\]"),
         (" " + TABLE[["plan"]], "'plan' in 100% of"),
         (TABLE[["wave"]][:900], r"'wave' in 100% of the sampled rows of validation, such as \['late'\]"),
         (TABLE[["day"]][:900].astype(str), r"'day' in 100% of the sampled rows of validation"),

@@ -134,6 +134,25 @@ def test_unfitted(model):
         predict(model)
 
 
+@pytest.mark.parametrize("via", [None, "python"])
+@pytest.mark.parametrize("thing", [np.ones(3), [0, 1], pd.Series([0, 1], name="late"), ROWS])
+def test_predictions_in_place_of_a_model_are_sent_to_attach(thing, via):
+    with pytest.raises(QueryError, match=r"Pass the model itself.*study\.attach") as caught:
+        predict(thing, via=via)
+    assert "python" not in str(caught.value)
+
+
+def test_the_habits_of_scikit_learn_are_corrected():
+    model = LogisticRegression().fit(ROWS, ["a", "b", "b"])
+    for function in (predict, predict_proba):
+        with pytest.raises(QueryError, match=rf"takes no rows.*dh\.{function.__name__}\(model\)"):
+            function(model, ROWS)
+    with pytest.raises(QueryError, match=r"write dh\.predict_proba\(model\)\['b'\]"):
+        predict_proba(model)[:, 1]
+    with pytest.raises(QueryError, match="StandardScaler has no predict method"):
+        predict(make_pipeline(StandardScaler()).fit(ROWS))
+
+
 @pytest.mark.parametrize("thing", [LinearRegression, "model.pkl", col("prediction")])
 def test_not_a_model(thing):
     with pytest.raises(QueryError, match="Expected a fitted model"):
@@ -152,7 +171,6 @@ class Doubled(LinearRegression):
         (Doubled(), "Doubled"),
         (make_pipeline(make_column_transformer((PCA(1), ["x"])), LinearRegression()), "PCA"),
         (make_pipeline(FunctionTransformer(np.log1p), LinearRegression()), "log1p"),
-        (make_pipeline(StandardScaler()), "StandardScaler with no predict"),
         (GradientBoostingRegressor(init=LinearRegression(), n_estimators=1), "init=LinearRegression"),
     ],
 )

@@ -33,8 +33,9 @@ def as_outputs(values: Any, head: Head) -> Floats:
         return _highest(values)[:, None]
     if values.shape[1] != 1:
         raise QueryError(
-            f"It returned {values.shape[1]} values for each row. Return one, or name the class of each "
-            "with classes=[...]. For probabilities use dh.predict_proba."
+            f"It returned {values.shape[1]} values for each row. If they are probabilities, use "
+            "dh.predict_proba, or return one class's, as in model.predict_proba(rows)[:, 1]. To get the "
+            "class with the highest, list them with classes=[...]."
         )
     return (_places(values[:, 0], head) if head.classes else _numbers(values[:, 0]))[:, None]
 

@@ -42,8 +42,8 @@ def check(score: Score, probes: Probes) -> None:
     for names in probes.labels:
         if _heeded(score, probes.rows, names) == names:
             raise Refused(
-                f"Its predictions depend on the query's label, {' and '.join(map(repr, names))}. "
-                "Name its inputs with columns=[...], and leave the label out."
+                f"Its predictions depend on {' and '.join(map(repr, names))}, which the query measures them "
+                "against. Name its inputs with columns=[...], and leave the label out."
             )
     _check_spellings(score, probes)
     for name, words in probes.null_words.items():

@@ -54,8 +54,8 @@ def refuse_lookalike(given: object) -> None:
         isinstance(given, list | tuple) or hasattr(type(given), "__array__")
     ):
         raise QueryError(
-            f"Expected a fitted model, not a {type(given).__name__}. Pass the model itself. If these are its "
-            "predictions, have the custodian attach them by key, with `study.attach` or `daskholdout attach`."
+            f"Expected a fitted model, not this {type(given).__name__}. Pass the model itself. If these are "
+            "its predictions, have the custodian attach them by key, with `study.attach` or `daskholdout attach`."
         )
 
 

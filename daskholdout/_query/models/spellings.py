@@ -33,11 +33,19 @@ _compared: WeakKeyDictionary["Model", dict[str, set[Any]]] = WeakKeyDictionary()
 
 def features_for(model: "Model", schema: Schema) -> tuple[Node, ...]:
     """The model's features, with booleans spelled out where it was fitted on words such as Yes and No."""
-    spelled = {
-        name: words
-        for name, categories in _categories(model).items()
-        if name in schema and (words := words_for(name, categories, schema[name]))
-    }
+    try:
+        spelled = {
+            name: words
+            for name, categories in _categories(model).items()
+            if name in schema and (words := words_for(name, categories, schema[name]))
+        }
+    except QueryError as error:
+        # LightGBM does not record which columns its categories belong to, so the guess may be at fault.
+        if model.name.startswith(("LGBM", "Booster")):
+            raise QueryError(
+                f"{error} For LightGBM with pandas categoricals, pass columns=X_train."
+            ) from None
+        raise
 
     @cache
     def respelled(node: Node) -> Node:
@@ -56,8 +64,7 @@ def words_for(name: str, categories: Collection[Any], dtype: DType) -> tuple[str
         raise QueryError(
             f"The model was fitted on {name!r} with categories that are not text, but the study holds it as "
             "text, as `split` does with codes like 007. Give that input in columns= as "
-            f"dh.col({name!r}).cast(float), or fit the model on the study's train split. For LightGBM with "
-            "pandas categoricals, pass columns=X_train."
+            f"dh.col({name!r}).cast(float), or fit the model on the study's train split."
         )
     if not words or dtype in (TEXT, NULL) or _are_moments(words, dtype):
         return None
@@ -68,7 +75,7 @@ def words_for(name: str, categories: Collection[Any], dtype: DType) -> tuple[str
     raise QueryError(
         f"The model was fitted on {name!r} as text, such as {reprlib.repr(words[:4])}, but the study holds "
         f"it as {dtype}. Fit the model on the study's train split, or split the CSV again with "
-        f"text_columns={[name]}. For LightGBM with pandas categoricals, pass columns=X_train."
+        f"text_columns={[name]}."
     )
 
 
