@@ -1,4 +1,4 @@
-"""A model that was fitted on pandas' reading of a CSV gives its library's numbers, or names a fix that does."""
+"""A model fitted on pandas' reading of a CSV gives its library's numbers, or names a fix that does."""
 
 import numpy as np
 import pandas as pd

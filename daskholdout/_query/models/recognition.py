@@ -55,7 +55,8 @@ def refuse_lookalike(given: object) -> None:
     ):
         raise QueryError(
             f"Expected a fitted model, not this {type(given).__name__}. Pass the model itself. If these are "
-            "its predictions, have the custodian attach them by key, with `study.attach` or `daskholdout attach`."
+            "its predictions, have the custodian attach them by key, with `study.attach` or "
+            "`daskholdout attach`."
         )
 
 
