@@ -206,7 +206,7 @@ def _labelled(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
     """
     label = query._arguments.get("label")
     for name, value in query._arguments.items():
-        for part in value if isinstance(value, tuple) else [value]:
+        for part in value if type(value) is tuple else [value]:
             if isinstance(part, Query):
                 yield from _labelled(part)
             elif not isinstance(part, Node):

@@ -74,7 +74,7 @@ def expected(csv, model):
         ("partner", r"text_columns=\['partner'\]"),
         ("flag", r"text_columns=\['flag'\]"),
         ("day", r"text_columns=\['day'\]"),
-        ("fee", r"text_columns=\['fee'\]"),
+        ("fee", "pass columns=X_train"),
         ("plan", r"null_values=\['None'\]"),
     ],
 )

@@ -27,6 +27,7 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle gives each copied class a random id.
         random_ids = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())
         self._texts: dict[str | bytes, str | bytes] = dict.fromkeys(list(random_ids), "class id")
+        self._bunch = getattr(sys.modules.get("sklearn.utils"), "Bunch", None)
         self._storage = getattr(sys.modules.get("torch"), "TypedStorage", None)
 
     def persistent_id(self, part: Any) -> Any:
@@ -42,6 +43,9 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is dict and "_stop_words_id" in part:
             # scikit-learn's text vectorizers note an address here whenever they run.
             return ["vectorizer", *(item for item in part.items() if item[0] != "_stop_words_id")]
+        if kind is self._bunch:
+            # It has attributes that loading drops.
+            return ["bunch", *part.items()]
         if kind is CodeType:
             # A notebook gives its cells new file names in each run.
             return part.replace(co_filename="", co_firstlineno=1)
