@@ -4,6 +4,7 @@ On Linux it imports the libraries once, and forks for each task. So nothing that
 task's rows is there in the next. Elsewhere it serves one task and ends.
 """
 
+import gc
 import os
 import pickle
 import re
@@ -13,6 +14,7 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import IO, Any
 
@@ -21,7 +23,7 @@ import pyarrow as pa
 
 from daskholdout._arguments import shorten
 from daskholdout._arrays import Floats
-from daskholdout._engine.external import runners
+from daskholdout._engine.external import frames, runners
 from daskholdout._engine.external.messages import DONE, REFUSED, receive, send
 from daskholdout._query.models.external import Pickled
 from daskholdout.errors import QueryError
@@ -73,6 +75,11 @@ def main() -> None:
                 if name.partition(".")[0] in _FORKABLE:
                     with suppress(Exception):
                         import_module(name)
+            # Whatever is wrong with a library is told by the fork that needs it.
+            with suppress(Exception):
+                _rehearse("sklearn" in sys.modules, "onnx" in sys.modules)
+            # A fork's collector would otherwise touch, and so copy, every page of the libraries.
+            gc.freeze()
             if not (child := os.fork()):
                 _serve(requests, replies)
                 os._exit(_SERVED)
@@ -80,6 +87,17 @@ def main() -> None:
                 break
     finally:
         _end_all()
+
+
+@cache
+def _rehearse(has_sklearn: bool, has_onnx: bool) -> None:
+    """The libraries set much up on their first use, which every fork would do again."""
+    table = pa.table({"x": [0, 1]})
+    [(_, frame)] = frames.frames(table, {"x": table["x"].to_pandas().dtype})
+    if has_sklearn:
+        import_module("sklearn.preprocessing").StandardScaler().fit_transform(frame)
+    if has_onnx:
+        import_module("onnx").defs.has("Add")
 
 
 def _end_all() -> None:
