@@ -41,12 +41,9 @@ def spelling(name: str, kind: DType, shown: Any, words: list[str]) -> tuple[str,
     Any other mismatch is refused: turning 7 into "7" would give the model values that it never saw.
     """
     if words and kind not in (TEXT, NULL):
-        if (
-            kind == BOOLEAN
-            and len(words) == 2
-            and {*(pair := words_for(name, words, kind) or ())} == {*words}
-        ):
-            return pair[0], pair[1]
+        pair = words_for(name, words, kind) if kind == BOOLEAN and len(words) == 2 else None
+        if pair and {*pair} == {*words}:
+            return pair
         raise QueryError(
             f"The column {name!r} is text in columns=, such as {words[0]!r}, but {kind} in the study. Split "
             f"the CSV again with split(text_columns={[name]}), or fit the model on the study's train split."
