@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ from daskholdout._mechanisms.plans import Anchor, BandCheck, Round
 from daskholdout._query.models.model import Model
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
-_KEYS_AT_ONCE = 1000
+# SQLite before 3.32 binds no more variables than this.
+_MOST_VARIABLES = 999  # of a statement, before SQLite 3.32
+_ROWS_AT_ONCE = 32
 
 
 Asker = tuple[str, str | None]  # who sent a batch, and its request id
@@ -30,6 +33,17 @@ class SpentCheck(NamedTuple):
     cause: str
     who: str
     request_id: str | None
+    time: str | None
+
+
+class AccountAfterRound(NamedTuple):
+    time: str
+    who: str
+    kind: str
+    paid: float
+    estimate_batches: int
+    decision_batches: int
+    memory: str
 
 
 class CheckTables(Database):
@@ -43,8 +57,8 @@ class CheckTables(Database):
 
     def spent_checks(self) -> list[SpentCheck]:
         rows = self._db.execute(
-            "SELECT number, cause, who, request_id FROM band_checks WHERE cost IS NOT NULL UNION ALL "
-            "SELECT number, cause, who, request_id FROM claims JOIN rounds ON rounds.id = round "
+            "SELECT number, cause, who, request_id, time FROM band_checks WHERE cost IS NOT NULL UNION ALL "
+            "SELECT number, cause, who, request_id, time FROM claims JOIN rounds ON rounds.id = round "
             "WHERE cause IS NOT NULL"
         )
         return sorted(map(SpentCheck._make, rows))
@@ -53,6 +67,10 @@ class CheckTables(Database):
         query = "SELECT paid, estimate_batches, decision_batches FROM rounds ORDER BY id DESC LIMIT 1"
         row = self._db.execute(query).fetchone()
         return Account(delta, row[0], row[1:]) if row else Account(delta)
+
+    def accounts_after_rounds(self) -> list[AccountAfterRound]:
+        rows = self._db.execute(f"SELECT {', '.join(AccountAfterRound._fields)} FROM rounds ORDER BY id")
+        return list(map(AccountAfterRound._make, rows))
 
     def memory(self) -> dict[str, Any]:
         row = self._db.execute("SELECT memory FROM rounds ORDER BY id DESC LIMIT 1").fetchone()
@@ -168,7 +186,7 @@ class CheckTables(Database):
     ) -> None:
         band, number, *verdict = outcome
         spending = (None, None) if outcome.verdict == "confirmed" else (band.cost, cause)
-        row = number, *asker, key, *band, *verdict, *spending, *texts
+        row = number, *asker, key, *band, *verdict, *spending, *texts, now()
         self._db.execute(f"INSERT INTO band_checks VALUES (?{', ?' * (len(row) - 1)})", row)
 
     def model(self, digest: str) -> Model | None:
@@ -181,24 +199,36 @@ class CheckTables(Database):
                 self._db.execute("INSERT INTO models VALUES (?, ?)", (model.digest, model.to_bytes()))
 
     def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            yield from self._db.execute(f"{query} WHERE key IN ({','.join('?' * len(some))})", some)
+        """A key that is given twice has its row twice."""
+        for start in range(0, len(keys), _MOST_VARIABLES):
+            some = _bindable(keys[start : start + _MOST_VARIABLES])
+            # With IN, SQLite would first build an index of the keys.
+            given = f" FROM (VALUES {','.join(['(?)'] * len(some))}) CROSS JOIN "
+            yield from self._db.execute(f"{query.replace(' FROM ', given)} WHERE key = column1", some)
 
     def _insert(
         self, table: str, parent: str, parent_id: int | None, names: str, columns: Sequence[Sequence[Any]]
     ) -> None:
         # Binding a None is slow, and several columns are usually all None.
         kept = {
-            name: column
+            name: _bindable(column) if name == "key" else column
             for name, column in zip(names.split(", "), columns, strict=False)
-            if isinstance(column, range) or column.count(None) < len(column)
+            if column and (column[0] is not None or column.count(None) < len(column))
         }
-        if kept:
-            insert = (
-                f"INSERT INTO {table} ({parent}, {', '.join(kept)}) VALUES ({parent_id}{', ?' * len(kept)})"
-            )
-            self._db.executemany(insert, zip(*kept.values(), strict=True))
+        # Many rows to a statement take half as long as `executemany`.
+        values, row = (
+            list(chain.from_iterable(zip(*kept.values(), strict=True))),
+            f"({parent_id}{',?' * len(kept)})",
+        )
+        for start in range(0, len(values), step := _ROWS_AT_ONCE * len(kept) or 1):
+            some = values[start : start + step]
+            rows = ",".join([row] * (len(some) // len(kept)))
+            self._db.execute(f"INSERT INTO {table} ({parent}, {', '.join(kept)}) VALUES {rows}", some)
+
+
+def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
+    """For `bytes`, Python's sqlite3 first searches for an adapter."""
+    return [None if key is None else bytearray(key) for key in keys]
 
 
 def _outcome(row: Sequence[Any]) -> bands.Outcome:

@@ -1,22 +1,15 @@
 """Runs a program's instructions, block by block."""
 
+from contextvars import ContextVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._arrays import Ints
-from daskholdout._engine.kernel import (
-    binning,
-    bitmaps,
-    chains,
-    coding,
-    logarithm,
-    numbers,
-    reductions,
-    searching,
-    truths,
-)
+from daskholdout._engine.kernel import binning, bitmaps, chains, reductions, truths
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel import routines as rt
 from daskholdout._engine.kernel.opcodes import BLOCK, NONE, WORDS
 from daskholdout._engine.kernel.registers import OFFSETS, READERS
 from daskholdout._engine.kernel.truths import BITMAP_BYTES
@@ -24,29 +17,55 @@ from daskholdout._engine.kernel.truths import BITMAP_BYTES
 # The working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES
 _CHAIN = _SCRATCH + 8 * BLOCK
-_REGISTERS = _CHAIN + chains.BYTES
+_FRAME = _CHAIN + chains.BYTES
+_REGISTERS = _FRAME + rt.FRAME_BYTES
+
+# Another thread sets its one entry to stop this thread's work.
+_NEVER_SET = np.zeros(1, np.int64)
+stop_flag: ContextVar[Ints] = ContextVar("stop_flag", default=_NEVER_SET)
 
 
 @mc.entry_point
 def _run(
-    program: Ints, placed: Ints, state: Ints, memory: int, first: int, stop: int, results: int, all_cells: int
+    program: Ints,
+    placed: Ints,
+    state: Ints,
+    memory: int,
+    first: int,
+    stop: int,
+    results: int,
+    all_cells: int,
+    routines: Ints,
+    flag: Ints,
 ) -> None:
     offsets, readers = placed[OFFSETS], placed[READERS]
     # The last entries stand for NONE, the truth that holds on every row.
     at, known, width = state[0], state[1], state[2]
-    live, scratch, chain = memory, memory + _SCRATCH, memory + _CHAIN
+    live, scratch, chain, frame = memory, memory + _SCRATCH, memory + _CHAIN, memory + _FRAME
     at[NONE], known[NONE] = live, live
     chains.clear(chain)
     for start in range(first, stop, BLOCK):
-        rows, cells = min(BLOCK, stop - start), all_cells
+        if flag[0]:
+            return
+        rows, cells = BLOCK if stop - start > BLOCK else stop - start, all_cells
         is_last = start + rows == stop
         unpacks = is_last or (start - first) // BLOCK % binning.BLOCKS_BETWEEN_UNPACKING == 0
         for w in range(WORDS):
-            left = max(0, rows - 64 * w)
-            mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1
+            left = rows - 64 * w
+            mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1 if left > 0 else 0
         for i in range(len(program)):
             op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
             k, m = program[i, 4], program[i, 5]
+            # It comes first since a batch has so many. No chain makes a truth, so it need not wait for one.
+            if op == oc.COUNT_AND:
+                slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
+                if (known[a] == live) & (known[b] == live) & (known[c] == live):
+                    slots[0] += rows
+                else:
+                    either = truths.logic(oc.AND, scratch, trues, (known[a], known[b], known[c]), live)
+                    slots[0] += bitmaps.rows_in_both(either, live)
+                slots[1] += bitmaps.rows_in_all(at[a], at[b], at[c])
+                continue
             out = at[i] = memory + _REGISTERS + offsets[i]
             if op == oc.COLUMN:
                 at[i], width[i] = k + start * m, m
@@ -64,15 +83,7 @@ def _run(
                 continue
             if mc.ints(chain)[chains.LENGTH]:
                 chains.finish(chain)
-            if op == oc.COUNT_AND:
-                slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
-                if (known[a] == live) & (known[b] == live) & (known[c] == live):
-                    slots[0] += rows
-                else:
-                    either = truths.logic(oc.AND, scratch, trues, (known[a], known[b], known[c]), live)
-                    slots[0] += bitmaps.rows_in_both(either, live)
-                slots[1] += bitmaps.rows_in_all(at[a], at[b], at[c])
-            elif op == oc.COUNT:
+            if op == oc.COUNT:
                 slots = mc.ints(results + 8 * k)
                 everywhere = known[a] == live and b == NONE
                 slots[0] += rows if everywhere else bitmaps.rows_in_both(known[a], at[b])
@@ -100,31 +111,17 @@ def _run(
                 cells += m * binning.BIN_BYTES
             elif op == oc.FLAG:
                 binning.set_flags(out, at[a], at[b], known[b], at[c], k, scratch)
-            elif op == oc.QUICK_LOG:
-                logarithm.quick_log(out, at[a], scratch)
-            elif op == oc.SEARCH_FLOAT:
-                searching.search(out, at[a], width[a], k, 0 if b == NONE else at[b])
-            elif op == oc.RANK:
-                searching.rank(out, at[a], width[a], k, scratch)
-                width[i] = 2
-            elif op == oc.CODES:
-                coding.encode(out, at[a], width[a], k)
-            elif op == oc.UNIT_SUM:
-                reductions.add_units(results + 8 * k, at[a], at[b], at[c], is_last)
-            elif op == oc.TALLY:
-                reductions.tally(results + 8 * k, at[a], at[b], 0 if c == NONE else at[c], m, is_last)
             elif op == oc.EMIT:
                 reductions.copy(results + 8 * (k + start - first), at[a], BLOCK)
             elif op == oc.EMIT_BITS:
                 reductions.copy(results + 8 * k + (start - first) // 8, at[a], WORDS)
-            elif op >= oc.FIRST_RARE_ARITHMETIC:
-                numbers.rare_arithmetic(op, out, at[a], at[b])
-            elif op >= oc.FIRST_INT_ARITHMETIC:
-                numbers.int_arithmetic(op, out, at[a], at[b])
-            elif op <= oc.SEARCH_RUN:
-                numbers.from_ints(op, out, at[a], width[a], k, m)
             else:
-                numbers.convert(op, out, at[a], k, m)
+                f = mc.ints(frame)
+                f[rt.OP], f[rt.OUT], f[rt.A], f[rt.B], f[rt.C] = op, out, at[a], at[b], at[c]
+                f[rt.HAS_B], f[rt.HAS_C], f[rt.K], f[rt.M], f[rt.WIDTH] = b != NONE, c != NONE, k, m, width[a]
+                f[rt.SCRATCH], f[rt.SLOTS], f[rt.IS_LAST] = scratch, results + 8 * k, is_last
+                mc.call(routines[op], frame)
+                width[i] = 2 if op == oc.RANK else 8
         chains.finish(chain)
 
 
@@ -141,4 +138,21 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints) -> No
     cells = aligned(binning.BIN_BYTES * int(program[is_binned, 5].sum()))
     cells.fill(0)
     state = np.full((3, len(program) + 1), 8, np.int64)
-    _run(program, placed, state, memory.ctypes.data, first, stop, results.ctypes.data, cells.ctypes.data)
+    _run(
+        program,
+        placed,
+        state,
+        memory.ctypes.data,
+        first,
+        stop,
+        results.ctypes.data,
+        cells.ctypes.data,
+        rt.addresses(program[:, 0]),
+        stop_flag.get(),
+    )
+    raise_if_stopped()
+
+
+def raise_if_stopped() -> None:
+    if stop_flag.get()[0]:
+        raise InterruptedError
