@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from daskholdout._query.domain import Domain as Domain
     from daskholdout._query.expr import Expr as Expr
     from daskholdout._query.expr import col as col
+    from daskholdout._query.expr import date_diff as date_diff
     from daskholdout._query.expr import lit as lit
     from daskholdout._query.expr import when as when
     from daskholdout._query.models.predict import predict as predict
@@ -46,7 +47,7 @@ _HOMES = {
         "_jobs.running": "run",
         "_query.decisions": "compare gap gate ladder",
         "_query.domain": "Domain",
-        "_query.expr": "Expr col lit when",
+        "_query.expr": "Expr col date_diff lit when",
         "_query.models.predict": "predict predict_proba",
         "_query.query": "Query",
         "_query.sql": "sql",

@@ -72,8 +72,11 @@ def evaluate():
         for scorer in scorers:
             columns |= scorer.score(columns, len(table))
         bound = BoundPlan(plan, columns, len(table))
-        emitted = np.concatenate(list(bound.rows()), axis=1)
-        return [_decoded(row, dtype.kind, bound) for row, dtype in zip(emitted, dtypes, strict=True)]
+        found = [[] for _ in exprs]
+        for emitted in bound.rows():
+            for values, row, dtype in zip(found, emitted, dtypes, strict=True):
+                values += _decoded(row, dtype.kind, bound)
+        return found
 
     return run
 

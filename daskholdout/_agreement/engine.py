@@ -58,13 +58,17 @@ def _computed(node: Node, table: pa.Table, types: Types) -> pa.Array:
     dtype = FLOAT if dtype.kind in NUMBERS else dtype
     lowering.assembler.emit(lowering.value(node, dtype))
     bound = _bound(lowering.assembler.finish(), table, len(table))
+    if dtype == TEXT:
+        ranks = (pa.array(each, mask=each < 0) for [each] in bound.rows())
+        words = pa.concat_arrays([bound.vocabulary.take(each) for each in ranks])
+        return words if words.null_count < len(words) else pa.nulls(len(words))
     [emitted] = np.concatenate(list(bound.rows()), axis=1)
     if dtype == FLOAT:
         return pa.array(emitted.view(np.float64), from_pandas=True)
     numbers = pa.array(emitted, mask=emitted == np.iinfo(np.int64).min)
     if numbers.null_count == len(numbers):
         return pa.nulls(len(numbers))
-    return bound.vocabulary.take(numbers) if dtype == TEXT else numbers.view(canonical_type(dtype))
+    return numbers.view(canonical_type(dtype))
 
 
 def _bound(plan: Plan, table: pa.Table, rows: int) -> BoundPlan:

@@ -1,6 +1,7 @@
 """Puts a plan together, instruction by instruction."""
 
 import struct
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,8 @@ from daskholdout._engine.kernel import coding, registers
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.kernel.searching import search_table
-from daskholdout._engine.plan import OP, A, K, Plan, TextLookup
+from daskholdout._engine.plan import OP, A, K, Plan
+from daskholdout._engine.text_tables import Formatted, TextLookup
 
 # Coding a float costs about as much as this many comparisons, and makes each of them several times cheaper.
 _FEWEST_CODED = 5
@@ -53,8 +55,17 @@ class Assembler:
 
     def lookup(self, lookup: TextLookup) -> int:
         if lookup not in self._plan.lookups:
-            self._plan.lookups[lookup] = self._unbound(oc.LOOKUP, self.column(lookup.source))
+            source = lookup.source
+            codes = self._plan.formats[source][0] if isinstance(source, Formatted) else self.column(source)
+            self._plan.lookups[lookup] = self._unbound(oc.LOOKUP, codes)
         return self._plan.lookups[lookup]
+
+    def formatted(self, source: Formatted, plan_of_moments: Callable[[], Plan]) -> Formatted:
+        if source not in self._plan.formats:
+            self._plan.formats[source] = self._unbound(oc.COLUMN), (moments := plan_of_moments())
+            for read in moments.columns:
+                self.column(read)
+        return source
 
     def text_equals(self, source: Input, word: str) -> int:
         tests = self._plan.word_tests.setdefault(source, {})

@@ -24,7 +24,6 @@ class Input(NamedTuple):
 
     name: str
     dtype: DType
-    wall_clock: bool = False  # a zoned timestamp as its own zone's clocks show it
     output: int | None = None  # this output of the model whose hash is `name`
 
     @property
@@ -93,11 +92,9 @@ def to_column(source: Input, chunks: Sequence[pa.Array]) -> Column:
             pa.chunked_array([chunk.cast(common) for chunk in chunks], common).unify_dictionaries().chunks
         )
         dictionary = unified[0].dictionary if unified else pa.array([], pa.large_string())
-        return _integers([chunk.indices for chunk in unified], len(dictionary), dictionary)
+        return text_column([chunk.indices for chunk in unified], dictionary)
     if kind == "boolean":
         return _integers([chunk.cast(pa.int8()) for chunk in chunks], 1)
-    if source.wall_clock:
-        chunks = [pc.local_timestamp(chunk) for chunk in chunks]
     if kind != "integer":
         chunks = [chunk.view(pa.int64()) for chunk in chunks]
     widths = {chunk.type for chunk in chunks}
@@ -107,6 +104,10 @@ def to_column(source: Input, chunks: Sequence[pa.Array]) -> Column:
         # The least int64 stands for null, so a real one moves up by one.
         chunks = [pc.max_element_wise(chunk, 1 - 2**63, skip_nulls=False) for chunk in chunks]
     return _integers(chunks, reach)
+
+
+def text_column(codes: Sequence[pa.Array], dictionary: pa.Array) -> Column:
+    return _integers(codes, len(dictionary), dictionary)
 
 
 def _integers(chunks: Sequence[pa.Array], reach: int, dictionary: pa.Array | None = None) -> Column:

@@ -1,29 +1,22 @@
 """A program for the kernel: what it holds, and how it is run on one shard's columns."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskholdout._arrays import Ints
-from daskholdout._engine import text
+from daskholdout._engine import text, text_tables
 from daskholdout._engine.columns import Column, Input
 from daskholdout._engine.kernel import bitmaps, interpreter
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import BLOCK
+from daskholdout._engine.text_tables import Formatted, TextLookup
 
 OP, A, K, M = 0, 1, 4, 5  # fields of an instruction
 _EMITTED_BYTES = 16 << 20
-
-
-class TextLookup(NamedTuple):
-    """Steps applied to a text column. A result that is still text becomes its rank in the vocabulary."""
-
-    source: Input
-    steps: text.Steps
 
 
 class Plan:
@@ -40,6 +33,7 @@ class Plan:
         self.null_tests: dict[Input, int] = {}
         self.codings: dict[Input, int] = {}
         self.lookups: dict[TextLookup, int] = {}
+        self.formats: dict[Formatted, tuple[int, Plan]] = {}  # with the plan that emits the moments
         self.word_tests: dict[Input, dict[str, int]] = {}
         self.words: dict[str, int] = {}
         self.tables: dict[int, NDArray[Any]] = {}
@@ -47,15 +41,27 @@ class Plan:
 
 
 class BoundPlan:
-    """A plan with the addresses of one shard's arrays in it. It keeps those arrays alive."""
+    """A plan on one shard's columns. Its `vocabulary` is that of the rows that it last gave."""
 
     def __init__(self, plan: Plan, columns: Mapping[Input, Column], rows: int) -> None:
         self._plan, self._columns, self._rows = plan, columns, rows
+
+    def _stretches(self) -> Iterator[int]:
+        """Bind the program to as many rows at a time as its text leaves room for, and give their number."""
+        read = {source: self._columns[source] for source in self._plan.columns}
+        for columns, rows in text_tables.stretches(self._plan.lookups, read, self._rows):
+            alive = self._bind(columns, rows)
+            yield rows
+            del alive
+
+    def _bind(self, columns: Mapping[Input, Column], rows: int) -> object:
+        """Put the arrays' addresses in the program. Returns the arrays that were made for it."""
+        plan = self._plan
         self._program = program = plan.program.copy()
         for number, grid in plan.grids.items():
             program[number, K] = grid.ctypes.data
-        self._codes = {source: columns[source].codes() for source in plan.codings}
-        for source, codes in self._codes.items():
+        coded = {source: columns[source].codes() for source in plan.codings}
+        for source, codes in coded.items():
             if codes:
                 number = plan.codings[source]
                 program[number, [OP, K, M]] = oc.CODES, codes.grid.ctypes.data, codes.values.ctypes.data
@@ -69,28 +75,29 @@ class BoundPlan:
             found = pc.index_in(text.array(list(tests)), columns[source].dictionary)
             program[list(tests.values()), K] = found.fill_null(-1).to_numpy()
             program[list(tests.values()), M] = 0
-        self._tables = plan.tables | self._text_tables()
-        for number, table in self._tables.items():
+        for number, table in plan.tables.items():
             # A lookup table's last entry is its null.
             program[number, K:] = table.ctypes.data, len(table) - (program[number, OP] == oc.LOOKUP)
+        return coded, self._bind_text(columns, rows)
 
-    def _text_tables(self) -> dict[int, Ints]:
-        plan = self._plan
-        results = {
-            number: text.apply(steps, self._columns[source].dictionary)
-            for (source, steps), number in plan.lookups.items()
-        }
-        ranked = [number for number, result in results.items() if result.type == pa.large_string()]
-        if ranked or plan.words:
-            words = text.array(list(plan.words))
-            self.vocabulary = pa.concat_arrays([words, *map(results.get, ranked)]).unique().drop_null().sort()
-            self._program[list(plan.words.values()), K] = pc.index_in(words, self.vocabulary).to_numpy()
-            results |= {number: pc.index_in(results[number], self.vocabulary) for number in ranked}
-        return {number: text.lookup_table(result) for number, result in results.items()}
+    def _bind_text(self, columns: Mapping[Input, Column], rows: int) -> object:
+        plan, program, texts = self._plan, self._program, dict[Input | Formatted, Column](columns.items())
+        for source, (number, of_moments) in plan.formats.items():
+            [moments] = np.concatenate(list(BoundPlan(of_moments, columns, rows).rows()), axis=1)
+            texts[source] = made = text_tables.formatted(moments, source.format)
+            program[number, K:] = made.values.ctypes.data, made.values.itemsize
+        words = text.array(list(plan.words))
+        tables, self.vocabulary = text_tables.build(plan.lookups, texts, words)
+        if plan.words:
+            program[list(plan.words.values()), K] = pc.index_in(words, self.vocabulary).to_numpy()
+        for number, (entries, null_at) in tables.items():
+            program[number, K:] = entries.ctypes.data, null_at
+        return texts, tables
 
     def sums(self, start: int = 0) -> Ints:
         results = np.full(self._plan.slots, start, np.int64)
-        interpreter.run(self._program, self._plan.placed, 0, self._rows, results)
+        for rows in self._stretches():
+            interpreter.run(self._program, self._plan.placed, 0, rows, results)
         return results
 
     def rows(self) -> Iterator[Ints]:
@@ -99,13 +106,17 @@ class BoundPlan:
 
     def selected_rows(self, at_once: bool = False) -> Iterator[tuple[Ints, Iterator[Ints]]]:
         """As `rows`, with the positions in each selection. Those last only until the next are taken."""
+        for rows in self._stretches():
+            yield from self._selected_rows(rows, at_once)
+
+    def _selected_rows(self, bound_rows: int, at_once: bool) -> Iterator[tuple[Ints, Iterator[Ints]]]:
         emitted, selections = self._plan.emitted, self._plan.selections
-        blocks, block_bytes = -(-self._rows // BLOCK), 8 * BLOCK * len(emitted) + BLOCK // 8 * len(selections)
+        blocks, block_bytes = -(-bound_rows // BLOCK), 8 * BLOCK * len(emitted) + BLOCK // 8 * len(selections)
         stretch = BLOCK * max(1, blocks if at_once else min(blocks, _EMITTED_BYTES // block_bytes))
         starts = np.cumsum([0, *[stretch] * len(emitted), *[stretch // 64] * len(selections)])
         self._program[emitted + selections, K] = starts[:-1]
-        for first in range(0, self._rows or 1, stretch):
-            rows, results = min(self._rows - first, stretch), np.empty(starts[-1], np.int64)
+        for first in range(0, bound_rows or 1, stretch):
+            rows, results = min(bound_rows - first, stretch), np.empty(starts[-1], np.int64)
             interpreter.run(self._program, self._plan.placed, first, first + rows, results)
             values, words = np.split(results, [starts[len(emitted)]])
             yield values.reshape(-1, stretch)[:, :rows], _positions(words.reshape(-1, stretch // 64), rows)

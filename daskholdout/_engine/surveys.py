@@ -1,6 +1,5 @@
 """Jobs that describe the analyst's own splits. On the holdout, only `clipping` runs one, for its own use."""
 
-import datetime as dt
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -16,8 +15,8 @@ from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.plan import BoundPlan
+from daskholdout._query import constants
 from daskholdout._query.dtypes import FLOAT, DType
-from daskholdout._query.nodes import MICROSECOND
 from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
 from daskholdout._query.typecheck import Types
 
@@ -81,8 +80,8 @@ def _decode(raw: int, dtype: DType, bound: BoundPlan) -> Any:
         return None
     if dtype.kind == "text":
         return bound.vocabulary[raw].as_py()
-    if dtype.kind == "date":
-        return (dt.date(1970, 1, 1) + raw * MICROSECOND).isoformat()
+    if dtype.kind in ("date", "timestamp"):
+        return constants.as_text(raw, dtype)
     return bool(raw) if dtype.kind == "boolean" else raw
 
 

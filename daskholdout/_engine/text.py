@@ -1,5 +1,6 @@
 """Text is never compared row by row: Arrow works on each distinct value, and the kernel looks it up."""
 
+import datetime as dt
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from daskholdout._arrays import Ints
 from daskholdout._engine.kernel.opcodes import NULL_INT
-from daskholdout._query.nodes import Node
+from daskholdout._query.nodes import TEXT_TESTS, Node
 from daskholdout.errors import QueryError
 
 
@@ -23,6 +24,9 @@ class Step(NamedTuple):
 
 
 Steps = tuple[Step, ...]
+
+TESTS = {*TEXT_TESTS, "is_in", "lt", "le", "gt", "ge"}  # the steps that give true or false
+_FIRST_MOMENT, _LAST_MOMENT = (pa.scalar(each).value for each in (dt.datetime.min, dt.datetime.max))
 
 
 def _slice(text: pa.Array, offset: int, length: int | None) -> pa.Array:
@@ -89,6 +93,13 @@ def apply(steps: Steps, values: pa.Array) -> pa.Array:
     for op, settings in steps:
         values = _FUNCTIONS[op](values, *settings)
     return values
+
+
+def strftime(microseconds: pa.Array, format: str) -> pa.Array:
+    """Of whole seconds. Null outside the years 1 to 9999."""
+    fits = pc.and_(pc.greater_equal(microseconds, _FIRST_MOMENT), pc.less_equal(microseconds, _LAST_MOMENT))
+    seconds = pc.if_else(fits, microseconds, None).view(pa.timestamp("us")).cast(pa.timestamp("s"))
+    return pc.strftime(seconds, format).cast(pa.large_string())
 
 
 def check_pattern(pattern: str) -> None:

@@ -1,7 +1,7 @@
 """From a query to its recipe: one statistic, or one for each group."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,11 @@ from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import left_out
+from daskholdout._metrics.classification import classes_averaged, is_averaged
 from daskholdout._metrics.facts import Facts, Pending, each, together
 from daskholdout._metrics.gaps import gap
+from daskholdout._metrics.labels import MAX_CLASSES
+from daskholdout._metrics.meaning import as_meant
 from daskholdout._metrics.pairing import paired, shared_range
 from daskholdout._metrics.rows import (
     Group,
@@ -40,7 +43,7 @@ _DECIDING = ("gate", "compare", "ladder")
 
 def build(query: Query, facts: Facts) -> Recipe:
     """Raises `Pending` until `facts` holds all that the query needs."""
-    return _build(query, Rows(facts, DEFAULT, is_decided_on=query._kind in _DECIDING))
+    return _build(as_meant(query, facts), Rows(facts, DEFAULT, is_decided_on=query._kind in _DECIDING))
 
 
 def _build(query: Query, asked: Rows) -> Recipe:
@@ -58,6 +61,8 @@ def _build(query: Query, asked: Rows) -> Recipe:
         )
 
     conditions = group_conditions(tuple(keys), tuple(groups))
+    if len(groups) * MAX_CLASSES > _MAX_PARTS and not facts.as_in_format_1:
+        _check_classes(_first_metric(query), asked, conditions)
 
     def for_group(group: Group) -> Recipe:
         recipe = _for_group(query, asked, group)
@@ -68,7 +73,8 @@ def _build(query: Query, asked: Rows) -> Recipe:
         return recipe
 
     is_binned = any(key.op == "bin" for key in keys)
-    names = [tuple(map(group_name, keys, group)) for group in groups] if is_binned else groups
+    written = [facts.singles.as_written(key) for key in keys] if is_binned and facts.singles else keys
+    names = [tuple(map(group_name, written, group)) for group in groups] if is_binned else groups
     # Unless the first group's recipe looks at that group's own rows of train, it serves for all.
     surveys_before = facts.surveys_of_slices
     try:
@@ -90,7 +96,7 @@ def screens(query: Query, facts: Facts, parts: Iterable[Statistic]) -> list[left
     """What a decision must first ask the holdout: whether it has more rows to leave out than foretold."""
     if query._kind not in _DECIDING or facts.by_lectures_rule or all(part.left_out for part in parts):
         return []
-    rows = Rows(facts, DEFAULT)
+    query, rows = as_meant(query, facts), Rows(facts, DEFAULT)
     found = [
         screen for metric in _metrics_in(query) for screen in left_out.screens(metric, _scope(metric, rows))
     ]
@@ -142,6 +148,21 @@ def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
 def _check_size(parts: int) -> None:
     if parts > _MAX_PARTS:
         raise QueryError(f"The answer could have more than {_MAX_PARTS:,} parts. Use fewer groups.")
+
+
+def _check_classes(metric: Query, asked: Rows, groups: Sequence[Group]) -> None:
+    """Each class of an average is a part. Groups are surveyed in growing batches, to stop at the limit."""
+    if not is_averaged(metric):
+        return
+    rows, parts, done = _scope(metric, asked), 0, 0
+    while batch := groups[done : 2 * done + _MAX_PARTS // MAX_CLASSES + 1]:
+        counts = each(lambda group: classes_averaged(metric, _within(rows, group)), batch)
+        parts, done = parts + sum(counts), done + len(batch)
+        if parts > _MAX_PARTS:
+            raise QueryError(
+                f"The answer would have more than {_MAX_PARTS:,} parts, one for each class in each group. "
+                "Use fewer groups, or merge classes."
+            )
 
 
 def _metrics_in(query: Query) -> Iterator[Query]:

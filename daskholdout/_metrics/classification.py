@@ -55,6 +55,29 @@ def _for_class(rows: Rows, of_one: OfOneClass, label: Node, prediction: Node, po
     return cautions.on_order(cautions.on_units(statistic, rows), label, prediction)
 
 
+def _sides(average: str | None, label: Node, prediction: Node) -> tuple[Node, ...]:
+    """Those whose classes an average runs over."""
+    return (label, prediction) if average == "macro" else (label,)
+
+
+def is_averaged(query: Query) -> bool:
+    """Whether a metric, of any kind, is a sum of one statistic for each class."""
+    if query._kind in ("roc_auc", "average_precision"):
+        return "labels" in query._arguments
+    average = query._arguments.get("average", query._kind == "balanced_accuracy")
+    return bool(average) and (average, query._kind) != ("weighted", "recall")
+
+
+def classes_averaged(query: Query, rows: Rows) -> int:
+    """How many, without building their statistics."""
+    given, average = query._arguments, query._arguments.get("average")
+    if "labels" in given:
+        return len(given["labels"])
+    both = given["label"], given["prediction"]
+    check_predicted(rows, *both)
+    return len(classes_of(with_both(rows, *both), *_sides(average, *both)))
+
+
 def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
     """`overlap` is the most classes in whose slices one row can be."""
 
@@ -67,7 +90,7 @@ def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
             return _for_class(rows, of_one, label, prediction, positive)
         if (average, of_one) == ("weighted", _recall):
             return _accuracy(rows, label, prediction)
-        scored, sides = with_both(rows, label, prediction), (label, prediction)[: 1 + (average == "macro")]
+        scored, sides = with_both(rows, label, prediction), _sides(average, label, prediction)
         classes = classes_of(scored, *sides)
         parts = each(lambda one: _for_class(rows, of_one, label, prediction, one), classes)
         if average == "weighted":

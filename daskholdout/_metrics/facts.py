@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 from daskholdout._core.scale import Range, U
@@ -13,6 +13,7 @@ from daskholdout._query.measures import Measure
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
 from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram, Scan
+from daskholdout._query.singles import Singles
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
@@ -54,20 +55,21 @@ class Facts:
         settings: Settings | None = None,
         by_lectures_rule: bool = True,
         as_in_format_1: bool = False,
-        is_stored_as_float32: Callable[[str], bool] = lambda column: False,
+        float32_columns: Collection[str] = (),
     ) -> None:
         """Under the lectures' rule each mean is a check of its own, so nothing is centred on a guess.
 
         The audit of a format 1 ledger needs the ranges and bins that its answers were about.
         """
         self.types, self.by_lectures_rule, self.as_in_format_1 = types, by_lectures_rule, as_in_format_1
-        self._is_stored_as_float32 = is_stored_as_float32
         self._sizes = settings.sizes if settings else {"train": 0}
         self._on_domain = not settings or bool(settings.domain)
         self._guesses_from = settings.guesses_from if settings and not self._on_domain else "train"
         self._has_train, self.has_units = "train" in self._sizes, bool(settings and settings.unit)
         # Whether intervals also cover what clipping to a default range moves. A domain fixes its own values.
         self.covers_clipping = not (self._on_domain or as_in_format_1)
+        # A domain's cells are cut exactly, and its queries must follow their edges.
+        self.singles = Singles(types, float32_columns) if self.covers_clipping else None
         self.holdout_for_each_guessed = self._sizes.get("holdout", 1) / (
             self._sizes.get(self._guesses_from) or 1
         )
@@ -132,7 +134,7 @@ class Facts:
     def is_float32(self, value: Node) -> bool:
         if value.op == "predict":
             return not self.as_in_format_1 and getattr(value.models[0].core, "single", False)
-        return self.covers_clipping and value.op == "col" and self._is_stored_as_float32(value.value)
+        return self.singles is not None and value.op == "col" and self.singles.is_single(value)
 
     def extent(self, value: Node) -> tuple[float, float]:
         extents = [extent for extent in self._get(Extent(value), self._open_splits) if extent]
@@ -147,9 +149,9 @@ class Facts:
     ) -> list[tuple[Any, ...]]:
         """The distinct keys, in order, with nulls last."""
         for key in keys:
-            kinds = ("boolean", "integer", "float", "text", "date")
+            kinds = ("boolean", "integer", "float", "text", "date", "timestamp")
             self.types.expect(
-                key, kinds, "A group", "Group by a part of it, such as .dt.month() or .dt.date()."
+                key, kinds, "A group", "Group by a part, such as .dt.hour() or .dt.total_days()."
             )
         request = Groups(tuple(keys), where), splits or self._open_splits
         self.surveys_of_slices += where is not None
@@ -159,7 +161,7 @@ class Facts:
         if len(found) > MAX_GROUPS:
             raise QueryError(
                 f"{', '.join(map(show, keys))} has more than {MAX_GROUPS:,} distinct values. "
-                "Narrow it with where=, or cut numbers with dh.bins(edges, value)."
+                "Narrow it with where=, or cut numbers with dh.bins(edges, value) and times with .dt.truncate('1mo')."
             )
         self._groups[request] = sorted(found, key=lambda group: [(part is None, part) for part in group])
         return self._groups[request]

@@ -18,6 +18,7 @@ from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
 from daskholdout._query.scope import MAX_BINS, Bins, By, Operand, group_key, scope
+from daskholdout._query.singles import nearest_single
 from daskholdout.errors import QueryError
 
 __all__ = ["brier_score", "calibration_curve", "log_loss"]
@@ -88,7 +89,9 @@ def _calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Gr
     [(actual, probability)] = probable_outcomes(rows, label, **given)
     edges = [at / n_bins for at in range(n_bins + 1)]
     # A probability on an edge belongs to the bin below it, as in scikit-learn.
-    binned = Expr(group_key(Bins(tuple(math.nextafter(edge, 2) for edge in edges[1:-1]), probability)))
+    is_single = rows.facts.singles and rows.facts.singles.is_single(probability._node)
+    cuts = map(nearest_single, edges[1:-1]) if is_single else edges[1:-1]
+    binned = Expr(group_key(Bins(tuple(math.nextafter(cut, 2) for cut in cuts), probability)))
     names = [f"{'(' if low else '['}{low:.4g}, {high:.4g}]" for low, high in pairwise(edges)]
     shares = {name: rows.within(binned == at).mean(actual._node) for at, name in enumerate(names)}
     return {

@@ -2,8 +2,8 @@
 
 import datetime as dt
 from typing import Any
-from zoneinfo import ZoneInfo
 
+from daskholdout._query import zones
 from daskholdout._query.dtypes import (
     BOOLEAN,
     DATE,
@@ -66,9 +66,13 @@ def _microseconds(value: dt.date | dt.time | dt.timedelta, zone: str | None) -> 
     elif not isinstance(value, dt.datetime):
         value = dt.datetime.combine(value, dt.time())
     if value.tzinfo is None:
-        value = value.replace(tzinfo=_zone(zone or "UTC"))
+        value = value.replace(tzinfo=zones.zone(zone or "UTC"))
     return (value - dt.datetime(1970, 1, 1, tzinfo=dt.UTC)) // MICROSECOND
 
 
-def _zone(name: str) -> dt.tzinfo | None:
-    return dt.datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)
+def as_text(microseconds: int, dtype: DType) -> str:
+    """A date or a timestamp in ISO 8601, which `read_as` reads back. A zoned one shows its own clocks."""
+    moment = dt.datetime(1970, 1, 1) + microseconds * MICROSECOND
+    if dtype.zone:
+        moment = moment.replace(tzinfo=dt.UTC).astimezone(zones.zone(dtype.zone))
+    return str(moment.date() if dtype == DATE else moment)

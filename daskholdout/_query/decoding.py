@@ -8,7 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from daskholdout._arguments import did_you_mean
-from daskholdout._query.nodes import MAX_DEPTH, MICROSECOND, Node, call, column, literal, prediction
+from daskholdout._query.nodes import (
+    MAX_DEPTH,
+    MICROSECOND,
+    Node,
+    bounded,
+    call,
+    check_listed,
+    column,
+    literal,
+    prediction,
+)
 from daskholdout._query.typecheck import OPERATORS
 from daskholdout.errors import QueryError
 
@@ -60,7 +70,8 @@ def decode(data: Any, find_model: FindModel | None = None, depth: int = 0) -> No
     if not isinstance(content, list) or len(content) not in counts:
         wanted = f"{counts[0]}" if len(counts) == 1 else f"{counts[0]}, {counts[1]} or more"
         raise QueryError(f"The operator {op!r} takes a list of {wanted} operands.")
-    return call(op, *[decode(operand, find_model, depth + 1) for operand in content])
+    check_listed(op, len(content) - 1 if op == "is_in" else len(content) // 2 - 1)
+    return call(op, *bounded(decode(operand, find_model, depth + 1) for operand in content))
 
 
 def _prediction(content: Any, find_model: FindModel | None) -> Node:

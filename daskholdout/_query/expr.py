@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from daskholdout import _arguments as arguments
+from daskholdout._query import nodes, periods
 from daskholdout._query.nodes import Node, call, chain, column, literal
 from daskholdout._query.printing import show
 from daskholdout.errors import QueryError
@@ -103,13 +106,17 @@ class Expr:
         """As SQL's IN: null for a null value, and for a value not found in a list that holds None."""
         if not isinstance(values, Iterable) or isinstance(values, str | bytes):
             raise QueryError("is_in takes a list of constants, such as is_in(['JFK', 'LGA']).")
-        return Expr(call("is_in", self._node, *sorted(set(map(literal, values)))))
+        listed = list(islice(values, nodes.MAX_LISTED + 1))
+        nodes.check_listed("is_in", len(listed))
+        return Expr(call("is_in", self._node, *sorted(nodes.bounded(_distinct(listed)))))
 
     def replace_strict(self, mapping: Mapping[Any, float | None], *, default: float | None = None) -> Expr:
         """Look each value up in a table of numbers. A missing one gives `default`; null stays null."""
         if not isinstance(mapping, Mapping):
             raise QueryError("replace_strict takes a dict, such as {'JFK': 1.5, 'LGA': 2.0}.")
-        pairs = sorted((literal(old), literal(new)) for old, new in mapping.items())
+        nodes.check_listed("replace_strict", len(mapping))
+        flat = list(nodes.bounded(literal(each) for pair in mapping.items() for each in pair))
+        pairs = sorted(zip(flat[::2], flat[1::2], strict=True))
         return Expr(call("replace", self._node, literal(default), *[node for pair in pairs for node in pair]))
 
     def is_between(
@@ -257,27 +264,81 @@ class TimeMethods(_Methods):
     date, time = _part("date"), _part("time")
     total_days, total_hours = _part("total_days"), _part("total_hours")
     total_minutes, total_seconds = _part("total_minutes"), _part("total_seconds")
+    week, iso_year = _part("week"), _part("iso_year")
+
+    def truncate(self, every: str) -> Expr:
+        """The start of the period, such as "1mo", "1w" or "15m", that holds it. Weeks start on Monday."""
+        periods.period(every)
+        return _apply("truncate", self._moment, every)
+
+    def strftime(self, format: str) -> Expr:
+        """As text, such as "2024-03" for the format "%Y-%m"."""
+        periods.resolution(format)
+        return _apply("strftime", self._moment, format)
+
+    def convert_time_zone(self, time_zone: str) -> Expr:
+        """The same instant on that zone's clocks. A timestamp without a zone is taken to be in UTC."""
+        return _apply("convert_time_zone", self._moment, time_zone)
+
+    def replace_time_zone(
+        self, time_zone: str | None, *, ambiguous: Literal["earliest", "latest", "null"] = "null"
+    ) -> Expr:
+        """The same clock time in that zone, or in none. A time that its clocks skipped becomes null."""
+        return _apply("replace_time_zone", self._moment, time_zone, ambiguous)
+
+
+class _Operands:
+    """Those of a `when` so far. Each links to the one before, so a chain is built in linear time."""
+
+    __slots__ = ("before", "characters", "last")
+
+    def __init__(self, before: _Operands | None, last: object) -> None:
+        self.before, self.last = before, as_node(last)
+        self.characters: int = (before.characters if before else 0) + len(self.last.text) + 1
+        nodes.check_depth(self.last.depth)
+        nodes.check_length(self.characters)
+
+    def closed_by(self, otherwise: object) -> Node:
+        found, link = [as_node(otherwise), self.last], self
+        while link.before:
+            link = link.before
+            found.append(link.last)
+        return call("when", *reversed(found))
 
 
 class When:
-    def __init__(self, cases: tuple[Node, ...]) -> None:
-        self._cases = cases
+    def __init__(self, operands: _Operands) -> None:
+        self._operands = operands
 
     def then(self, value: object) -> Then:
         """Text here is a constant; write dh.col(name) for a column."""
-        return Then(call("when", *self._cases, as_node(value), literal(None)))
+        return Then(_Operands(self._operands, value))
 
 
 class Then(Expr):
     """Null wherever no condition holds, unless `otherwise` says more."""
 
-    __slots__ = ()
+    def __init__(self, operands: _Operands) -> None:
+        self._operands = operands
+
+    @cached_property
+    def _node(self) -> Node:  # type: ignore[override]
+        return self._operands.closed_by(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The links are deeper than `pickle` and `copy` can follow.
+        return _then, (self._node.args[:-1],)
 
     def when(self, condition: object) -> When:
-        return When((*self._node.args[:-1], as_node(condition)))
+        return When(_Operands(self._operands, condition))
 
     def otherwise(self, value: object) -> Expr:
-        return Expr(call("when", *self._node.args[:-1], as_node(value)))
+        return Expr(self._operands.closed_by(value))
+
+
+def _then(cases: tuple[Node, ...]) -> Then:
+    first, *rest = map(Expr, cases)
+    return Then(reduce(_Operands, rest, _Operands(None, first)))
 
 
 def col(name: str) -> Expr:
@@ -292,7 +353,24 @@ def lit(value: object) -> Expr:
 
 def when(condition: object) -> When:
     """Start a choice: `when(a).then(x).when(b).then(y).otherwise(z)`. A null condition does not hold."""
-    return When((as_node(condition),))
+    return When(_Operands(None, condition))
+
+
+def date_diff(unit: str, start: object, end: object) -> Expr:
+    """How many years, quarters, months, days, hours, minutes or seconds begin after `start` and by `end`.
+
+    Weeks are whole runs of seven days. Both rules are DuckDB's. Text here is a constant.
+    """
+    arguments.choice("unit", unit, list(periods.UNITS), QueryError)
+    return _apply("date_diff", start, end, unit)
+
+
+def _distinct(values: Iterable[object]) -> Iterator[Node]:
+    seen = set()
+    for node in map(literal, values):
+        if node.text not in seen:
+            seen.add(node.text)
+            yield node
 
 
 def _not_none(value: object) -> object:

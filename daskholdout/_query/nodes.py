@@ -4,7 +4,7 @@ import datetime as dt
 import json
 import math
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from daskholdout.errors import QueryError
 
 MAX_DEPTH = 100
 MAX_TEXT = 4_000_000
+# About the most distinct constants that fit in so many characters.
+MAX_LISTED = 600_000
 MICROSECOND = dt.timedelta(microseconds=1)
 
 # What each comparison becomes when its sides change places.
@@ -22,14 +24,17 @@ MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "l
 COMPARISONS = tuple(MIRRORED)
 TEXT_TESTS = ("starts_with", "ends_with", "contains", "matches")
 TEXT_CHANGES = ("to_lowercase", "to_uppercase", "strip_chars", "slice")
-DATE_PARTS = ("year", "quarter", "month", "day", "weekday", "ordinal_day")
+DATE_PARTS = ("year", "quarter", "month", "day", "weekday", "ordinal_day", "week", "iso_year")
 TIME_PARTS = ("hour", "minute", "second")
+ZONE_CHANGES = ("convert_time_zone", "replace_time_zone", "at_time_zone")
 DURATION_UNITS = {
     "total_seconds": 10**6,
     "total_minutes": 60 * 10**6,
     "total_hours": 3600 * 10**6,
     "total_days": 86_400 * 10**6,
 }
+
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 # Operators that give a value whenever their operands have one.
 _NEVER_FAIL = {*COMPARISONS, "and", "or", "not", "xor"}
@@ -62,6 +67,8 @@ def column(name: str) -> Node:
 
 
 def literal(value: object) -> Node:
+    if type(value) is int and abs(value) < 2**63:
+        return Node(str(value), "lit", (), value, 0, True)
     plain = _plain(value)
     spelled: object = plain
     if isinstance(plain, dt.datetime):
@@ -74,7 +81,7 @@ def literal(value: object) -> Node:
         spelled = {"microseconds": plain // MICROSECOND}
     elif isinstance(plain, float) and math.isinf(plain):
         spelled = {"infinity": 1 if plain > 0 else -1}
-    text = _within_limit(json.dumps(spelled, separators=(",", ":")))
+    text = _within_limit(_to_json(spelled))
     return Node(text, "lit", value=plain, never_null=plain is not None)
 
 
@@ -84,13 +91,42 @@ def call(op: str, *args: Node) -> Node:
         texts.append(arg.text)
         depth = arg.depth if arg.depth > depth else depth
         has_models = has_models or bool(arg.models)
-    if depth >= MAX_DEPTH:
+    check_depth(depth)
+    text = _within_limit(f'{{"{op}":[{",".join(texts)}]}}')
+    return Node(text, op, args, None, depth + 1, _never_null(op, args), models_in(args) if has_models else ())
+
+
+def with_operands(node: Node, args: Sequence[Node]) -> Node:
+    return node if tuple(args) == node.args else call(node.op, *args)
+
+
+def check_depth(of_operand: int) -> None:
+    if of_operand >= MAX_DEPTH:
         raise QueryError(
             f"The expression is nested more than {MAX_DEPTH} deep. "
             "Flatten it: chains of +, -, & or |, and chained when(), count as one level."
         )
-    text = _within_limit(f'{{"{op}":[{",".join(texts)}]}}')
-    return Node(text, op, args, None, depth + 1, _never_null(op, args), models_in(args) if has_models else ())
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_TEXT:
+        raise QueryError(f"The expression is over {MAX_TEXT:,} characters as JSON. Make it smaller.")
+
+
+def check_listed(op: str, count: int) -> None:
+    if count > MAX_LISTED:
+        raise QueryError(
+            f"{op} is given more than {MAX_LISTED:,} values. Remove repeats, or have the custodian `attach` "
+            "the result as a column."
+        )
+
+
+def bounded(operands: Iterable[Node]) -> Iterator[Node]:
+    """Refuse operands as soon as they are too long together, and not after building the rest."""
+    characters = 0
+    for operand in operands:
+        check_length(characters := characters + len(operand.text) + 1)
+        yield operand
 
 
 def prediction(model: Any, output: int) -> Node:
@@ -116,7 +152,13 @@ def models_in(parts: Iterable[Any]) -> tuple[Any, ...]:
 
 def chain(op: str, left: Node, right: Node) -> Node:
     """Extend a left-to-right chain, so that a sum of a thousand terms is one level deep."""
-    return call(op, *left.args, right) if left.op == op else call(op, left, right)
+    if left.op != op:
+        return call(op, left, right)
+    # From what the chain knows of its operands, since visiting them all again would take quadratic time.
+    check_depth(right.depth)
+    text, both = _within_limit(f"{left.text[:-2]},{right.text}]}}"), (left, right)
+    depth, models = max(left.depth, right.depth + 1), models_in(both) if right.models else left.models
+    return Node(text, op, left.args + both[1:], None, depth, _never_null(op, both), models)
 
 
 def conjuncts(where: Node | None) -> tuple[Node, ...]:
@@ -141,13 +183,14 @@ def _never_null(op: str, args: tuple[Node, ...]) -> bool:
 
 
 def _within_limit(text: str) -> str:
-    if len(text) > MAX_TEXT:
-        raise QueryError(f"The expression is over {MAX_TEXT:,} characters as JSON. Make it smaller.")
+    check_length(len(text))
     return text
 
 
 def _plain(value: object) -> object:
     """The built-in value that a NumPy, pandas or decimal scalar stands for."""
+    if type(value) is float:
+        return None if math.isnan(value) else value + 0.0
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
     elif isinstance(value, np.timedelta64):

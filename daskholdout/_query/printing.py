@@ -48,6 +48,8 @@ def show(node: Node) -> str:
         ]
         first = _tight_operand(args[0]) if op == "pow" else _operand(args[0])
         return shorten(" ".join([first, *terms, *["…"] * more]))
+    if op == "date_diff":
+        return shorten(f"date_diff({show(args[2])}, {show(args[0])}, {show(args[1])})")
     if op == "when":
         cases = [f"when({show(a)}).then({show(b)})" for a, b in zip(args[::2], args[1::2], strict=False)]
         return shorten(".".join([*cases, "…" if more else f"otherwise({show(args[-1])})"]))

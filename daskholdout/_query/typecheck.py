@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
-from daskholdout._query import constants, nodes
+from daskholdout._query import constants, nodes, periods, zones
 from daskholdout._query.dtypes import (
     BOOLEAN,
     DATE,
@@ -229,6 +229,46 @@ def _text(types: Types, node: Node) -> DType:
     return BOOLEAN if node.op in nodes.TEXT_TESTS else INTEGER if node.op == "len_chars" else TEXT
 
 
+def _moment(types: Types, node: Node) -> tuple[DType, list[Any]]:
+    """The type of a date or timestamp, and the settings that follow it."""
+    _constants_only(node)
+    return types.expect(node.args[0], _MOMENTS, _name(node)), [arg.value for arg in node.args[1:]]
+
+
+def _truncate(types: Types, node: Node) -> DType:
+    dtype, [every] = _moment(types, node)
+    period = periods.period(every)
+    # A period such as 5h can start on the day before.
+    return TIMESTAMP if dtype == DATE and not period.is_of_days and periods.DAY % period.length else dtype
+
+
+def _strftime(types: Types, node: Node) -> DType:
+    periods.resolution(*_moment(types, node)[1])
+    return TEXT
+
+
+def _zone_change(types: Types, node: Node) -> DType:
+    dtype, [zone, *ambiguous] = _moment(types, node)
+    for each in ambiguous:
+        arguments.choice("ambiguous", each, ("earliest", "latest", "null"), QueryError)
+    if zone is not None or node.op != "replace_time_zone":
+        zones.zone(arguments.text("A time zone", zone, QueryError))
+    if node.op == "at_time_zone":
+        return TIMESTAMP if dtype.zone else DType("timestamp", "UTC")
+    return DType("timestamp", zone)
+
+
+def _date_diff(types: Types, node: Node) -> DType:
+    *ends, unit = node.args
+    arguments.choice("unit", unit.value if unit.op == "lit" else show(node), list(periods.UNITS), QueryError)
+    if (dtype := types.common(ends)).kind not in (*_MOMENTS, "null"):
+        raise QueryError(
+            f"date_diff needs dates or timestamps, but {' and '.join(map(show, ends))} are {dtype}. "
+            "Use dh.col(name) for a column."
+        )
+    return INTEGER
+
+
 Rule = Callable[[Types, Node], DType]
 
 
@@ -281,6 +321,11 @@ OPERATORS = {
     **_each(nodes.DATE_PARTS, _ONE, _from(_MOMENTS, INTEGER)),
     **_each(nodes.TIME_PARTS, _ONE, _from(["timestamp", "time"], INTEGER)),
     **_each(["date"], _ONE, _from(_MOMENTS, DATE)),
+    **_each(["truncate"], _TWO, _truncate),
+    **_each(["strftime"], _TWO, _strftime),
+    **_each(["convert_time_zone", "at_time_zone"], _TWO, _zone_change),
+    **_each(["replace_time_zone"], _THREE, _zone_change),
+    **_each(["date_diff"], _THREE, _date_diff),
     **_each(["time"], _ONE, _from(["timestamp"], TIME)),
     **_each(list(nodes.DURATION_UNITS), _ONE, _from(["duration"], INTEGER)),
 }

@@ -36,7 +36,7 @@ def build_recipes(
     """Give each question its statistics, or refuse them all."""
     settings, waiting = state.settings, questions
     by_lectures_rule = as_in_format_1 or not settings.is_default
-    facts = Facts(scanner.types, settings, by_lectures_rule, as_in_format_1, state.is_float32)
+    facts = Facts(scanner.types, settings, by_lectures_rule, as_in_format_1, state.float32_columns)
     while waiting:
         for question in waiting:
             try:

@@ -38,7 +38,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, Ledger(folder)
         self.attachments: list[Manifest] = []
-        self.retired, self._last_event, self._float32 = False, 0, dict[str, bool]()
+        self.retired, self._last_event, self._float32 = False, 0, list[set[str]]()
         with self.ledger.transaction():
             self.catch_up()
         text = files.read_text(folder / MANIFEST)
@@ -55,15 +55,16 @@ class State:
             name: dtype for each in (self.manifest, *self.attachments) for name, dtype in each.schema.items()
         }
 
-    def is_float32(self, column: str) -> bool:
-        """The schema has one kind of float, so this asks the first file that can have the column."""
-        if column not in self._float32:
-            manifest = next(each for each in (self.manifest, *self.attachments) if column in each.schema)
-            with parquet.opened(next(iter(manifest.splits.values())).files[0].path) as file:
-                self._float32[column] = any(
-                    (each.name, each.type) == (column, "float") for each in file.schema_arrow
-                )
-        return self._float32[column]
+    @property
+    def float32_columns(self) -> set[str]:
+        """The schema has one kind of float, so this asks the first file of each split."""
+        for manifest in [self.manifest, *self.attachments][len(self._float32) :]:
+            narrow = {name for name, dtype in manifest.schema.items() if dtype.kind == "float"}
+            for split in manifest.splits.values() if narrow else ():
+                with parquet.opened(split.files[0].path) as file:
+                    narrow &= {each.name for each in file.schema_arrow if each.type == "float"}
+            self._float32.append(narrow)
+        return set().union(*self._float32)
 
     def catch_up(self) -> None:
         """Apply what the custodian has done since, from this process or another."""

@@ -92,6 +92,10 @@ def _from_ints(op: int, out_at: int, a: Any, null: int, k: int, m: int) -> None:
     elif op == oc.SEARCH_RUN:
         for i in range(BLOCK):
             out[i] = 0 if a[i] == null else min(max(a[i], k - 1), k + m - 1) - (k - 1)
+    elif m == oc.NONE:
+        bitmap = ints(k)
+        for i in range(BLOCK):
+            out[i] = NULL_INT if a[i] == null else bitmap[a[i] >> 6] >> (a[i] & 63) & 1
     else:
         table = ints(k)
         for i in range(BLOCK):

@@ -9,22 +9,17 @@ import numpy as np
 
 from daskholdout._engine import text
 from daskholdout._engine.assembler import bits
-from daskholdout._engine.columns import Input
 from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.lowering import moments
 from daskholdout._engine.lowering.thresholds import look_up
-from daskholdout._query import constants, nodes
+from daskholdout._query import constants
 from daskholdout._query.dtypes import FLOAT, NULL, TEXT, DType
 from daskholdout._query.nodes import Node
-from daskholdout._query.printing import show
 from daskholdout._query.typecheck import sum_type, terms
-from daskholdout.errors import QueryError
 
 if TYPE_CHECKING:
     from daskholdout._engine.lowering.core import Lowering
 
-_DAY = nodes.DURATION_UNITS["total_days"]
-_CLOCK = {"hour": (3600 * 10**6, 24), "minute": (60 * 10**6, 60), "second": (10**6, 60)}
-_TIME_OPS = {*nodes.DATE_PARTS, *nodes.TIME_PARTS, *nodes.DURATION_UNITS, "date", "time"}
 _INT_OPS = {"mul": oc.INT_MUL, "floordiv": oc.INT_FLOORDIV, "mod": oc.INT_MOD, "abs": oc.INT_ABS}
 _FLOAT_OPS = {
     "mul": oc.MUL,
@@ -49,12 +44,12 @@ def lower(to: Lowering, node: Node, dtype: DType) -> int:
         return _sum(to, node)
     if op in ("when", "fill_null"):
         return to.choice(node, oc.CHOOSE, lambda value: to.value(value, dtype))
+    if op in moments.OPS:
+        return moments.lower(to, node)
     if op == "len_chars" or to.types.of(args[0]) == TEXT:
         return to.from_text(args[0], text.Step.of(node))
     if op == "to_integer" and to.types.of(args[0]) == FLOAT:
         return to.add(oc.FLOAT_TO_INT, to.value(args[0], FLOAT))
-    if op in _TIME_OPS:
-        return _time_part(to, op, args[0])
     if op == "replace":
         return _replace(to, node)
     if op == "bin":
@@ -97,32 +92,3 @@ def _replace(to: Lowering, node: Node) -> int:
     pairs = zip(keys, new, strict=True)
     table = {constants.as_number(key.value, dtype): value for key, value in pairs if key.value is not None}
     return look_up(to, subject, table, default, bits(math.nan))
-
-
-def _time_part(to: Lowering, op: str, node: Node) -> int:
-    def with_constant(code: int, a: int, constant: int) -> int:
-        return to.add(code, a, to.add(oc.CONSTANT, k=constant))
-
-    moment = _wall_clock(to, node, to.types.of(node))
-    if op in nodes.DATE_PARTS:
-        return to.add(oc.CALENDAR, moment, k=getattr(oc, op.upper()))
-    if op in _CLOCK:
-        unit, cycle = _CLOCK[op]
-        return with_constant(oc.INT_MOD, with_constant(oc.INT_FLOORDIV, moment, unit), cycle)
-    if op in ("date", "time"):
-        time = with_constant(oc.INT_MOD, moment, _DAY)
-        return time if op == "time" else to.add(oc.INT_SUB, moment, time)
-    units = with_constant(oc.INT_FLOORDIV, to.add(oc.INT_ABS, moment, moment), nodes.DURATION_UNITS[op])
-    negated = to.add(oc.INT_SUB, to.add(oc.CONSTANT), units)
-    return to.add(oc.CHOOSE, to.add(oc.INT_AT_LEAST, moment), units, negated)
-
-
-def _wall_clock(to: Lowering, node: Node, dtype: DType) -> int:
-    if dtype.zone in (None, "UTC"):
-        return to.value(node, dtype)
-    if node.op == "col":
-        return to.add(oc.WIDEN_INT, to.assembler.column(Input(node.value, dtype, wall_clock=True)))
-    raise QueryError(
-        f"Parts of a timestamp in the zone {dtype.zone} can be taken only from a column itself, "
-        f"not from {show(node)}. Take the part first and compute with it afterwards."
-    )

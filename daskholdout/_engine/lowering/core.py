@@ -9,8 +9,9 @@ from daskholdout._engine.assembler import Assembler, bits
 from daskholdout._engine.columns import Input
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE, NULL_INT
-from daskholdout._engine.lowering import arithmetic, conditions
-from daskholdout._engine.plan import TextLookup
+from daskholdout._engine.lowering import arithmetic, conditions, moments
+from daskholdout._engine.plan import Plan
+from daskholdout._engine.text_tables import Formatted, TextLookup
 from daskholdout._query import constants, nodes
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT, DType
 from daskholdout._query.nodes import Node
@@ -112,7 +113,16 @@ class Lowering:
             return self.add(oc.CONSTANT, k=int(text.lookup_table(result)[0]))
         if node.op == "col":
             return self.assembler.lookup(TextLookup(self.input(node), steps))
+        if node.op == "strftime":
+            source = Formatted(node.args[0].text, node.args[1].value)
+            self.assembler.formatted(source, lambda: self._plan_of_moments(node.args[0], source.format))
+            return self.assembler.lookup(TextLookup(source, steps))
         return self.choice(node, oc.CHOOSE, lambda value: self.from_text(value, *steps))
+
+    def _plan_of_moments(self, node: Node, format: str) -> Plan:
+        apart = Lowering(self.types)
+        apart.assembler.emit(moments.to_be_formatted(apart, node, format))
+        return apart.assembler.finish()
 
     def choice(self, node: Node, op: int, branch: Callable[[Node], int]) -> int:
         """Lower `when` or `fill_null`, with each of its values lowered by `branch`."""

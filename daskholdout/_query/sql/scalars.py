@@ -1,15 +1,15 @@
 """The SQL expressions that are allowed, each as the builder spells it. All others are refused."""
 
-import datetime as dt
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sqlglot import exp
 
-from daskholdout._arguments import shorten
 from daskholdout._query.expr import Expr, col, lit, when
 from daskholdout._query.nodes import call
+from daskholdout._query.sql import casts, moments
+from daskholdout._query.sql.refusals import only, refuse
 from daskholdout.errors import QueryError
 
 # greatest() and least() compare every pair of their operands.
@@ -82,38 +82,7 @@ _UNARY: dict[type, Callable[[Expr], Expr]] = {
     exp.Trim: lambda a: a.str.strip_chars(),
     exp.Length: lambda a: a.str.len_chars(),
 }
-_PARTS = {exp.Year: "year", exp.Quarter: "quarter", exp.Month: "month", exp.Day: "day", exp.Hour: "hour"}
-_PARTS |= {exp.Minute: "minute", exp.Second: "second", exp.DayOfYear: "doy", exp.DayOfWeekIso: "isodow"}
-_PARTS |= {exp.DayOfWeek: "dow", exp.DayOfMonth: "day"}
-_PART_METHODS = {"doy": "ordinal_day", "isodow": "weekday", "dow": "weekday"}
 _TEXT_TESTS = {exp.StartsWith: "starts_with", exp.EndsWith: "ends_with", exp.RegexpLike: "contains"}
-_TYPE = exp.DataType.Type
-_DURATIONS = {unit: dt.timedelta(**{f"{unit}s": 1}) for unit in ("week", "day", "hour", "minute", "second")}
-_MOMENTS: dict[Any, Callable[[str], object]] = {
-    _TYPE.DATE: dt.date.fromisoformat,
-    _TYPE.TIME: dt.time.fromisoformat,
-    **dict.fromkeys([_TYPE.TIMESTAMP, _TYPE.TIMESTAMPNTZ, _TYPE.TIMESTAMPTZ], dt.datetime.fromisoformat),
-}
-# Flags that sqlglot sets by itself for DuckDB, and that change nothing here.
-_DIALECT_FLAGS = {
-    "typed",
-    "safe",
-    "ignore_nulls",
-    "is_nvl",
-    "is_null",
-    "casts_non_integer_decimals",
-    "zero_start",
-}
-
-
-def refuse(node: Any, reason: str = "See the manual's SQL page for what is supported.") -> QueryError:
-    return QueryError(f"The SQL {shorten(node.sql('duckdb'), 80)!r} is not supported. {reason}")
-
-
-def only(node: exp.Expression, *understood: str) -> None:
-    """Refuse a node that has more to it than was understood, instead of ignoring the rest."""
-    if any(value for name, value in node.args.items() if name not in (*understood, *_DIALECT_FLAGS)):
-        raise refuse(node)
 
 
 class Scalars:
@@ -136,8 +105,6 @@ class Scalars:
         if kind in _UNARY:
             only(node, "this")
             return _UNARY[kind](self(node.this))
-        if kind in _PARTS:
-            return self._part(node, _PARTS[kind], node.this)
         if kind in _TEXT_TESTS:
             only(node, "this", "expression")
             return getattr(self(node.this).str, _TEXT_TESTS[kind])(self.constant(node.expression))
@@ -174,7 +141,11 @@ class Scalars:
                 return lit(node.this)
             case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
                 subject, wanted = self(node.this), node.expression.this
-                holds = subject.is_null() if wanted is None else (subject == wanted).fill_null(False)
+                holds = (
+                    subject.is_null()
+                    if wanted is None
+                    else (casts.as_condition(subject) == wanted).fill_null(False)
+                )
                 return ~holds if args.get("negate") else holds
             case exp.In():
                 only(node, "this", "expressions")
@@ -210,17 +181,12 @@ class Scalars:
             case exp.Round():
                 only(node, "this", "decimals")
                 return self._round(self(node.this), self(args["decimals"]) if args.get("decimals") else None)
-            case exp.Extract():
-                return self._part(node, node.name.lower(), node.expression)
-            case exp.Anonymous() if node.name.lower() == "date_part" and len(node.expressions) == 2:
-                part, moment = node.expressions
-                return self._part(node, str(self.constant(part)).lower(), moment)
-            case exp.Interval() if (unit := node.text("unit").lower().removesuffix("s")) in _DURATIONS:
-                return lit(float(str(self.constant(node.this))) * _DURATIONS[unit])
             case exp.IntDiv():
                 raise refuse(node, "Write floor(a / b).")
             case exp.Cast():
-                return self._cast(node)
+                return casts.cast(node, self(node.this))
+        if (moment := moments.read(node, self)) is not None:
+            return moment
         if isinstance(node, exp.AggFunc):
             raise refuse(node, "An aggregate must stand alone in the SELECT list.")
         raise refuse(node)
@@ -252,25 +218,3 @@ class Scalars:
             return self._round(value * up / down, None) / up * down
         size = abs(value).floor() + (abs(value) - abs(value).floor() >= 0.5)
         return when(value < 0).then(-size).otherwise(size)
-
-    def _part(self, node: exp.Expression, name: str, moment: exp.Expression) -> Expr:
-        if name not in _PARTS.values():
-            raise refuse(node, f"The parts are {', '.join(sorted(set(_PARTS.values())))}.")
-        part: Expr = getattr(self(moment).dt, _PART_METHODS.get(name, name))()
-        return part % 7 if name == "dow" else part
-
-    def _cast(self, node: exp.Cast) -> Expr:
-        target, value = node.to.this, self(node.this)
-        if target in _MOMENTS and node.this.is_string:
-            return lit(_MOMENTS[target](node.this.name))
-        if target in (_TYPE.DATE, _TYPE.TIME):
-            return value.dt.date() if target == _TYPE.DATE else value.dt.time()
-        if target in exp.DataType.INTEGER_TYPES:
-            # Past 2^53 nothing is left to round, and a float would lose an integer's digits.
-            real = value.cast(float)
-            return when(abs(real) < 2**53).then(real.round().cast(int)).otherwise(value.cast(int))
-        if target == _TYPE.FLOAT:
-            return Expr(call("to_single", value.cast(float)._node))
-        if target in (_TYPE.DOUBLE, _TYPE.BOOLEAN):
-            return value.cast(bool if target == _TYPE.BOOLEAN else float)
-        raise refuse(node, "Cast to INTEGER, DOUBLE, BOOLEAN, DATE or TIME.")

@@ -15,7 +15,8 @@ from daskholdout._query.decisions import select
 from daskholdout._query.expr import Expr
 from daskholdout._query.query import Query
 from daskholdout._query.registry import metrics
-from daskholdout._query.sql.scalars import Scalars, only, refuse
+from daskholdout._query.sql.refusals import only, refuse
+from daskholdout._query.sql.scalars import Scalars
 from daskholdout.errors import QueryError
 
 MAX_CHARACTERS = 100_000
