@@ -161,7 +161,8 @@ class Facts:
         if len(found) > MAX_GROUPS:
             raise QueryError(
                 f"{', '.join(map(show, keys))} has more than {MAX_GROUPS:,} distinct values. "
-                "Narrow it with where=, or cut numbers with dh.bins(edges, value) and times with .dt.truncate('1mo')."
+                "Narrow it with where=, or cut numbers with dh.bins(edges, value) "
+                "and times with .dt.truncate('1mo')."
             )
         self._groups[request] = sorted(found, key=lambda group: [(part is None, part) for part in group])
         return self._groups[request]

@@ -162,7 +162,7 @@ def test_integers_keep_every_digit(evaluate):
     assert evaluate(table, x == 2**53 + 1, x > float(2**53)) == [[False, True, None, False]] * 2
 
 
-def test_a_float32_is_compared_by_its_exact_value(evaluate):
+def test_the_engine_compares_a_float32_exactly_as_stored_measures_and_models_need(evaluate):
     assert evaluate({"x": np.float32([0.1])}, x > 0.1, x == np.float32(0.1)) == [[True], [True]]
 
 

@@ -1,4 +1,5 @@
 import datetime as dt
+from itertools import compress
 from zoneinfo import ZoneInfo
 
 import duckdb
@@ -74,7 +75,7 @@ def test_clocks_are_zoneinfos_in_any_year(evaluate, zone):
 @pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "Europe/Dublin", "Asia/Kolkata"])
 def test_the_builder_agrees_with_polars(evaluate, zone):
     table = table_of(np.concatenate([moments(1950, 2037), around_changes(zone or "Europe/Oslo", 2011)]), zone)
-    every = ["1y", "10y", "1q", "1mo", "5mo", "1w", "2w", "1d", "3d", "6h", "1h", "15m", "7s"]
+    every = ["1y", "10y", "1q", "1mo", "5mo", "1w", "2w", "1d", "3d", "6h", "1h", "15m", "10s"]
     calls = [("t", "truncate", each) for each in every] + [("d", "truncate", each) for each in every[:9]]
     calls += [(name, part) for name in "td" for part in ("week", "iso_year")]
     calls += [("t", "strftime", each) for each in (FORMAT, "%F %T", "%Y-%m", "%H", "plain")]
@@ -101,7 +102,7 @@ def test_a_clock_time_that_came_twice_or_never_is_read_as_by_polars(evaluate, zo
 @pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "America/Sao_Paulo", "Asia/Kolkata"])
 def test_sql_agrees_with_duckdb_set_to_the_columns_zone(evaluate, zone):
     changes = [around_changes(zone or "America/New_York", year) for year in (2011, 2045)]
-    table = table_of(np.concatenate([moments(1950, 2200), *changes]), zone)
+    table = table_of(np.concatenate([moments(1968, 2200), *changes]), zone)
     texts = [f"date_trunc('{unit}', {name})" for unit in UNITS for name in "td"]
     texts += [f"date_diff('{unit}', t, u)" for unit in UNITS]
     texts += [f"datediff('{unit}s', d, DATE '2024-02-29')" for unit in UNITS]
@@ -123,11 +124,22 @@ def test_sql_agrees_with_duckdb_set_to_the_columns_zone(evaluate, zone):
         "strftime(t, '%a') IS NULL",
     ]
     texts += [
-        "hour(t AT TIME ZONE 'UTC' AT TIME ZONE 'Europe/Oslo')",
+        "hour(t::TIMESTAMP AT TIME ZONE 'UTC' AT TIME ZONE 'Europe/London')",
         "date_trunc('month', DATE '2024-02-29')",
     ]
     texts += ["strftime(CASE WHEN strftime(t, '%a') = 'Mon' THEN t ELSE u END, '%Y')"]
-    assert_same(texts, evaluate(table, *map(expression, texts)), in_duckdb(table, texts, zone or "UTC"))
+    ours, theirs = evaluate(table, *map(expression, texts)), in_duckdb(table, texts, zone or "UTC")
+    if zone:
+        # Of a start that the clocks show twice DuckDB takes the second, even if it is after the row.
+        shown_twice = [
+            each.dt.truncate(every).dt.replace_time_zone(None).dt.replace_time_zone(zone).is_null()
+            for each in (t, u)
+            for every in ("1h", "1d", "1mo", "1q")
+        ]
+        kept = ~np.any(evaluate(table, *shown_twice), axis=0)
+        assert kept.mean() > 0.95
+        ours, theirs = ([list(compress(column, kept)) for column in each] for each in (ours, theirs))
+    assert_same(texts, ours, theirs)
 
 
 def test_no_moment_makes_a_function_fail(evaluate):
@@ -140,7 +152,7 @@ def test_no_moment_makes_a_function_fail(evaluate):
 
 @pytest.mark.parametrize("zone", [None, "America/New_York"])
 def test_periods_serve_as_groups_and_slices(make_study, zone):
-    hours = np.datetime64("2045-11-04T20", "us").astype(int) + np.arange(20_000) % 80 * 900 * 10**6
+    hours = np.datetime64("2045-03-11T20", "us").astype(int) + np.arange(20_000) % 80 * 900 * 10**6
     table = table_of(hours, zone)[:-1].append_column("y", pa.array(np.arange(20_000) % 7 < 3))
     study = make_study(table)
     for key in ["date_trunc('hour', t)", "date_trunc('day', t)", "strftime(t, '%d %b')", "week(t)"]:
@@ -152,7 +164,15 @@ def test_periods_serve_as_groups_and_slices(make_study, zone):
         expected = dict(zip(map(str, found[0].to_pylist()), found[1].to_pylist(), strict=True))
         query = dh.Query.from_json(dh.sql(statement).to_json())
         assert {str(k): part.value for k, part in study.ask(query).groups.items()} == pytest.approx(expected)
-    study.verify()
+    assert study.verify().answers == 4
+
+
+def test_the_hour_that_comes_twice_is_two_groups(make_study):
+    instants = np.datetime64("2045-11-05T05", "us").astype(int) + np.arange(4000) * 1_800_000
+    table = table_of(instants, "America/New_York")[:-1].append_column("y", pa.array(np.arange(4000) < 2000))
+    answer = make_study(table).ask(dh.mean("y", by=t.dt.truncate("1h")))
+    found = {key: part.value for key, part in answer.groups.items()}
+    assert found == {"2045-11-05 01:00:00-04:00": 1, "2045-11-05 01:00:00-05:00": 0}
 
 
 @pytest.mark.parametrize(

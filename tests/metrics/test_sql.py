@@ -77,6 +77,11 @@ TRY_CAST(g AS INTEGER) | year(t) | quarter(d) | month(t) | day(d) | hour(t) | mi
 dayofyear(d) | dayofweek(t) | isodow(d) | EXTRACT(month FROM t) | EXTRACT(DOW FROM d) | date_part('hour', t)
 t::DATE = d | t::TIME > TIME '12:30:00' | d >= DATE '2024-02-29' | t < '2024-01-15 12:00'
 t > TIMESTAMP '2024-01-15 12:00:00' | d IN (DATE '2024-01-01') | t - INTERVAL 36 HOUR < d
+try_cast(200 AS TINYINT) | try_cast(k AS TINYINT) | try_cast(i AS UTINYINT) | try_cast(k * 40 AS SMALLINT)
+try_cast(k * 70 AS USMALLINT) | try_cast(big AS INTEGER) | try_cast(i AS UINTEGER) | try_cast(x + 127 AS INT1)
+try_cast(x - 128 AS TINYINT) | try_cast(x / 5 AS UTINYINT) | 2.5::INT | (-2.5)::INT | '0.5'::BIGINT | 25e-1::INT
+p::FLOAT(53) | p::FLOAT(25) | p::FLOAT(24) | p::REAL | try_cast(x * 1e36 AS FLOAT) | i IS TRUE | x IS NOT FALSE
+t - d > INTERVAL '0.5 days' | t + INTERVAL 1.5 SECOND > t + INTERVAL 1 SECOND | t < TIMESTAMP '2024-01-15'
 d + INTERVAL '2 days' > '2024-01-01' | t - d > INTERVAL (90) MINUTES
 """
 
@@ -89,6 +94,28 @@ def test_an_expression_agrees_with_duckdb_on_every_row(evaluate, duck, text):
     theirs = [value for (value,) in duck(f"SELECT {text} FROM holdout LIMIT 300")]
     for mine, expected in zip(ours, theirs, strict=True):
         assert mine == expected or math.isclose(mine, expected, rel_tol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("t + INTERVAL 1.5 DAY", "drop the fraction"),
+        ("t + INTERVAL '1.5' HOUR", "drop the fraction"),
+        ("t + INTERVAL (0.5) MINUTE", "drop the fraction"),
+        ("t + INTERVAL 1 MONTH", "one of week, day"),
+        ("x::FLOAT(54)", "1 to 53 bits"),
+        ("x::DECIMAL(4, 1)", "Only FLOAT takes a size"),
+        ("'2024-01-01 10:00:00.7'::TIMESTAMP(0)", "Only FLOAT takes a size"),
+        ("x::HUGEINT", "Cast to INTEGER"),
+        ("x::UBIGINT", "Cast to INTEGER"),
+        ("i::BIT", "Cast to INTEGER"),
+        ("TIMESTAMP '2024-01-01 10:00:00+02'", "TIMESTAMPTZ"),
+        ("try_cast('20240101' AS DATE)", "Write DATE"),
+    ],
+)
+def test_what_duckdb_would_read_otherwise_is_refused(text, complaint):
+    with pytest.raises(QueryError, match=complaint):
+        expression(text)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +201,7 @@ def test_a_model_under_a_name(study):
         ("avg(s LIKE g)", "constant"),
         ("avg(s LIKE NULL)", "text"),
         ("avg(s LIKE 'a!%' ESCAPE '!')", "not supported"),
-        ("avg(d > DATE 'soon')", "not valid"),
+        ("avg(d > DATE '2024-13-01')", "not valid"),
         ("avg(d + INTERVAL 1 MONTH > t)", "not supported"),
         ("avg(i // k)", "floor"),
         ("avg(other.x)", "not supported"),
