@@ -69,6 +69,16 @@ class Manifest:
         )
         return hashlib.sha256("\n".join(sorted(contents)).encode()).hexdigest()
 
+    @cached_property
+    def float32_columns(self) -> set[str]:
+        """The schema has one kind of float, so this asks the first file of each split."""
+        narrow = {name for name, dtype in self.schema.items() if dtype.kind == "float"}
+        for split in self.splits.values():
+            if narrow:
+                with parquet.opened(split.files[0].path) as file:
+                    narrow &= {each.name for each in file.schema_arrow if each.type == "float"}
+        return narrow
+
     def to_json(self, base: Path) -> str:
         """`base` is the study's folder."""
         base = files.absolute(base)

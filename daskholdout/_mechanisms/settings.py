@@ -114,6 +114,8 @@ class Settings:
     fingerprint: str
     unit: list[str] | None
     is_split_in_time: bool = False  # whether the holdout is of the rows after a cutoff
+    # Whether a domain cuts a float32 column at the nearest float32. Older studies cut it exactly.
+    rounds_edges: bool = False
 
     def to_data(self) -> dict[str, Any]:
         given = {field.name: _plain(getattr(self.mechanism, field.name)) for field in fields(self.mechanism)}

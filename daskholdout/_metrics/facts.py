@@ -68,7 +68,7 @@ class Facts:
         self._has_train, self.has_units = "train" in self._sizes, bool(settings and settings.unit)
         # Whether intervals also cover what clipping to a default range moves. A domain fixes its own values.
         self.covers_clipping = not (self._on_domain or as_in_format_1)
-        # A domain's cells are cut exactly, and its queries must follow their edges.
+        # On a domain it is the cells that are rounded, and queries name their edges as given.
         self.singles = Singles(types, float32_columns) if self.covers_clipping else None
         self.holdout_for_each_guessed = self._sizes.get("holdout", 1) / (
             self._sizes.get(self._guesses_from) or 1

@@ -55,6 +55,7 @@ def create(
         mechanism=mechanism,
         budget=_DEFAULT_BUDGET if budget is None else budget,
         delta=delta,
+        rounds_edges=True,
         sizes=sizes,
         manifest_sha256=sha256(text),
         fingerprint=manifest.fingerprint,

@@ -29,6 +29,7 @@ from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, Multi
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.models.external import External
 from daskholdout._query.requests import Cells, Extent, Groups
+from daskholdout._query.singles import Singles
 from daskholdout._query.typecheck import Types
 from daskholdout._study.predictions import Predictions
 from daskholdout._study.state import State
@@ -199,7 +200,9 @@ class Scanner:
         if split not in self._histograms:
             domain = self._state.settings.domain
             assert domain
-            [[self._histograms[split]]] = self.compute([Cells(domain.cell, domain.size)], [split]).values()
+            narrow = self._state.float32_columns if self._state.settings.rounds_edges else ()
+            cells = Cells(Singles(self.types, narrow).rewritten(domain.cell), domain.size)
+            [[self._histograms[split]]] = self.compute([cells], [split]).values()
         return self._histograms[split]
 
     @cached_property

@@ -17,6 +17,7 @@ from daskholdout._query.domain import Domain
 from daskholdout._query.expr import col
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.requests import MAX_GROUPS, Cells, Groups
+from daskholdout._query.singles import Singles, nearest_single
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import DataError, HoldoutWarning, UsageError
 
@@ -69,6 +70,13 @@ def _scanning_train(manifest: Manifest, types: Types) -> Iterator[Scan]:
                 "The domain's categories or the starting weights are to come from train, and there is none. "
                 "Name one with train=, or list the categories and start from uniform."
             )
+        rounded = Singles(types, manifest.float32_columns).rewritten
+        requests = [
+            each._replace(cell=rounded(each.cell))
+            if isinstance(each, Cells)
+            else each._replace(where=each.where and rounded(each.where))
+            for each in requests
+        ]
         try:
             results = engine().compute(requests, ["train"], types)
         except Failure as failure:
@@ -110,7 +118,13 @@ def _compared_with_train(domain: Domain, scan: Scan, has_train: bool) -> tuple[D
 
 def _doubt(name: str, listed: list[Any], present: list[Any], seen: list[Any]) -> str | None:
     """A category that train lacks may just be rare, unless train has a value that it could have meant."""
-    absent, unlisted = sorted({*listed} - {*present}), sorted({*seen} - {*listed})
+    # In a float32 column a listed 0.7 is found as the nearest float32.
+    absent = sorted(
+        each
+        for each in {*listed} - {*present}
+        if type(each) is not float or nearest_single(each) not in present
+    )
+    unlisted = sorted({*seen} - {*listed} - {*present})
     if not (absent and unlisted):
         return None
     hint = f"Train has {reprlib.repr(unlisted)}."

@@ -8,7 +8,7 @@ from typing import Any
 from daskholdout._answers.types import Status
 from daskholdout._core import bands
 from daskholdout._core.account import Account
-from daskholdout._data import files, parquet
+from daskholdout._data import files
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
 from daskholdout._ledger.store import Ledger
@@ -38,7 +38,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, Ledger(folder)
         self.attachments: list[Manifest] = []
-        self.retired, self._last_event, self._float32 = False, 0, list[set[str]]()
+        self.retired, self._last_event = False, 0
         with self.ledger.transaction():
             self.catch_up()
         text = files.read_text(folder / MANIFEST)
@@ -57,14 +57,7 @@ class State:
 
     @property
     def float32_columns(self) -> set[str]:
-        """The schema has one kind of float, so this asks the first file of each split."""
-        for manifest in [self.manifest, *self.attachments][len(self._float32) :]:
-            narrow = {name for name, dtype in manifest.schema.items() if dtype.kind == "float"}
-            for split in manifest.splits.values() if narrow else ():
-                with parquet.opened(split.files[0].path) as file:
-                    narrow &= {each.name for each in file.schema_arrow if each.type == "float"}
-            self._float32.append(narrow)
-        return set().union(*self._float32)
+        return {name for each in (self.manifest, *self.attachments) for name in each.float32_columns}
 
     def catch_up(self) -> None:
         """Apply what the custodian has done since, from this process or another."""

@@ -10,6 +10,7 @@ from sklearn.metrics import recall_score
 from sklearn.tree import DecisionTreeClassifier
 
 import daskholdout as dh
+from daskholdout._mechanisms.settings import Settings
 from daskholdout._metrics.build import build
 from daskholdout._metrics.facts import Facts
 from daskholdout._query.dtypes import FLOAT, DType
@@ -36,7 +37,7 @@ def test_the_builder_agrees_with_pandas_and_polars(study):
     conditions = [
         lambda col: col("p") >= 0.7,
         lambda col: col("p") > 0.3,
-        lambda col: 0.1 == col("p"),
+        lambda col: col("p") == 0.1,
         lambda col: col("p") != 0.9,
         lambda col: col("wide") >= 0.7,
         lambda col: col("p") >= col("wide"),
@@ -66,9 +67,9 @@ def test_sql_agrees_with_duckdb(study):
     with duckdb.connect() as db:
         db.register("holdout", TABLE)
         for text, ours in zip(texts, values(study, [dh.sql(f"avg({each})") for each in texts]), strict=True):
-            assert ours == pytest.approx(db.sql(f"SELECT avg(({text})::INT) FROM holdout").fetchall()[0][0]), (
-                text
-            )
+            assert ours == pytest.approx(
+                db.sql(f"SELECT avg(({text})::INT) FROM holdout").fetchall()[0][0]
+            ), text
 
 
 def test_every_threshold_of_a_sweep_has_the_rows_that_show_it(study):
@@ -109,6 +110,23 @@ def test_a_column_that_is_float32_in_only_one_split_is_float64(make_study):
     study = make_study(TABLE, TABLE.assign(p=TENTHS))
     [last] = study.finish([dh.mean(p == 0.7)])
     assert last.value == pytest.approx((TENTHS == 0.7).mean())
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_domain_cuts_at_the_nearest_float32_unless_its_study_is_older(make_study, monkeypatch, is_new):
+    if not is_new:
+        stored = Settings.to_data
+        monkeypatch.setattr(
+            Settings, "to_data", lambda self: {k: v for k, v in stored(self).items() if k != "rounds_edges"}
+        )
+    domain = dh.Domain({"p": dh.bins([0.7]), "q": [0.1, 0.5]})
+    study = make_study(TABLE, mechanism=dh.MultiplicativeWeights(domain, tolerance=0.02))
+    shown = TABLE if is_new else TABLE.astype(float)
+    for condition in (lambda col: col("p") >= 0.7, lambda col: col("q") == 0.1):
+        assert study.ask(dh.mean(condition(dh.col))).value == pytest.approx(
+            condition(shown.get).mean(), abs=0.03
+        )
+    assert study.verify().answers == 2
 
 
 def test_answers_of_format_1_are_audited_in_the_meaning_that_they_had(evaluate):

@@ -79,8 +79,9 @@ t::DATE = d | t::TIME > TIME '12:30:00' | d >= DATE '2024-02-29' | t < '2024-01-
 t > TIMESTAMP '2024-01-15 12:00:00' | d IN (DATE '2024-01-01') | t - INTERVAL 36 HOUR < d
 try_cast(200 AS TINYINT) | try_cast(k AS TINYINT) | try_cast(i AS UTINYINT) | try_cast(k * 40 AS SMALLINT)
 try_cast(k * 70 AS USMALLINT) | try_cast(big AS INTEGER) | try_cast(i AS UINTEGER) | try_cast(x + 127 AS INT1)
-try_cast(x - 128 AS TINYINT) | try_cast(x / 5 AS UTINYINT) | 2.5::INT | (-2.5)::INT | '0.5'::BIGINT | 25e-1::INT
-p::FLOAT(53) | p::FLOAT(25) | p::FLOAT(24) | p::REAL | try_cast(x * 1e36 AS FLOAT) | i IS TRUE | x IS NOT FALSE
+try_cast(x - 128 AS TINYINT) | try_cast(x / 5 AS UTINYINT) | 2.5::INT | (-2.5)::INT | '0.5'::BIGINT
+p::FLOAT(53) | p::FLOAT(25) | p::FLOAT(24) | p::REAL | try_cast(x * 1e36 AS FLOAT) | i IS TRUE
+x IS NOT FALSE | 25e-1::INT
 t - d > INTERVAL '0.5 days' | t + INTERVAL 1.5 SECOND > t + INTERVAL 1 SECOND | t < TIMESTAMP '2024-01-15'
 d + INTERVAL '2 days' > '2024-01-01' | t - d > INTERVAL (90) MINUTES
 """
