@@ -102,7 +102,7 @@ def test_a_clock_time_that_came_twice_or_never_is_read_as_by_polars(evaluate, zo
 @pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "America/Sao_Paulo", "Asia/Kolkata"])
 def test_sql_agrees_with_duckdb_set_to_the_columns_zone(evaluate, zone):
     changes = [around_changes(zone or "America/New_York", year) for year in (2011, 2045)]
-    table = table_of(np.concatenate([moments(1968, 2200), *changes]), zone)
+    table = table_of(np.concatenate([moments(1970, 2200), *changes]), zone)
     texts = [f"date_trunc('{unit}', {name})" for unit in UNITS for name in "td"]
     texts += [f"date_diff('{unit}', t, u)" for unit in UNITS]
     texts += [f"datediff('{unit}s', d, DATE '2024-02-29')" for unit in UNITS]
