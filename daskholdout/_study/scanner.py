@@ -80,8 +80,10 @@ class Scanner:
         return tuple(watch.check() for watch in self._watches)
 
     def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
+        # A private study's queries see the domain's types, but its files are read as they are stored.
+        types = Types(self._state.stored_schema) if self._state.settings.domain else self.types
         with self._running() as engine:
-            return engine.compute(requests, splits, self.types)
+            return engine.compute(requests, splits, types)
 
     def guess_sums(self, measures: Iterable[Measure]) -> GuessSums:
         found = self.compute(measures, [self._state.settings.guesses_from])

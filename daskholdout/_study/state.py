@@ -15,7 +15,7 @@ from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.refusals import retired
 from daskholdout._mechanisms.reusable import policy, wear
 from daskholdout._mechanisms.settings import NetMechanism, Settings
-from daskholdout._query.dtypes import DType
+from daskholdout._query.dtypes import NULL, DType
 from daskholdout._study import advice
 from daskholdout.errors import StudyError
 
@@ -50,7 +50,7 @@ class State:
         self.unit = Key.of(self.settings.unit, self.manifest.schema, "unit") if self.settings.unit else None
 
     @property
-    def schema(self) -> dict[str, DType]:
+    def stored_schema(self) -> dict[str, DType]:
         return {
             name: dtype for each in (self.manifest, *self.attachments) for name, dtype in each.schema.items()
         }
@@ -58,6 +58,16 @@ class State:
     @property
     def float32_columns(self) -> set[str]:
         return {name for each in (self.manifest, *self.attachments) for name in each.float32_columns}
+
+    @property
+    def schema(self) -> dict[str, DType]:
+        """As analysts may know it. One protected cell can change a stored type."""
+        return dict.fromkeys(self.stored_schema, NULL) | self._columns
+
+    @property
+    def _columns(self) -> dict[str, DType]:
+        mechanism = self.settings.mechanism
+        return mechanism.domain._schema if isinstance(mechanism, NetMechanism) else self.stored_schema
 
     def catch_up(self) -> None:
         """Apply what the custodian has done since, from this process or another."""
@@ -124,7 +134,7 @@ class State:
             guesses_from=settings.guesses_from,
             unit=settings.unit,
             sizes=dict(settings.sizes),
-            columns={name: str(dtype) for name, dtype in self.schema.items()},
+            columns={name: str(dtype) for name, dtype in self._columns.items()},
             advice=self.advice(),
             epsilon=mechanism.epsilon if isinstance(mechanism, NetMechanism) else None,
             epsilon_spent=float(self.epsilon_spent()),

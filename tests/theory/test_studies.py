@@ -365,10 +365,10 @@ def test_a_net_of_ten_million_members_on_the_census(on_domain):
 
 
 def what_an_analyst_sees(study):
-    seen = [repr(study.domain.to_data())]
-    for queries in ([dh.mean(age > 29)], [dh.mean(dh.col("age") == "old")], [dh.mean(x == 1.5)]):
+    seen = [study.status().columns, repr(study.status().domain)]
+    for condition in (age > 29, age == "old", x == 1.5, x == "one", dh.col("note") == "none"):
         with pytest.raises(UsageError) as refusal:
-            study.release(queries, epsilon=1)
+            study.release([dh.mean(condition)], epsilon=1)
         seen.append(str(refusal.value))
     return [*seen, study.release(study.domain.marginals(1), epsilon=1, alpha=0.5).to_arrow().schema]
 
@@ -380,5 +380,6 @@ def test_one_protected_cell_changes_no_type(make_study):
     first, second = (make_study(train, holdout, mechanism=mechanism) for holdout in (train, fractions))
     seen = what_an_analyst_sees(first)
     assert seen == what_an_analyst_sees(second)
+    assert seen[0] == {"age": "float", "x": "integer"}
     assert list(map(str, seen[-1].types)) == ["double", "int64"]
     assert second.verify().answers == 6
