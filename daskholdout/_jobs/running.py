@@ -59,7 +59,7 @@ def run(job: str | os.PathLike[str], *, client: Client | None = None) -> Result:
 
     Args:
         job: the TOML file.
-        client: a Dask client for a study in a folder, in place of the embedded cluster.
+        client: a Dask client for a study in a folder, in place of this process's threads.
 
     Raises:
         BudgetExhausted: at the job's `max_spend` or the study's budget, once the outputs are written.
