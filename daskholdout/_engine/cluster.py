@@ -6,7 +6,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import wait
 from contextlib import closing, contextmanager
 from importlib.metadata import PackageNotFoundError, version
@@ -95,6 +95,10 @@ def connect(scheduler: str) -> Client:
         ) from None
 
 
+class Stranded(Exception):
+    """Dask moves a task whose preferred worker has gone, but only if another is there at that moment."""
+
+
 class Cluster:
     def __init__(self, client: Client) -> None:
         _forking.note_dask()
@@ -114,6 +118,11 @@ class Cluster:
     def _addresses(self) -> set[str]:
         with self._reaching():
             return set(self.client.nthreads())
+
+    def _is_scanning(self) -> bool:
+        with self._reaching():
+            running = self.client.processing().values()
+        return any(str(key).startswith(("hold-", "scan-", "merge-")) for keys in running for key in keys)
 
     def workers(self) -> dict[str, Resources]:
         """By address. There is at least one, and all run this release."""
@@ -163,8 +172,16 @@ class Cluster:
             self._is_readable[path] = all(each is True for each in replies.values())
         return self._is_readable[path]
 
-    def gather(self, futures: Sequence[Future[Any]], advance: Advance = lambda steps: None) -> list[Any]:
-        """Dask would wait for ever for a worker. If this gives up or is stopped, so are the tasks."""
+    def gather(
+        self,
+        futures: Sequence[Future[Any]],
+        advance: Advance = lambda steps: None,
+        meant_for: Set[str] = frozenset(),
+    ) -> list[Any]:
+        """Dask would wait for ever for a worker. If this gives up or is stopped, so are the tasks.
+
+        Raises `Stranded` if tasks that were meant for certain workers must be sent again.
+        """
         patience = parse_timedelta(dask.config.get("daskholdout.worker-wait", "60s"))
         results = self.client.gather(list(futures), asynchronous=True)
         gathering = asyncio.run_coroutine_threadsafe(results, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
@@ -175,7 +192,15 @@ class Cluster:
                 advance(-done + (done := sum(each.done() for each in futures)))
                 if time.monotonic() - last_call >= _SECONDS_BETWEEN_ROLL_CALLS:
                     # Counted and not timed, so that a pause of this process is not held against the cluster.
-                    polls_alone, last_call = 0 if self._addresses() else polls_alone + 1, time.monotonic()
+                    addresses = self._addresses()
+                    polls_alone, last_call = 0 if addresses else polls_alone + 1, time.monotonic()
+                    if (
+                        addresses
+                        and meant_for - addresses
+                        and not self._is_scanning()
+                        and not gathering.done()
+                    ):
+                        raise Stranded
                     if polls_alone * _SECONDS_BETWEEN_ROLL_CALLS >= patience:
                         raise EngineError(
                             f"The Dask cluster had no workers for {patience:g} s. Nothing was spent. Start "

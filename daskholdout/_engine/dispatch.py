@@ -6,7 +6,7 @@ import pickle
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -21,7 +21,7 @@ from distributed import Future
 from daskholdout._data.units import Key
 from daskholdout._engine import tasks
 from daskholdout._engine.assignments import Assignment, Carried, Resources, assign
-from daskholdout._engine.cluster import Cluster
+from daskholdout._engine.cluster import Cluster, Stranded
 from daskholdout._engine.predictions import AnyScorer, KeptScorer, Scorer
 from daskholdout._engine.shards import Shard, stored_for
 from daskholdout._engine.tasks import Job
@@ -60,8 +60,13 @@ class Dispatcher:
 
     def scan(self, job: Job, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
         """Parts of the job's result on each split that `scorers` names."""
-        if (workers := self._cluster.workers()) != self._workers:
-            self._place(workers)
+        while True:
+            if (workers := self._cluster.workers()) != self._workers:
+                self._place(workers)
+            with suppress(Stranded):
+                return self._scan(job, scorers)
+
+    def _scan(self, job: Job, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
         graph, places, token, plan = {}, {}, uuid4().hex, pickle.dumps(job, pickle.HIGHEST_PROTOCOL)
         self._used.clear()
         natives = [each for each in next(iter(scorers.values())) if isinstance(each, Scorer)]
@@ -87,7 +92,7 @@ class Dispatcher:
                 HighLevelGraph({token: layer}, {token: set()}), roots, sync=False
             )
         with track("Scanning", len(futures)) as advance:
-            results = self._cluster.gather(futures, advance)
+            results = self._cluster.gather(futures, advance, self._workers.keys())
         for result in results:
             if not isinstance(result, _Sums) or result.version != _version():
                 raise result if isinstance(result, tasks.Failure) else tasks.Failure("Another release ran.")

@@ -47,7 +47,9 @@ def create(tmp_path, splits):
 
     def make(**options):
         folder = tmp_path / str(next(numbers)) / "study"
-        dh.create(folder, **({} if "holdout" in options else {"splits": splits}) | options).close()
+        dh.create(
+            folder, **({} if "holdout" in options else {"splits": splits, "reuse_holdout": True}) | options
+        ).close()
         return folder
 
     return make

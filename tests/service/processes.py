@@ -49,6 +49,14 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
+def with_own_mounts():
+    """The start of a command that runs a shell script, whose mounts no other process sees."""
+    command = [installed("unshare"), "--user", "--map-root-user", "--mount", "sh", "-ec"]
+    if subprocess.run([*command, "mount -t tmpfs none /tmp"]).returncode:
+        unavailable("this user cannot mount a disk")
+    return command
+
+
 def free_ports(count):
     """Below those that the system hands out, so that no connection takes one while its server restarts."""
     ports = []
@@ -176,9 +184,13 @@ class Cluster:
         self.workers = []
         self.start_scheduler(**environment)
 
-    def _start(self, *command, **environment):
+    def _start(self, *command, hidden=None, **environment):
+        """The process finds the folder `hidden` empty, as if it were on another machine."""
         options = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        return self._processes.start("dask", *command, *options, environment=self.environment | environment)
+        before = [*with_own_mounts(), 'mount -t tmpfs none "$0"; exec "$@"', hidden] if hidden else []
+        return self._processes.start(
+            *before, "dask", *command, *options, environment=self.environment | environment, fork=not hidden
+        )
 
     def start_scheduler(self, **environment):
         self.scheduler = self._start("scheduler", "--protocol=tls", f"--port={self._port}", **environment)

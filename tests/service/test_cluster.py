@@ -1,11 +1,13 @@
 import socket
 import ssl
 
+import pandas as pd
 import psutil
 import pytest
 from service.processes import Cluster
-from service.team import Server, free, http
+from service.team import Server, free, http, rows
 
+import daskholdout as dh
 from daskholdout import errors
 
 
@@ -36,6 +38,19 @@ def test_a_worker_of_another_version_is_named(server, cluster, old_release):
         stale.kill()
     cluster.scheduler.said("Remove worker")
     assert (study.status().checks, study.ask(free(1)).verdict) == (1, "confirmed")
+
+
+def test_attached_columns_reach_a_worker_that_cannot_see_the_studys_folder(serve, create, processes, tls):
+    folder, cluster, table = (
+        create(),
+        Cluster(processes, tls),
+        pd.concat(map(pd.DataFrame, map(rows, (1, 2)))),
+    )
+    cluster.add_worker("elsewhere", hidden=folder)
+    study = serve(folder, cluster=cluster).custodian()
+    study.attach(table.assign(score=table.x**2)[["id", "score"]].sample(frac=1), key="id")
+    [answer] = study.finish([dh.mean(dh.col("score") * dh.col("y"), range=(0, 1))])
+    assert answer.value == pytest.approx((rows(2)["x"] ** 2 * rows(2)["y"]).mean())
 
 
 def test_a_server_without_the_clusters_tls_settings_says_so_and_exits_cleanly(create, processes, cluster):

@@ -5,7 +5,6 @@ import random
 import shlex
 import signal
 import sqlite3
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, Security
-from service.processes import FORKS, PATIENCE, Cluster, free_ports, installed, unavailable, until
+from service.processes import FORKS, PATIENCE, Cluster, free_ports, until, with_own_mounts
 from service.team import ask_until_stopped, costly, free, g, write_splits, x, y
 
 import daskholdout as dh
@@ -108,12 +107,10 @@ def test_a_hundred_kills_lose_no_answer_and_spend_nothing_twice(
 
 
 def test_a_full_disk_releases_nothing(create, processes, cluster, tmp_path):
-    private = [installed("unshare"), "--user", "--map-root-user", "--mount", "sh", "-ec"]
+    private = with_own_mounts()
     folder, disk = create(), tmp_path / "disk"
     disk.mkdir()
     mount = shlex.join(["mount", "-t", "tmpfs", "-o", "size=2m", "small", str(disk)])
-    if subprocess.run([*private, mount]).returncode:
-        unavailable("this user cannot mount a small disk")
     token, _ = Tokens(folder).create("keeper", "custodian")
     script = f'{mount}; cp -r "$0"/. "$1"; exec daskholdout serve "$1" --port=0 --scheduler={cluster.address}'
     process = processes.start(*private, script, folder, disk, environment=cluster.environment, fork=False)
