@@ -134,7 +134,7 @@ def as_markdown(record: Record) -> bytes:
         *wording.notes(run.items, status, _code),
         *[f"> {warning}" for warning in record.warnings],
         *(
-            [f"> {len(record.unanswered)} queries are unanswered. {_code(record.stop)}"]
+            [f"> Queries left unanswered: {len(record.unanswered)}. {_code(record.stop)}"]
             if record.stop
             else []
         ),

@@ -31,7 +31,7 @@ def lines(runs: Sequence[Run]) -> list[dict[str | None, int]]:
         for name in [name for name in run.challengers if name not in own]:
             own[name] = known[name] if name in known and known[name] not in own.values() else next(numbers)
         known |= own
-        found.append(
-            {None: CHAMPION + 1, **own} | ({run.header.champion: CHAMPION} if run.header.champion else {})
-        )
+        found.append(dict([(None, CHAMPION + 1), *own.items()]))
+        if run.header.champion:
+            found[-1][run.header.champion] = CHAMPION
     return found

@@ -78,7 +78,7 @@ def render(
             wear.corrections_by_hand(spending.charges),
         )
         fields = {"headline": _so_far(status), "is_cut": len(answers) == _ANSWERS_READ}
-    fields |= {
+    common: dict[str, Any] = {
         "study": name_of(study),
         "status": status,
         "is_private": status.epsilon is not None,
@@ -101,7 +101,7 @@ def render(
         "beside_limit": bars.beside_limit,
     }
     for room in _ROOMS:
-        if len((page := _template().render(fields, room=room)).encode()) < MOST_BYTES:
+        if len((page := _template().render(fields | common, room=room)).encode()) < MOST_BYTES:
             break
     return page
 
