@@ -60,6 +60,9 @@ def session(server, holdout):
     def look():
         for path in ["status", "history", "requests?prefix=&last=9", "leaderboard", "report", "openapi.json"]:
             send("GET", f"/v1/{path}")
+        for path in ["/v1/spending", "/v1/runs", "/docs"]:
+            send("GET", path)
+        send("POST", "/v1/cancellations", json={"request_id": "first"})
         for path in ["/metrics", "/health", "/health/ready", "/v1/custody/backup", "/v1/holdout"]:
             send("GET", path)
 
@@ -95,8 +98,8 @@ def session(server, holdout):
 def without_ids_and_times(reply):
     text = re.sub(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?|look up [0-9a-f]{8}", "*", reply.text)
     text = re.sub(r"(?m)^(daskholdout_\w+(_bucket|_sum|_created)\S*) .*", r"\1 *", text)
-    # The plot of spending against the clock.
-    text = re.sub(r"(?s)<figure(?:(?!<figure).)*?Spent so far.*?</figure>", "*", text)
+    # The plots against the clock. Their numbers are in /v1/spending.
+    text = re.sub(r'(?s)<figure class="clock">.*?</figure>', "*", text)
     aside = ("date", "content-length") if reply.url.path in ("/metrics", "/v1/report") else ("date",)
     return (
         reply.url.path,
