@@ -1,5 +1,6 @@
 """Marks a holdout as used, since a second study on it would start a fresh budget."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -65,7 +66,7 @@ def _claim_other(
                 f"{_FRESH_BUDGET} Open that study. If the rows are new, delete that file; "
                 f"to insist, pass {_INSIST}."
             )
-    given = map(files.place, named if isinstance(named, list | tuple) else [named])  # type: ignore[list-item]
+    given = map(files.place, [named] if isinstance(named, str | os.PathLike) else named)
     folders = [path for path in given if files.has_parent(path) and files.is_folder(path)]
     loose = [path for path in paths if not any(folder in path.parents for folder in folders)]
     try:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from numbers import Integral
 from typing import Any
 
@@ -29,11 +30,8 @@ def open_table(source: Any, snapshot: int | None) -> Stream | None:
     if name not in ("Delta", "Iceberg"):
         return None
     with explained(name):
-        if name == "Delta":
-            from daskholdout._data.delta import read
-        else:
-            from daskholdout._data.iceberg import read
-        return read(source, None if snapshot is None else int(snapshot))
+        reader = import_module(f"daskholdout._data.{name.lower()}")
+        return reader.read(source, None if snapshot is None else int(snapshot))
 
 
 @contextmanager

@@ -58,9 +58,8 @@ def test_a_study_in_a_store_answers_as_one_on_disk(scheme, request, create, clie
     pq.write_table(TABLE, "lake/source/part 1.parquet", filesystem=store)
     remote = dh.split(f"{scheme}://lake/source/*.parquet", f"{scheme}://lake/splits")
     local = dh.split(TABLE, tmp_path / "splits", seed=remote.seed)
-    assert pq.read_table(key := "lake/splits/holdout/part-00000.parquet", filesystem=store) == pq.read_table(
-        local.holdout
-    )
+    key = "lake/splits/holdout/part-00000.parquet"
+    assert pq.read_table(key, filesystem=store) == pq.read_table(local.holdout)
     with dh.open(create(splits=remote), client=client) as there:
         with dh.open(create(splits=local), client=client) as here:
             assert there.ask(dh.mean(x, by=g)) == here.ask(dh.mean(x, by=g))
