@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -79,10 +80,8 @@ def is_date_format(layout: str) -> bool:
 
 def _numbers(mark: str | None, storage: pa.DataType, cells: pa.Array) -> pa.Array:
     if mark != ",":
-        try:
+        with suppress(pa.ArrowInvalid):
             return cells.cast(storage)
-        except pa.ArrowInvalid:
-            pass
     digits = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), rf"[^-\w{mark or ''}]", "")
     return pc.replace_substring(digits, ",", ".").cast(storage)
 
@@ -97,7 +96,12 @@ def _timestamps(layout: str, zone: str | None, cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring_regex(cells, " ?UTC$", "Z")
     if zone == "":  # the clock as it is written
         cells = pc.replace_substring_regex(cells, rf"(:\d\d[.\d]*| ){_OFFSET}", r"\1+00:00")
-    # Arrow's own parser would turn 30 February into a day of March.
+    if layout in ("ISO8601", "%Y-%m-%d"):
+        # pandas 2 stops at the year 2262, and tables often end with 9999.
+        with suppress(pa.ArrowInvalid):
+            stamps = cells.cast(pa.timestamp("us", None if zone is None else "UTC"))
+            return stamps.cast(pa.timestamp("us", zone or None))
+    # Arrow's strptime would turn 30 February into a day of March.
     stamps = pd.to_datetime(cells.to_pandas(), format=layout, errors="coerce", utc=zone is not None)
     return pa.array(stamps).cast(pa.timestamp("us", zone or None), safe=False)
 
