@@ -1,6 +1,6 @@
 """Runs the study's own kernel on a small table, in this process."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,12 @@ from daskholdout._engine.plan import BoundPlan, Plan
 from daskholdout._engine.predictions import Scorer
 from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT, TEXT
+from daskholdout._query.models.inputs import columns_in
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node
 from daskholdout._query.typecheck import NUMBERS, Types
 
 Floats = NDArray[np.float64]
-
-
-def columns_in(nodes: Iterable[Node]) -> set[str]:
-    seen, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += node.args
-    return {node.value for node in seen if node.op == "col"}
 
 
 def run(model: Model, rows: pa.Table | pd.DataFrame) -> tuple[Floats, Floats]:
@@ -58,13 +50,17 @@ def _computed(node: Node, table: pa.Table, types: Types) -> pa.Array:
     dtype = FLOAT if dtype.kind in NUMBERS else dtype
     lowering.assembler.emit(lowering.value(node, dtype))
     bound = _bound(lowering.assembler.finish(), table, len(table))
+    if dtype == TEXT:
+        ranks = (pa.array(each, mask=each < 0) for [each] in bound.rows())
+        words = pa.concat_arrays([bound.vocabulary.take(each) for each in ranks])
+        return words if words.null_count < len(words) else pa.nulls(len(words))
     [emitted] = np.concatenate(list(bound.rows()), axis=1)
     if dtype == FLOAT:
         return pa.array(emitted.view(np.float64), from_pandas=True)
     numbers = pa.array(emitted, mask=emitted == np.iinfo(np.int64).min)
     if numbers.null_count == len(numbers):
         return pa.nulls(len(numbers))
-    return bound.vocabulary.take(numbers) if dtype == TEXT else numbers.view(canonical_type(dtype))
+    return numbers.view(canonical_type(dtype))
 
 
 def _bound(plan: Plan, table: pa.Table, rows: int) -> BoundPlan:

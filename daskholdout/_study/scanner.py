@@ -29,6 +29,7 @@ from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, Multi
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.models.external import External
 from daskholdout._query.requests import Cells, Extent, Groups
+from daskholdout._query.singles import Singles
 from daskholdout._query.typecheck import Types
 from daskholdout._study.predictions import Predictions
 from daskholdout._study.state import State
@@ -79,8 +80,10 @@ class Scanner:
         return tuple(watch.check() for watch in self._watches)
 
     def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
+        # A private study's queries see the domain's types, but its files are read as they are stored.
+        types = Types(self._state.stored_schema) if self._state.settings.domain else self.types
         with self._running() as engine:
-            return engine.compute(requests, splits, self.types)
+            return engine.compute(requests, splits, types)
 
     def guess_sums(self, measures: Iterable[Measure]) -> GuessSums:
         found = self.compute(measures, [self._state.settings.guesses_from])
@@ -199,7 +202,9 @@ class Scanner:
         if split not in self._histograms:
             domain = self._state.settings.domain
             assert domain
-            [[self._histograms[split]]] = self.compute([Cells(domain.cell, domain.size)], [split]).values()
+            narrow = self._state.float32_columns if self._state.settings.rounds_edges else ()
+            cells = Cells(Singles(self.types, narrow).rewritten(domain.cell), domain.size)
+            [[self._histograms[split]]] = self.compute([cells], [split]).values()
         return self._histograms[split]
 
     @cached_property

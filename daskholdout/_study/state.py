@@ -8,14 +8,14 @@ from typing import Any
 from daskholdout._answers.types import Status
 from daskholdout._core import bands
 from daskholdout._core.account import Account
-from daskholdout._data import files, parquet
+from daskholdout._data import files
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.refusals import retired
 from daskholdout._mechanisms.reusable import policy, wear
 from daskholdout._mechanisms.settings import NetMechanism, Settings
-from daskholdout._query.dtypes import DType
+from daskholdout._query.dtypes import NULL, DType
 from daskholdout._study import advice
 from daskholdout.errors import StudyError
 
@@ -38,7 +38,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, Ledger(folder)
         self.attachments: list[Manifest] = []
-        self.retired, self._last_event, self._float32 = False, 0, dict[str, bool]()
+        self.retired, self._last_event = False, 0
         with self.ledger.transaction():
             self.catch_up()
         text = files.read_text(folder / MANIFEST)
@@ -50,20 +50,24 @@ class State:
         self.unit = Key.of(self.settings.unit, self.manifest.schema, "unit") if self.settings.unit else None
 
     @property
-    def schema(self) -> dict[str, DType]:
+    def stored_schema(self) -> dict[str, DType]:
         return {
             name: dtype for each in (self.manifest, *self.attachments) for name, dtype in each.schema.items()
         }
 
-    def is_float32(self, column: str) -> bool:
-        """The schema has one kind of float, so this asks the first file that can have the column."""
-        if column not in self._float32:
-            manifest = next(each for each in (self.manifest, *self.attachments) if column in each.schema)
-            with parquet.opened(next(iter(manifest.splits.values())).files[0].path) as file:
-                self._float32[column] = any(
-                    (each.name, each.type) == (column, "float") for each in file.schema_arrow
-                )
-        return self._float32[column]
+    @property
+    def float32_columns(self) -> set[str]:
+        return {name for each in (self.manifest, *self.attachments) for name in each.float32_columns}
+
+    @property
+    def schema(self) -> dict[str, DType]:
+        """As analysts may know it. One protected cell can change a stored type."""
+        return dict.fromkeys(self.stored_schema, NULL) | self._columns
+
+    @property
+    def _columns(self) -> dict[str, DType]:
+        mechanism = self.settings.mechanism
+        return mechanism.domain._schema if isinstance(mechanism, NetMechanism) else self.stored_schema
 
     def catch_up(self) -> None:
         """Apply what the custodian has done since, from this process or another."""
@@ -130,7 +134,7 @@ class State:
             guesses_from=settings.guesses_from,
             unit=settings.unit,
             sizes=dict(settings.sizes),
-            columns={name: str(dtype) for name, dtype in self.schema.items()},
+            columns={name: str(dtype) for name, dtype in self._columns.items()},
             advice=self.advice(),
             epsilon=mechanism.epsilon if isinstance(mechanism, NetMechanism) else None,
             epsilon_spent=float(self.epsilon_spent()),

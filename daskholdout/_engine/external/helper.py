@@ -4,14 +4,17 @@ On Linux it imports the libraries once, and forks for each task. So nothing that
 task's rows is there in the next. Elsewhere it serves one task and ends.
 """
 
+import gc
 import os
 import pickle
+import re
 import select
 import signal
 import sys
 import traceback
 import warnings
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import IO, Any
 
@@ -20,8 +23,9 @@ import pyarrow as pa
 
 from daskholdout._arguments import shorten
 from daskholdout._arrays import Floats
-from daskholdout._engine.external import runners
+from daskholdout._engine.external import frames, runners
 from daskholdout._engine.external.messages import DONE, REFUSED, receive, send
+from daskholdout._query.models.external import Pickled
 from daskholdout.errors import QueryError
 
 _IDLE_SECONDS = 600
@@ -41,7 +45,11 @@ _FORKABLE = (
 )
 _ON_LOADING = "It must load on the workers, with the libraries that they have."
 _ON_ROWS = "It must take every row of train and validation."
-_ON_TYPES = f"{_ON_ROWS} To give it the columns and types that it was fitted on, pass columns=X_train."
+_ON_TYPES = "To give it the columns and types that it was fitted on, pass columns=X_train."
+_ABOUT_TYPES = re.compile(
+    r"dtype|categor|feature|column|convert|cast|accessor|\b(str|bool|float|int)\b", re.I
+)
+_ABOUT_FITTING = re.compile(r"not ?fitted|no trained model|need to call fit", re.I)
 
 
 def main() -> None:
@@ -67,6 +75,11 @@ def main() -> None:
                 if name.partition(".")[0] in _FORKABLE:
                     with suppress(Exception):
                         import_module(name)
+            # Whatever is wrong with a library is told by the fork that needs it.
+            with suppress(Exception):
+                _rehearse("sklearn" in sys.modules, "onnx" in sys.modules)
+            # A fork's collector would otherwise touch, and so copy, every page of the libraries.
+            gc.freeze()
             if not (child := os.fork()):
                 _serve(requests, replies)
                 os._exit(_SERVED)
@@ -74,6 +87,17 @@ def main() -> None:
                 break
     finally:
         _end_all()
+
+
+@cache
+def _rehearse(has_sklearn: bool, has_onnx: bool) -> None:
+    """The libraries set much up on their first use, which every fork would do again."""
+    table = pa.table({"x": [0, 1]})
+    [(_, frame)] = frames.frames(table, {"x": table["x"].to_pandas().dtype})
+    if has_sklearn:
+        import_module("sklearn.preprocessing").StandardScaler().fit_transform(frame)
+    if has_onnx:
+        import_module("onnx").defs.has("Add")
 
 
 def _end_all() -> None:
@@ -89,7 +113,6 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         send(replies, DONE)
     except BaseException as error:
         send(replies, REFUSED, _described(error, _ON_LOADING))
-    pickled = order.model.pickled
     while data := receive(requests):
         table = pa.ipc.open_stream(data).read_all()
         if is_holdout:
@@ -98,9 +121,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         try:
             outputs = run(table)
         except BaseException as error:
-            send(
-                replies, REFUSED, _described(error, _ON_TYPES if pickled and not pickled.dtypes else _ON_ROWS)
-            )
+            send(replies, REFUSED, _described(error, _advice(error, order.model.pickled)))
         else:
             send(replies, DONE, outputs)
 
@@ -112,6 +133,16 @@ def _or_null(run: runners.Runner, table: pa.Table, outputs: int) -> Floats:
     if (half := len(table) // 2) == 0:
         return np.full((1, outputs), np.nan)
     return np.concatenate([_or_null(run, part, outputs) for part in (table[:half], table[half:])])
+
+
+def _advice(error: BaseException, pickled: Pickled | None) -> str:
+    if isinstance(error, SystemExit):
+        return "It must return its predictions, and not exit."
+    if _ABOUT_FITTING.search(f"{type(error).__name__} {error}"):
+        return "Fit it before you pass it to dh.predict."
+    if pickled and not pickled.dtypes and _ABOUT_TYPES.search(str(error)):
+        return f"{_ON_ROWS} {_ON_TYPES}"
+    return _ON_ROWS
 
 
 def _described(error: Any, advice: str) -> bytes:
