@@ -353,6 +353,7 @@ def create(
     unit: str | Sequence[str] | None = None,
     mechanism: Mechanism | None = None,
     reuse_holdout: bool = False,
+    client: Client | None = None,
 ) -> Study:
     """Create a study in a new folder, bound to the splits as they are now, and open it.
 
@@ -367,6 +368,7 @@ def create(
         unit: the column or columns that name an independent unit, if rows are not independent.
         mechanism: `ReusableHoldout()` by default.
         reuse_holdout: go on although another study has used this holdout.
+        client: a Dask client, whose workers hash the files. The study is opened on it too.
     """
     from daskholdout._data import files, marks
     from daskholdout._study import custody
@@ -386,5 +388,6 @@ def create(
         unit,
         mechanism or ReusableHoldout(),
         reuse_holdout,
+        client,
     )
-    return open(path)
+    return open(path, client=client)

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cli.invoking import cli
 from data.lakes import LIVE, live_rows, write_delta, write_iceberg
 from distributed import Client, get_task_stream
 from service.processes import Processes, free_ports
@@ -107,6 +108,16 @@ def test_workers_hash_to_the_same_manifest(workers, tmp_path):
         hashlib.sha256(file.path.read_bytes()).hexdigest() for file in frozen
     ]
     assert len(ran.data) == len(frozen)
+
+
+def test_the_commands_split_and_create_on_a_scheduler(workers, tmp_path):
+    splits, option = tmp_path / "splits", f"--scheduler={workers.scheduler.address}"
+    for command in (["split", parquet(tmp_path), splits], ["init", tmp_path / "there", "--splits", splits]):
+        with get_task_stream(workers) as ran:
+            cli(*command, option)
+        assert ran.data
+    dh.create(tmp_path / "here", splits=splits, reuse_holdout=True).close()
+    assert len({(tmp_path / name / "manifest.json").read_text() for name in ("here", "there")}) == 1
 
 
 def test_a_failure_on_a_worker_leaves_no_splits_and_logs_no_secret(workers, logs, tmp_path):

@@ -143,11 +143,13 @@ def init(
     reuse_holdout: Annotated[
         bool, typer.Option("--reuse-holdout", help="Even if a study has used it.")
     ] = False,
+    scheduler: Workers = None,
     json: Json = False,
 ) -> None:
     """Create a study on a set of splits."""
     with (
         terminal.reporting(json),
+        terminal.dask_client(scheduler) as client,
         dh.create(
             study,
             splits=splits,
@@ -158,6 +160,7 @@ def init(
             delta=delta,
             unit=unit or None,
             reuse_holdout=reuse_holdout,
+            client=client,
             mechanism=_mechanism(
                 mechanism,
                 domain=domain and _domain(domain),
