@@ -69,6 +69,8 @@ def edit(folder, change):
             db.execute(f"DROP TRIGGER {name}")
         change(db) if callable(change) else db.execute(change)
         assert db.total_changes
+        # Or a ledger that lost its last row would not open, and the audit would not be tried.
+        (folder / "ledger.length").write_text("0")
         # Migration expects the triggers that format 1 had.
         db.execute("CREATE TRIGGER no_UPDATE_answers BEFORE UPDATE ON answers BEGIN SELECT 1; END")
 

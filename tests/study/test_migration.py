@@ -13,8 +13,7 @@ from compatibility.format_1 import FOLDER
 
 import daskholdout as dh
 from daskholdout._core import bands
-from daskholdout._ledger import migration, schema
-from daskholdout._ledger.store import Ledger
+from daskholdout._ledger import connection, migration, schema
 
 
 @pytest.fixture
@@ -90,15 +89,16 @@ def test_a_failure_leaves_format_1_whole(folder, monkeypatch, module, name, kind
 
 
 def test_two_that_open_at_once_migrate_once(folder, monkeypatch):
-    both_saw_format_1, transaction, waited = threading.Barrier(2), Ledger.transaction, set()
+    both_saw_format_1, version, waited = threading.Barrier(2), connection._version, set()
 
-    def after_the_other(ledger, write=False, sync=True):
-        if write and ledger not in waited:
-            waited.add(ledger)
+    def after_the_other(db):
+        found = version(db)
+        if db not in waited:
+            waited.add(db)
             both_saw_format_1.wait(60)
-        return transaction(ledger, write, sync)
+        return found
 
-    monkeypatch.setattr(Ledger, "transaction", after_the_other)
+    monkeypatch.setattr(connection, "_version", after_the_other)
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(dh.open, [folder, folder])
     with first, second, connect(folder) as db:

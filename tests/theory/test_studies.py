@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 import daskholdout as dh
 from daskholdout._answers import releases
 from daskholdout._cli.app import app
-from daskholdout._engine import cluster
+from daskholdout._engine import engine
 from daskholdout._ledger import database as ledger
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms import median, net
@@ -153,7 +153,7 @@ def test_an_oracle_too_large_for_its_rows_takes_and_keeps_the_finest_tolerance(
     assert answer.low <= (table.sex == "F").mean() <= answer.high
 
 
-def test_misspelt_categories_are_noticed_on_train_with_one_cluster(tmp_path, monkeypatch):
+def test_misspelt_categories_are_noticed_on_train_with_one_engine(tmp_path, monkeypatch):
     def rows(seed):
         days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 2500).date
         more = {"code": np.arange(5000) % 2, "day": days, "id": np.arange(5000).astype(str), "all": "a"}
@@ -161,8 +161,8 @@ def test_misspelt_categories_are_noticed_on_train_with_one_cluster(tmp_path, mon
 
     rows(0).to_parquet(train := tmp_path / "train.parquet")
     rows(1).assign(sex="f").to_parquet(holdout := tmp_path / "holdout.parquet")
-    starts, embedded = [], cluster.embedded
-    monkeypatch.setattr(cluster, "embedded", lambda: starts.append(1) or embedded())
+    starts, start = [], engine.Engine
+    monkeypatch.setattr(engine, "Engine", lambda *given: starts.append(1) or start(*given))
     slips = {"sex": ["f", "M"], "code": [1, 2], "day": ["2020-01-01", "2021-01-02"]}
     sound = {"id": ["0", "4999"], "all": ["a", "rare"], "flag": None, "age": dh.bins([30])}
     mechanism = dh.MultiplicativeWeights(dh.Domain(slips | sound), tolerance=0.1, start="train")
