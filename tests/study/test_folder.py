@@ -1,4 +1,4 @@
-"""A study's folder as people treat it: moved while open, copied in part, or on a disk that takes no writes."""
+"""A study's folder as people treat it: moved while open, copied in part, or on a disk that is unwritable."""
 
 import json
 import shutil
