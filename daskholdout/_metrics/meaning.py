@@ -19,10 +19,10 @@ _PARTS = {*nodes.DATE_PARTS, *nodes.TIME_PARTS, "date", "time"}
 def as_meant(query: Query, facts: Facts) -> Query:
     """With other arguments but the same text, which only a recipe may see."""
     if facts.as_in_format_1:
-        return _mapped(query, _as_in_format_1(facts))  # type: ignore[no-any-return]
+        return _mapped(query, _as_in_format_1(facts))
     singles = facts.singles
     if singles and (singles.columns or query._models or '"to_single"' in query._text):
-        return _mapped(query, singles.rewritten)  # type: ignore[no-any-return]
+        return _mapped(query, singles.rewritten)
     return query
 
 

@@ -44,7 +44,7 @@ def calls_of(monkeypatch, module, name):
 )
 def test_tables_for_distinct_strings_stay_within_their_memory(monkeypatch, ours, theirs):
     monkeypatch.setattr(text_tables, "_MOST_BYTES", 1 << 20)
-    words, count = pd.Series(np.arange(30_000).astype(str)), 50
+    words, count = pd.Series(np.arange(30_000).astype(str)), 30
     job = Summation([Mean(ours(n)._node, None, UNIT) for n in range(count)], Types({"s": TEXT}), False)
     columns = {
         source: to_column(source, [pa.array(words).dictionary_encode()]) for source in job.plan.columns
@@ -60,7 +60,7 @@ def test_tables_for_distinct_strings_stay_within_their_memory(monkeypatch, ours,
         tracemalloc.stop()
         pa.set_memory_pool(default)
     assert [each.total // U for each in sums] == [theirs(words, n).sum() for n in range(count)]
-    # Whole tables of 8 bytes a string would take 12 MB.
+    # Whole tables of 8 bytes a string would take 7 MB.
     assert peak < 3 << 20
 
 

@@ -104,7 +104,8 @@ def test_sql_agrees_with_duckdb_set_to_the_columns_zone(evaluate, zone):
     changes = [around_changes(zone or "America/New_York", year) for year in (2011, 2045)]
     table = table_of(np.concatenate([moments(1970, 2200), *changes]), zone)
     texts = [f"date_trunc('{unit}', {name})" for unit in UNITS for name in "td"]
-    texts += [f"date_diff('{unit}', t, u)" for unit in UNITS]
+    # From a day whose midnight was skipped, DuckDB finds seven days an hour short of a week.
+    texts += [f"date_diff('{unit}', t, u)" for unit in UNITS if (unit, zone) != ("week", "America/Sao_Paulo")]
     texts += [f"datediff('{unit}s', d, DATE '2024-02-29')" for unit in UNITS]
     texts += [f"{part}({name})" for part in ("week", "weekofyear", "isoyear", "yearweek") for name in "td"]
     texts += [f"strftime(t, '{FORMAT}')", "strftime('%Y-%m', d)", "extract(week FROM t)", "t::TIMESTAMP"]
