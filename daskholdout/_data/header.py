@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from daskholdout._data.parquet import refuse_repeated_names
 from daskholdout.errors import DataError
@@ -24,8 +25,10 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_header(lines: list[str], path: PurePath, separator: str | None, skip_rows: int | None) -> Header:
-    parsed = {one: _rows(lines, one, skip_rows or 0) for one in separator or _SEPARATORS}
+def find_header(
+    lines: list[str], path: PurePath, separator: str | None, skip_rows: int | None, **dialect: str | None
+) -> Header:
+    parsed = {one: _rows(lines, one, skip_rows or 0, dialect) for one in separator or _SEPARATORS}
     separator = max(parsed, key=lambda one: _regularity(parsed[one]))
     rows = parsed[separator]
     if not rows:
@@ -43,15 +46,14 @@ def find_header(lines: list[str], path: PurePath, separator: str | None, skip_ro
     return Header(separator, *rows[0], has_rows=len(lines) > rows[0].line)
 
 
-def _rows(lines: list[str], separator: str, skipped: int) -> list[_Row]:
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ")
+def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_Row]:
+    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ", **dialect)
     rows = []
-    try:
+    # Before a very long field, there are rows enough.
+    with suppress(csv.Error):
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 rows.append(_Row(skipped + reader.line_num, [cell.strip() for cell in cells]))
-    except csv.Error:
-        pass  # A very long field: the rows before it will do.
     return rows
 
 
