@@ -154,7 +154,7 @@ def test_a_server_takes_onnx_only_when_allowed_and_python_never(study, monkeypat
 
 
 def test_serve_passes_on_whether_onnx_is_allowed(monkeypatch):
-    def stop(folder, scheduler, allows_onnx):
+    def stop(folder, scheduler, allows_onnx, time_limit):
         raise UsageError(f"allowed: {allows_onnx}")
 
     monkeypatch.setattr("daskholdout._service.server.Service", stop)
