@@ -61,6 +61,9 @@ def assert_repeats(answers, stored):
 def assert_status(study, name):
     # Advice is wording, and may improve.
     stored = {field: value for field, value in EXPECTED[name]["status"].items() if field != "advice"}
+    if name == "private":
+        # It now shows only its domain's columns.
+        stored["columns"] = {"size": "text", "x": "float"}
     status = study.status()
     assert {field: getattr(status, field) for field in stored} == stored
 
