@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import daskholdout as dh
-from daskholdout._query.models.importing import import_model
+from daskholdout._models.importing import import_model
 from daskholdout._study.model_checks import ModelChecks
 from daskholdout._study.state import State
 

@@ -20,7 +20,7 @@ from sklearn import ensemble
 from threadpoolctl import threadpool_limits
 
 from daskholdout._engine.scoring import score
-from daskholdout._query.models.importing import import_model
+from daskholdout._models.importing import import_model
 
 COLUMNS = [
     "carrier",

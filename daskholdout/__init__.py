@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from daskholdout._mechanisms.settings import NetMechanism as NetMechanism
     from daskholdout._mechanisms.settings import ReusableHoldout as ReusableHoldout
     from daskholdout._metrics import *  # noqa: F403
+    from daskholdout._models.predict import predict as predict
+    from daskholdout._models.predict import predict_proba as predict_proba
     from daskholdout._query.decisions import compare as compare
     from daskholdout._query.decisions import gap as gap
     from daskholdout._query.decisions import gate as gate
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
     from daskholdout._query.expr import date_diff as date_diff
     from daskholdout._query.expr import lit as lit
     from daskholdout._query.expr import when as when
-    from daskholdout._query.models.predict import predict as predict
-    from daskholdout._query.models.predict import predict_proba as predict_proba
     from daskholdout._query.query import Query as Query
     from daskholdout._query.scope import bins as bins
     from daskholdout._query.sql import sql as sql
@@ -48,7 +48,7 @@ _HOMES = {
         "_query.decisions": "compare gap gate ladder",
         "_query.domain": "Domain",
         "_query.expr": "Expr col date_diff lit when",
-        "_query.models.predict": "predict predict_proba",
+        "_models.predict": "predict predict_proba",
         "_query.query": "Query",
         "_query.sql": "sql",
         "_query.scope": "bins",

@@ -17,3 +17,36 @@ def chromium():
     program = installed("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("text, p, td, th, small")]
+    .filter(each => each.checkVisibility())
+    .map(each => {
+        const {a, b} = each.getScreenCTM?.() ?? {a: 1, b: 0};
+        return parseFloat(getComputedStyle(each).fontSize) * Math.hypot(a, b);
+    }))"""
+CLIPPED_LABELS = """() => [...document.querySelectorAll("svg text")].filter(text => {
+    const [inner, outer] = [text, text.closest("svg")].map(each => each.getBoundingClientRect());
+    return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
+}).map(text => text.textContent)"""
+
+
+@contextmanager
+def offline_viewer():
+    """Opens a file, and fails if the page logs anything, opens a dialog or asks for any other address."""
+    with chromium() as browser:
+
+        @contextmanager
+        def show(path, width=1100):
+            page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+            for kind in ("console", "pageerror", "dialog", "request"):
+                page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+            page.goto(path.as_uri())
+            yield page
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(SMALLEST_TEXT) >= 10
+            assert page.evaluate(CLIPPED_LABELS) == []
+            assert set(events) == {path.as_uri()}
+            page.close()
+
+        yield show

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from browser import offline_viewer
 from hypothesis import HealthCheck, settings
+from projects import Project
 from studies import study_on
 
 from daskholdout._data.columns import canonical, dtype_of
@@ -50,6 +52,17 @@ def make_study(tmp_path, client):
     yield make
     for study in opened:
         study.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shown():
+    with offline_viewer() as show:
+        yield show
 
 
 @pytest.fixture(scope="session")

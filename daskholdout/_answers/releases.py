@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 1 << 20
 
 
-class ReleaseTerms(NamedTuple):
+class ReleaseOptions(NamedTuple):
     epsilon: float
     method: str
     alpha: float | None

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from daskholdout._data import cells, files, finding, hive, quoting
+from daskholdout._data import csv_types, files, finding, hive, quoting
 from daskholdout._data.header import Header, find_header
 from daskholdout._data.streams import Part, Stream
 from daskholdout._progress import track
@@ -53,7 +53,7 @@ class Options:
             raise UsageError(f"`skip_rows` must be a number of lines, not {self.skip_rows!r}.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
-        if self.date_format is not None and not cells.is_date_format(self.date_format):
+        if self.date_format is not None and not csv_types.is_date_format(self.date_format):
             raise UsageError(f"`date_format` must be like '%d/%m/%Y', not {self.date_format!r}.")
         if self.time_zone not in ("UTC", "") and str(self.time_zone) not in available_timezones():
             raise UsageError(f"There is no time zone {self.time_zone!r}. Try one such as 'Europe/Paris'.")
@@ -111,17 +111,17 @@ def _header(path: files.Place, options: Options) -> Header:
 
 def _infer_types(
     headers: dict[finding.Found, Header], options: Options
-) -> tuple[dict[str, cells.Column], dict[finding.Found, int]]:
-    readings = cells.readings(options.decimal, options.date_format, options.time_zone)
+) -> tuple[dict[str, csv_types.CsvColumn], dict[finding.Found, int]]:
+    readings = csv_types.readings(options.decimal, options.date_format, options.time_zone)
     columns = {
-        name: cells.Column(name, readings, options.null_values)
+        name: csv_types.CsvColumn(name, readings, options.null_values)
         for header in headers.values()
         for name in _names(header)
     }
     for name in options.text_columns:
         if name not in columns:
             raise UsageError(f"`text_columns` names {name!r}, but the columns are {', '.join(columns)}.")
-        columns[name] = cells.TextColumn(name, (), options.null_values)
+        columns[name] = csv_types.TextColumn(name, (), options.null_values)
     rows = dict.fromkeys(headers, 0)
     with track("Finding the column types", None) as advance:
         for one, header in headers.items():

@@ -23,9 +23,9 @@ from daskholdout._engine.external import helpers
 from daskholdout._engine.external.messages import Order
 from daskholdout._engine.external.scoring import Scoring
 from daskholdout._engine.predictions import AnyScorer, KeptScorer, Scorer
+from daskholdout._engine.profiling import Distributions, Extents, GroupKeys
 from daskholdout._engine.shards import Shard
 from daskholdout._engine.summation import Summation
-from daskholdout._engine.surveys import Distributions, Extents, GroupKeys
 from daskholdout._engine.tasks import Job
 from daskholdout._query.measures import Mean
 from daskholdout._query.models.external import External

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
-from daskholdout._engine import clipping, rankings, sweeps
+from daskholdout._engine import binned_means, clipping, rankings
 from daskholdout._engine.clipping import Beyond
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
@@ -27,8 +27,8 @@ class Summation:
     ) -> None:
         lowering = Lowering(types)
         ids = lowering.assembler.column(UNIT_IDS) if by_unit else NONE
-        self._sweeps = [] if by_unit else sweeps.find(lowering, measures)
-        swept = {at for sweep in self._sweeps for at in sweep.positions}
+        self._binned = [] if by_unit else binned_means.find(lowering, measures)
+        in_families = {at for family in self._binned for at in family.positions}
         # For each other measure: its first slot, its instruction, and its number of bins.
         self._layout = {
             at: _mean(lowering, measure, ids)
@@ -37,7 +37,7 @@ class Summation:
             if isinstance(measure, Beyond)
             else rankings.lower(lowering, measure, ids)
             for at, measure in enumerate(measures)
-            if at not in swept
+            if at not in in_families
         }
         self.plan = lowering.assembler.finish()
 
@@ -55,8 +55,8 @@ class Summation:
 
     def finish(self, whole: NDArray[Any]) -> list[Any]:
         slots, results = whole.tolist(), dict[int, Any]()
-        for sweep in self._sweeps:
-            results.update(zip(sweep.positions, sweep.finish(slots), strict=True))
+        for family in self._binned:
+            results.update(zip(family.positions, family.finish(slots), strict=True))
         for position, (at, op, bins) in self._layout.items():
             if op == oc.COUNT:
                 results[position] = Sums(slots[at], total := slots[at + 1] * U, total)
@@ -71,7 +71,7 @@ def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
     value, where, span, _ = mean
     assembler = lowering.assembler
     chosen = lowering.slice(where)
-    if ids == NONE and sweeps.is_count(lowering.types, value, span):
+    if ids == NONE and binned_means.is_count(lowering.types, value, span):
         if where is None and value.op == "and":
             *first, second, third = [NONE, *map(lowering.truth, value.args)]
             joined = first[-1] if len(first) <= 2 else conditions.join(lowering, oc.AND, first)

@@ -13,7 +13,7 @@ from daskholdout._metrics import calibration_curve, confusion_matrix
 from daskholdout._metrics.operands import UnnamedPositive
 from daskholdout._query import decisions
 from daskholdout._query.expr import Expr, col
-from daskholdout._query.models.predict import Probabilities
+from daskholdout._query.models.probabilities import Probabilities
 from daskholdout._query.nodes import column
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metrics

@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Sequence
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -68,7 +67,7 @@ def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
     """A batch's measures share their values and slices, so each distinct one is a line."""
     lines: dict[str, int] = {}
     values: list[int] = []
-    for before, each in pairwise([None, *measures]):
+    for before, each in zip([None, *measures], measures, strict=False):
         # The groups of a query share their value.
         is_same = (
             type(each) is type(before) is Mean

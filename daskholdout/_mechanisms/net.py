@@ -50,7 +50,7 @@ def rows_needed(log_size: float, alpha: float, beta: float, epsilon: float) -> f
 
 
 class Net:
-    """Built from public facts alone. Without alpha, it is the finest for which the guarantee holds."""
+    """Built from public profile alone. Without alpha, it is the finest for which the guarantee holds."""
 
     def __init__(self, workload: Workload, n: int, alpha: float | None, beta: float, epsilon: float) -> None:
         self._workload, self._n = workload, n

@@ -1,4 +1,4 @@
-"""A private release of counting queries: planned from public facts, then run once on the histogram."""
+"""A private release of counting queries: planned from public profile, then run once on the histogram."""
 
 import random
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Guarantee(NamedTuple):
     beta: float
 
 
-class Release(NamedTuple):
+class Synthetic(NamedTuple):
     counts: Ints  # the synthetic table's rows in each cell
     answers: list[float]  # each query's mean on that table
     guarantee: Guarantee | None
@@ -77,7 +77,9 @@ class ReleasePlan:
                 f"and there are {n:,}. Raise alpha or epsilon."
             )
 
-    def run(self, histogram: Ints, run: Run = in_process, source: random.Random = sampling.SECURE) -> Release:
+    def run(
+        self, histogram: Ints, run: Run = in_process, source: random.Random = sampling.SECURE
+    ) -> Synthetic:
         """Epsilon-private for tables of n rows that differ in one. Only tests may pass another source."""
         if histogram.shape != (self.workload.cells,) or histogram.sum() != self.n:
             raise DataError(
@@ -87,4 +89,4 @@ class ReleasePlan:
             counts = self._mechanism.draw(histogram, self.epsilon, run, source)
         else:
             counts = self._mechanism.draw(histogram, source)
-        return Release(counts, (self.workload.totals(counts) / counts.sum()).tolist(), self.guarantee)
+        return Synthetic(counts, (self.workload.totals(counts) / counts.sum()).tolist(), self.guarantee)

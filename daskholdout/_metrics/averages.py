@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.statistics import Statistic, Tree, joined
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Rows, both_known, composite
 from daskholdout._metrics.sums import FEWEST_PAIRED, Term, size_of, weighted_sum
 from daskholdout._query.expr import Expr, lit
@@ -47,7 +47,7 @@ def with_unseen_classes(
     average: Statistic, rows: Rows, classes: Sequence[Any], sides: Sequence[Node]
 ) -> Statistic:
     """Each row of a class that only the holdout has may add one more class to a macro average."""
-    if rows.facts.by_lectures_rule or not classes:
+    if rows.profile.by_lectures_rule or not classes:
         return average
     unseen = "add", *[rows.unseen(~Expr(side).is_in(classes)) for side in sides]
     most = "share", unseen, float(len(classes))
@@ -75,7 +75,7 @@ def weighted(
     for share, part, weight, guess in zip(shares, parts, weights, guesses, strict=True):
         errors = ("add", share.tree, -weight), ("add", ("or_else", part.whole, 0.0), -guess)
         rest.append(("minor", ("mul", *errors)))
-    if not rows.facts.by_lectures_rule:
+    if not rows.profile.by_lectures_rule:
         # Classes that only the holdout has add up to their share, which counts only if there are any.
         is_new = ~label.is_in(classes)
         rest.append(("mul", ("minor", rows.mean(is_new._node).tree), ("share", rows.unseen(is_new), 1e-12)))

@@ -10,11 +10,11 @@ from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import left_out
 from daskholdout._metrics.classification import classes_averaged, is_averaged
-from daskholdout._metrics.facts import Facts, Pending, each, together
 from daskholdout._metrics.gaps import gap
 from daskholdout._metrics.labels import MAX_CLASSES
 from daskholdout._metrics.meaning import as_meant
 from daskholdout._metrics.pairing import paired, shared_range
+from daskholdout._metrics.profile import Pending, Profile, each, together
 from daskholdout._metrics.rows import (
     Group,
     Grouped,
@@ -41,27 +41,27 @@ _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
-def build(query: Query, facts: Facts) -> Recipe:
-    """Raises `Pending` until `facts` holds all that the query needs."""
-    return _build(as_meant(query, facts), Rows(facts, DEFAULT, is_decided_on=query._kind in _DECIDING))
+def build(query: Query, profile: Profile) -> Recipe:
+    """Raises `Pending` until `profile` holds all that the query needs."""
+    return _build(as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query._kind in _DECIDING))
 
 
 def _build(query: Query, asked: Rows) -> Recipe:
     """`asked` has no slice yet. It carries what the queries around this one ask of it."""
-    facts, asked = asked.facts, _with_options(asked, query)
+    profile, asked = asked.profile, _with_options(asked, query)
     if query._kind == "select":
         recipes = each(lambda metric: _build(metric, asked), query._arguments["metrics"])
         return _flatten([(name,) for name in query._arguments["names"]], recipes)
     if not (keys := grouping(query)):
         return _for_group(query, asked, ())
-    groups = facts.groups_to_report(keys, _scope(_first_metric(query), asked).where)
+    groups = profile.groups_to_report(keys, _scope(_first_metric(query), asked).where)
     if not groups:
         raise QueryError(
             "None of the analyst's own rows is in the slice, so there are no groups. Check the condition."
         )
 
     conditions = group_conditions(tuple(keys), tuple(groups))
-    if len(groups) * MAX_CLASSES > _MAX_PARTS and not facts.as_in_format_1:
+    if len(groups) * MAX_CLASSES > _MAX_PARTS and not profile.as_in_format_1:
         _check_classes(_first_metric(query), asked, conditions)
 
     def for_group(group: Group) -> Recipe:
@@ -73,18 +73,18 @@ def _build(query: Query, asked: Rows) -> Recipe:
         return recipe
 
     is_binned = any(key.op == "bin" for key in keys)
-    written = [facts.singles.as_written(key) for key in keys] if is_binned and facts.singles else keys
+    written = [profile.singles.as_written(key) for key in keys] if is_binned and profile.singles else keys
     names = [tuple(map(group_name, written, group)) for group in groups] if is_binned else groups
     # Unless the first group's recipe looks at that group's own rows of train, it serves for all.
-    surveys_before = facts.surveys_of_slices
+    reads_before = profile.reads_of_slices
     try:
         first = for_group(conditions[0])
     except Pending:
-        if facts.surveys_of_slices == surveys_before:
+        if profile.reads_of_slices == reads_before:
             raise
     else:
         if (
-            facts.surveys_of_slices == surveys_before
+            profile.reads_of_slices == reads_before
             and isinstance(first, Statistic)
             and isinstance(first.tree, Mean)
         ):
@@ -92,20 +92,22 @@ def _build(query: Query, asked: Rows) -> Recipe:
     return _flatten(names, each(for_group, conditions))
 
 
-def screens(query: Query, facts: Facts, parts: Iterable[Statistic]) -> list[left_out.Screen]:
+def screens(query: Query, profile: Profile, parts: Iterable[Statistic]) -> list[left_out.Screen]:
     """What a decision must first ask the holdout: whether it has more rows to leave out than foretold."""
-    if query._kind not in _DECIDING or facts.by_lectures_rule or all(part.left_out for part in parts):
+    if query._kind not in _DECIDING or profile.by_lectures_rule or all(part.left_out for part in parts):
         return []
-    query, rows = as_meant(query, facts), Rows(facts, DEFAULT)
+    query, rows = as_meant(query, profile), Rows(profile, DEFAULT)
     found = [
         screen for metric in _metrics_in(query) for screen in left_out.screens(metric, _scope(metric, rows))
     ]
     if query._kind == "gate" and (keys := grouping(query)):
         rows = _scope(_first_metric(query), rows)
-        conditions = group_conditions(tuple(keys), tuple(groups := facts.groups_to_report(keys, rows.where)))
+        conditions = group_conditions(
+            tuple(keys), tuple(groups := profile.groups_to_report(keys, rows.where))
+        )
         sizes = [Mean(literal(True), _within(rows, group).where, UNIT) for group in conditions]
         # Beside groups that are too small to pass, new ones are no surprise, and would not be worth a price.
-        if facts.is_sure_of_rows(sizes):
+        if profile.is_sure_of_rows(sizes):
             found.append(left_out.screen_for_groups(is_in_no_group(keys, groups), rows))
     return found
 
@@ -189,7 +191,7 @@ def _scope(metric: Query, asked: Rows) -> Rows:
     where, weight, types = (
         metric._arguments.get("where"),
         metric._arguments.get("sample_weight"),
-        asked.facts.types,
+        asked.profile.types,
     )
     if where:
         types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
@@ -221,7 +223,7 @@ def _for_group(query: Query, asked: Rows, group: Group) -> Recipe:
             "A leaderboard needs a metric that is one unweighted mean or AUC, such as accuracy, F1 or a "
             "loss. Its only option is tolerance, the step by which a submission must win."
         )
-    if metric.left_out and not asked.facts.as_in_format_1:
+    if metric.left_out and not asked.profile.as_in_format_1:
         raise QueryError(f"It cannot be ranked: {metric.left_out}.")
     return metric
 
@@ -243,8 +245,8 @@ def _gap(metric: Query, asked: Rows) -> Statistic:
     groups, keys, rows = _build(metric, asked), grouping(metric), _scope(_first_metric(metric), asked)
     assert isinstance(groups, dict)
     options = metric._options._replace(guess=None) if asked.options is DEFAULT else asked.options
-    is_new = is_in_no_group(keys, asked.facts.groups_to_report(keys, rows.where))
-    return gap(Rows(asked.facts, options, rows.where), groups, is_new)
+    is_new = is_in_no_group(keys, asked.profile.groups_to_report(keys, rows.where))
+    return gap(Rows(asked.profile, options, rows.where), groups, is_new)
 
 
 def _compare(a: Query, b: Query, asked: Rows, group: Group) -> Recipe:
@@ -256,7 +258,7 @@ def _compare(a: Query, b: Query, asked: Rows, group: Group) -> Recipe:
         return dict(zip(first, each(lambda key: paired(asked, first[key], second[key]), first), strict=True))
     assert isinstance(first, Statistic) and isinstance(second, Statistic)
     # With a cap of its own, a model that overfits would have its worst errors forgiven.
-    if asked.facts.covers_clipping and not asked.shared and (shared := shared_range(first, second)):
+    if asked.profile.covers_clipping and not asked.shared and (shared := shared_range(first, second)):
         return _compare(a, b, replace(asked, shared=shared), group)
     return paired(asked, first, second)
 

@@ -9,7 +9,7 @@ from daskholdout._query.printing import predicted_class
 
 def on_units(statistic: Statistic, rows: Rows) -> Statistic:
     """For a metric that is taken within a class."""
-    if rows.facts.has_units:
+    if rows.profile.has_units:
         statistic.note = joined(
             statistic.note,
             "a unit counts fully in a class however few of its rows are in it, "
@@ -28,7 +28,7 @@ def on_order(statistic: Statistic, label: Node, prediction: Node) -> Statistic:
 def on_probability(
     statistic: Statistic, rows: Rows, label: Node, score: Node, is_any_score: bool = False
 ) -> Statistic:
-    dtype = rows.facts.types.of(score)
+    dtype = rows.profile.types.of(score)
     is_class = dtype == BOOLEAN or (dtype == INTEGER and not is_any_score) or predicted_class(score)
     if is_class and score.op != "lit":
         statistic.note = joined(

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from daskholdout import _arguments as arguments
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import averages, cautions, operands
-from daskholdout._metrics.facts import each
 from daskholdout._metrics.labels import MAX_CLASSES, check_predicted, classes_of, positive_class, with_both
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows, both_known
 from daskholdout._query.expr import Expr
 from daskholdout._query.models.head import Label

@@ -10,7 +10,7 @@ from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import left_out
-from daskholdout._metrics.facts import together
+from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value
 from daskholdout._query import scope as scopes
 from daskholdout._query.dtypes import BOOLEAN
@@ -38,12 +38,12 @@ _AS_NUMBER = (
 
 
 def _mean(rows: Rows, value: Node, range: tuple[float, float] | None = None) -> Statistic:
-    dtype = rows.facts.types.expect(value, NUMBERS, "A mean", _AS_NUMBER)
+    dtype = rows.profile.types.expect(value, NUMBERS, "A mean", _AS_NUMBER)
     if range or dtype == BOOLEAN:
         return rows.mean(value, Range(*range) if range else UNIT)
-    if not rows.facts.covers_clipping:
-        return rows.mean(value, rows.facts.range_on_train(value))
-    span, note = together(lambda: rows.facts.range(value), lambda: left_out.on_arithmetic(value, rows))
+    if not rows.profile.covers_clipping:
+        return rows.mean(value, rows.profile.range_on_train(value))
+    span, note = together(lambda: rows.profile.range(value), lambda: left_out.on_arithmetic(value, rows))
     statistic = rows.mean(value, rows.shared.range if rows.shared else span, is_open=True)
     statistic.note = joined(None if rows.is_decided_on else note, statistic.note)
     statistic.outer, statistic.if_moved = (-math.inf, math.inf), either(_RANGE_MOVED, statistic.if_moved)
@@ -68,7 +68,7 @@ def mean(
 
 
 def _rate(rows: Rows, condition: Node) -> Statistic:
-    rows.facts.types.expect(condition, ["boolean"], "A rate", "Give it a comparison, or use dh.mean.")
+    rows.profile.types.expect(condition, ["boolean"], "A rate", "Give it a comparison, or use dh.mean.")
     return rows.mean(condition)
 
 
@@ -85,8 +85,8 @@ def rate(
 
 
 def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
-    rows.facts.types.expect(value, NUMBERS, "A quantile", _AS_NUMBER)
-    histogram, number = rows.facts.distribution(value, rows.where), Expr(value)
+    rows.profile.types.expect(value, NUMBERS, "A quantile", _AS_NUMBER)
+    histogram, number = rows.profile.distribution(value, rows.where), Expr(value)
     finite, (below, above) = float(histogram.units.sum()), histogram.infinite
     if not (size := below + finite + above):
         return rows.mean((number < 0)._node)
@@ -97,7 +97,7 @@ def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
             return [0.0]
         return list(dict.fromkeys(histogram.quantiles(levels * (size / finite) - below / finite).tolist()))
 
-    steps = np.array(_LECTURE_STEPS if rows.facts.by_lectures_rule else _STEPS)
+    steps = np.array(_LECTURE_STEPS if rows.profile.by_lectures_rule else _STEPS)
     steps *= math.sqrt(q * (1 - q) / size) + 3 / size
     lower, upper = points_at(q - steps)[::-1], points_at(q + steps)
     # A point can stand for several values, and the quantile may be any of them short of the next point.
@@ -123,11 +123,11 @@ def quantile(value: Operand, q: float, *, where: Operand | None = None, by: By |
 
 def _histogram(rows: Rows, value: Node) -> Grouped:
     if value.op == "bin":
-        rows.facts.types.of(value)
+        rows.profile.types.of(value)
         return {
             (group_name(value, at),): rows.mean(is_value(value, at)._node) for at in range(len(value.args))
         }
-    groups = rows.facts.groups([value], rows.where)
+    groups = rows.profile.groups([value], rows.where)
     cells = {each: is_value(value, each).fill_null(False) for (each,) in groups}
     other = "(other)"
     while other in cells:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows, either
 from daskholdout._query.expr import Expr
 from daskholdout.errors import QueryError
@@ -24,7 +24,7 @@ def gap(rows: Rows, groups: Grouped, is_new: Expr) -> Statistic:
         _, measures, _, is_needed = compile_tree(part.whole)
         needed = [each for each, is_so in zip(measures, is_needed, strict=True) if is_so]
         value = rows.guess(part)
-        return value if rows.facts.is_sure_of_rows(needed) else np.nan
+        return value if rows.profile.is_sure_of_rows(needed) else np.nan
 
     names = ["/".join("null" if part is None else str(part) for part in key) for key in groups]
     parts, guesses = list(groups.values()), np.array(each(guess, groups.values()))
@@ -37,11 +37,11 @@ def gap(rows: Rows, groups: Grouped, is_new: Expr) -> Statistic:
         )
     tree: Tree = "add", ("max", *kept), ("max", *[("neg", tree) for tree in kept])
     note = None
-    if small and not rows.facts.as_in_format_1:
+    if small and not rows.profile.as_in_format_1:
         # A group that cannot be checked may have any value, so the others only bound the gap from below.
         tree, listed = ("at_least", tree), ", ".join(small[:_NAMED]) + ", …" * (len(small) > _NAMED)
         note = f"{len(small)} too small to check, so the gap may be larger: {listed} (exclude with where=)"
-    elif not rows.facts.by_lectures_rule:
+    elif not rows.profile.by_lectures_rule:
         tree = "add", tree, ("mul", _FARTHEST, rows.unseen(is_new))
     return Statistic(
         tree,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from daskholdout._arguments import shorten
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Rows
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, TEXT
 from daskholdout._query.expr import Expr
@@ -26,7 +26,7 @@ def check_probabilities(
     rows: Rows, label: Node, probability: Any, labels: Sequence[Any] = (), **_: Any
 ) -> None:
     scores = [score for score in _scores(rows, label, probability, labels) if score.op != "predict"]
-    for score, (low, high) in zip(scores, each(rows.facts.extent, scores), strict=True):
+    for score, (low, high) in zip(scores, each(rows.profile.extent, scores), strict=True):
         if low < -1e-6 or high > 1 + 1e-6:
             raise QueryError(
                 f"{show(score)} runs from {low:.4g} to {high:.4g} on train, "
@@ -41,7 +41,7 @@ def _scores(rows: Rows, label: Node, probability: Any, labels: Sequence[Any]) ->
         )
     scores: Sequence[Node] = probability if labels else [probability]
     for score in scores:
-        rows.facts.types.expect(score, NUMBERS, "A probability", "Use dh.predict_proba(model).")
+        rows.profile.types.expect(score, NUMBERS, "A probability", "Use dh.predict_proba(model).")
     return scores
 
 
@@ -53,8 +53,10 @@ def scored_outcomes(
     classes = labels or [positive_class(rows, label, pos_label, ", or give a condition as the label")]
     outcomes = [(Expr(label) == each, Expr(column)) for each, column in zip(classes, columns, strict=True)]
     for actual, _ in outcomes:
-        rows.facts.types.of(actual._node)
-    if labels and (others := [each for each in rows.facts.classes(label, rows.where) if each not in labels]):
+        rows.profile.types.of(actual._node)
+    if labels and (
+        others := [each for each in rows.profile.classes(label, rows.where) if each not in labels]
+    ):
         raise QueryError(
             f"There is no probability for {others[0]!r}, which {show(label)} takes on train. "
             "Add that class, or leave its rows out with where=."
@@ -63,10 +65,10 @@ def scored_outcomes(
 
 
 def check_predicted(rows: Rows, label: Node, prediction: Node) -> None:
-    if rows.facts.types.common((label, prediction)) == TEXT:
+    if rows.profile.types.common((label, prediction)) == TEXT:
         _check_shared_classes(rows, label, prediction)
     for node in (prediction, label):
-        if rows.facts.types.of(node) == FLOAT and True in rows.facts.classes(
+        if rows.profile.types.of(node) == FLOAT and True in rows.profile.classes(
             (Expr(node) != Expr(node).floor())._node
         ):
             raise QueryError(
@@ -79,7 +81,7 @@ def _check_shared_classes(rows: Rows, *sides: Node) -> None:
     def values(node: Node) -> set[Any]:
         if node.op == "lit":
             return {node.value} - {None}
-        return {*node.models[0].head.classes} if predicted_class(node) else rows.facts.all_values(node)
+        return {*node.models[0].head.classes} if predicted_class(node) else rows.profile.all_values(node)
 
     actual, predicted = each(values, sides)
     if actual and predicted and actual.isdisjoint(predicted):
@@ -98,7 +100,7 @@ def with_both(rows: Rows, label: Node, prediction: Node) -> Rows:
 
 
 def classes_of(rows: Rows, *nodes: Node, most: int = MAX_CLASSES) -> list[Any]:
-    found = each(lambda node: rows.facts.classes(node, rows.where), nodes)
+    found = each(lambda node: rows.profile.classes(node, rows.where), nodes)
     if len(classes := sorted({one for listed in found for one in listed})) > most:
         raise QueryError(
             f"{show(nodes[0])} has more than {most} classes. Merge some, or use a regression metric."
@@ -107,7 +109,7 @@ def classes_of(rows: Rows, *nodes: Node, most: int = MAX_CLASSES) -> list[Any]:
 
 
 def positive_class(rows: Rows, label: Node, pos_label: Any, alternative: str) -> Any:
-    if rows.facts.types.of(label) == BOOLEAN:
+    if rows.profile.types.of(label) == BOOLEAN:
         if pos_label in (None, False, True):
             return pos_label is None or bool(pos_label)
         raise QueryError(
@@ -115,7 +117,7 @@ def positive_class(rows: Rows, label: Node, pos_label: Any, alternative: str) ->
             "pos_label=. Of a model's probabilities, pick the class for which the label is True: "
             "dh.predict_proba(model)[that_class]."
         )
-    classes = rows.facts.classes(label)
+    classes = rows.profile.classes(label)
     if pos_label in classes or (pos_label is None and any({*classes} <= {other, 1} for other in (0, -1))):
         return 1 if pos_label is None else pos_label
     listed = shorten(", ".join(map(repr, classes)))

@@ -75,9 +75,12 @@ def _any_null(nodes: Sequence[Node]) -> tuple[Expr, str] | None:
 
 def _rare_classes(label: Node, rows: Rows) -> list[object]:
     """Those of which the limit on all rows would let a model leave out too much."""
-    if not rows.facts.covers_clipping or len(classes := sorted(rows.facts.all_values(label))) > _MOST_CLASSES:
+    if (
+        not rows.profile.covers_clipping
+        or len(classes := sorted(rows.profile.all_values(label))) > _MOST_CLASSES
+    ):
         return []
-    shares = rows.facts.guesses([Mean((Expr(label) == one)._node, rows.where, UNIT) for one in classes])
+    shares = rows.profile.guesses([Mean((Expr(label) == one)._node, rows.where, UNIT) for one in classes])
     least = _MOST_UNPREDICTED / _MOST_OF_A_CLASS
     return [one for one, share in zip(classes, shares, strict=True) if 0 < share < least]
 
@@ -100,7 +103,7 @@ def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
             )
         return found[node]
 
-    if rows.facts.types.of(value) != FLOAT or (given := inputs(value)) is None:
+    if rows.profile.types.of(value) != FLOAT or (given := inputs(value)) is None:
         return None
     known = [
         Expr(each).is_not_null()._node
@@ -112,7 +115,7 @@ def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
 
 def on_arithmetic(value: Node, rows: Rows) -> str | None:
     """For an estimate, a note if the analyst's own rows lose some so."""
-    if not rows.facts.covers_clipping or (is_lost := lost_to_arithmetic(value, rows)) is None:
+    if not rows.profile.covers_clipping or (is_lost := lost_to_arithmetic(value, rows)) is None:
         return None
     return f"{_NOT_FINITE} on some rows, which are left out: {_CLIP}" if rows.has_any(is_lost) else None
 
@@ -120,7 +123,7 @@ def on_arithmetic(value: Node, rows: Rows) -> str | None:
 def foretold(metric: Query, rows: Rows) -> tuple[str | None, str | None]:
     """By the guessing split: a note on the rows that are left out, or why they forbid a decision."""
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
-    for each, share in zip(nulls, rows.facts.guesses([each.share for each in nulls]), strict=True):
+    for each, share in zip(nulls, rows.profile.guesses([each.share for each in nulls]), strict=True):
         said = f"{each.cause} on {float(f'{100 * share:.2g}'):g}% of the analyst's own rows{each.among}"
         if share > each.limit:
             reasons.append(f"{said}, so nothing is decided: {each.fix}")
@@ -131,7 +134,7 @@ def foretold(metric: Query, rows: Rows) -> tuple[str | None, str | None]:
 
 def screens(metric: Query, rows: Rows) -> list[Screen]:
     nulls, found = list(_nulls(metric, rows)), []
-    for each, sums in zip(nulls, rows.facts.sums([each.share for each in nulls]), strict=True):
+    for each, sums in zip(nulls, rows.profile.sums([each.share for each in nulls]), strict=True):
         # In a class of a few rows one stray null would be a costly surprise.
         if sums.size >= _FEWEST_SCREENED or not each.among:
             many = "some" if each.limit == _NONE else f"over {each.limit:.0%}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from daskholdout._metrics.facts import Facts
+from daskholdout._metrics.profile import Profile
 from daskholdout._query import nodes, zones
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.nodes import Node
@@ -16,11 +16,11 @@ _LAST_DAY_OF_2037 = dt.datetime(2037, 12, 31, tzinfo=dt.UTC)
 _PARTS = {*nodes.DATE_PARTS, *nodes.TIME_PARTS, "date", "time"}
 
 
-def as_meant(query: Query, facts: Facts) -> Query:
+def as_meant(query: Query, profile: Profile) -> Query:
     """With other arguments but the same text, which only a recipe may see."""
-    if facts.as_in_format_1:
-        return _mapped(query, _as_in_format_1(facts))
-    singles = facts.singles
+    if profile.as_in_format_1:
+        return _mapped(query, _as_in_format_1(profile))
+    singles = profile.singles
     if singles and (singles.columns or query._models or '"to_single"' in query._text):
         return _mapped(query, singles.rewritten)
     return query
@@ -35,12 +35,12 @@ def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:
     return tuple(_mapped(each, rewrite) for each in value) if type(value) is tuple else value
 
 
-def _as_in_format_1(facts: Facts) -> Callable[[Node], Node]:
+def _as_in_format_1(profile: Profile) -> Callable[[Node], Node]:
     """Its answers were about exact comparisons, and clocks that stopped changing after 2037."""
 
     @cache
     def rewrite(node: Node) -> Node:
-        if node.op in _PARTS and node.args[0].op == "col" and (zone := facts.types.of(node.args[0]).zone):
+        if node.op in _PARTS and node.args[0].op == "col" and (zone := profile.types.of(node.args[0]).zone):
             moment, last = Expr(node.args[0]), _LAST_DAY_OF_2037
             frozen = moment.dt.convert_time_zone(last.astimezone(zones.zone(zone)).strftime("%z"))
             late, early = (Expr(nodes.call(node.op, each._node)) for each in (frozen, moment))

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskholdout import _arguments as arguments
 from daskholdout._query.models.head import Label
-from daskholdout._query.models.predict import Probabilities
+from daskholdout._query.models.probabilities import Probabilities
 from daskholdout._query.nodes import Node, literal
 from daskholdout._query.printing import show
 from daskholdout._query.query import operand

@@ -6,7 +6,7 @@ from dataclasses import replace
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, joined
 from daskholdout._metrics.averages import Average
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Composite, Rows, both_known
 from daskholdout._metrics.sums import Term, as_mean, weighted_sum
 from daskholdout._metrics.variance import RSquared, over_variance
@@ -73,7 +73,10 @@ def _by_class(rows: Rows, a: Average, b: Average) -> list[Term]:
 
 def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
     if isinstance(a.tree, Ranking) and isinstance(b.tree, Ranking):
-        if rows.facts.by_lectures_rule or (a.tree.positive, a.tree.where) != (b.tree.positive, b.tree.where):
+        if rows.profile.by_lectures_rule or (a.tree.positive, a.tree.where) != (
+            b.tree.positive,
+            b.tree.where,
+        ):
             return None
         ranking = a.tree.minus(b.tree)
         return Statistic(ranking, ranking.range, rows.options)
@@ -110,11 +113,14 @@ def _root_on_shared_rows(rows: Rows, own: Mean, other: Mean) -> Tree:
 
 def _of_means(rows: Rows, a: Mean, b: Mean) -> Statistic:
     lead, _, span, is_open = a.minus(b)
-    if not rows.facts.by_lectures_rule:
+    if not rows.profile.by_lectures_rule:
         return rows.mean(lead, rows.measure(Expr(lead), *span, is_open).range, is_open)
     # That rule knows no variance, but its interval is narrow for a small mean: how much each side wins by.
     x, y = Expr(a.value), Expr(b.value)
-    if a.range == b.range == UNIT and rows.facts.types.of(a.value) == rows.facts.types.of(b.value) == BOOLEAN:
+    if (
+        a.range == b.range == UNIT
+        and rows.profile.types.of(a.value) == rows.profile.types.of(b.value) == BOOLEAN
+    ):
         wins = [(both_known(won & ~lost, x, y), UNIT) for won, lost in ((x, y), (y, x))]
     else:
         leads = a.minus(b), b.minus(a)

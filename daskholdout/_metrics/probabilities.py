@@ -9,8 +9,8 @@ from daskholdout import _arguments as arguments
 from daskholdout._core.scale import Range
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import cautions, operands
-from daskholdout._metrics.facts import together
 from daskholdout._metrics.labels import check_probabilities, probable_outcomes, scored_outcomes
+from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows
 from daskholdout._query.expr import Expr, lit, when
 from daskholdout._query.models.head import Label
@@ -35,7 +35,7 @@ def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -
         else:
             of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
         # As in scikit-learn, no probability counts as less than its own type's precision.
-        bits = 23 if all(rows.facts.is_float32(each._node) for _, each in outcomes) else 52
+        bits = 23 if all(rows.profile.is_float32(each._node) for _, each in outcomes) else 52
         statistic = rows.loss(-of_truth.clip(2.0**-bits, 1.0).log(), "loss", cap, bits * _LN_2)
         return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
 
@@ -89,7 +89,7 @@ def _calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Gr
     [(actual, probability)] = probable_outcomes(rows, label, **given)
     edges = [at / n_bins for at in range(n_bins + 1)]
     # A probability on an edge belongs to the bin below it, as in scikit-learn.
-    is_single = rows.facts.singles and rows.facts.singles.is_single(probability._node)
+    is_single = rows.profile.singles and rows.profile.singles.is_single(probability._node)
     cuts = map(nearest_single, edges[1:-1]) if is_single else edges[1:-1]
     binned = Expr(group_key(Bins(tuple(math.nextafter(cut, 2) for cut in cuts), probability)))
     names = [f"{'(' if low else '['}{low:.4g}, {high:.4g}]" for low, high in pairwise(edges)]

@@ -7,8 +7,8 @@ from typing import Any
 from daskholdout import _arguments as arguments
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import averages, cautions, operands, thresholds
-from daskholdout._metrics.facts import each
 from daskholdout._metrics.labels import scored_outcomes
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows
 from daskholdout._query.expr import Expr
 from daskholdout._query.models.head import Label

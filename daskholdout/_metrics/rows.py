@@ -11,7 +11,7 @@ import numpy as np
 from daskholdout._core import formulas
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
-from daskholdout._metrics.facts import Facts, with_room
+from daskholdout._metrics.profile import Profile, with_room
 from daskholdout._query.expr import Expr, lit, when
 from daskholdout._query.measures import HUGE, Mean
 from daskholdout._query.nodes import Node, call, chain, conjuncts, literal
@@ -46,7 +46,7 @@ class Composite(NamedTuple):
 
 @dataclass(slots=True)
 class Rows:
-    facts: Facts
+    profile: Profile
     options: Options
     where: Node | None = None
     weight: Node | None = None
@@ -63,13 +63,13 @@ class Rows:
         """Each row's weight, and the most that it can be."""
         if self.weight is None:
             return lit(1.0), 1.0
-        lightest, heaviest = self.facts.extent(self.weight)
+        lightest, heaviest = self.profile.extent(self.weight)
         if lightest < 0:
             raise QueryError("sample_weight is negative on some rows of train. Weights must be at least 0.")
         if heaviest == 0:
             raise QueryError("sample_weight is 0 on every row of train. Give some rows a positive weight.")
         return Expr(self.weight).cast(float).clip(
-            0.0, max(heaviest, HUGE * self.facts.covers_clipping)
+            0.0, max(heaviest, HUGE * self.profile.covers_clipping)
         ), heaviest
 
     def on_weights(self) -> str | None:
@@ -83,7 +83,7 @@ class Rows:
             )
         span = Range(low + 0.0, high + 0.0 if high > low else low + max(1, abs(low)))
         return Mean(
-            value._node, self.where, span, is_open or bool(self.weight and self.facts.covers_clipping)
+            value._node, self.where, span, is_open or bool(self.weight and self.profile.covers_clipping)
         )
 
     def mean(self, value: Node, span: Range = UNIT, is_open: bool = False) -> Statistic:
@@ -94,10 +94,10 @@ class Rows:
         share = (mean.number - span.low) / width
         reached, missed = (self.measure(weight * side, 0, heaviest) for side in (share, 1 - share))
         tree: Any = "share", reached, missed
-        if not self.facts.by_lectures_rule:
+        if not self.profile.by_lectures_rule:
             # About the guess the numerator's mean is near 0, so the denominator's error hardly counts.
             total = self.measure(both_known(weight, share), 0, heaviest)
-            guess = ratio(self.facts.guesses([reached, total]))
+            guess = ratio(self.profile.guesses([reached, total]))
             rest = self.measure(weight * (share - guess), -guess * heaviest, (1 - guess) * heaviest)
             tree = "add", guess, ("mul", rest, ("inverse", ("minor", total)))
         tree, origin = ("add", span.low, ("mul", width, tree)), Weighted(mean, self.weight)
@@ -108,9 +108,9 @@ class Rows:
         if self.shared:
             cap, is_open = self.shared.range.high, self.shared.is_open
         elif cap is None:
-            cap = self.facts.extent(loss._node)[1] or 1.0
-            cap = min(most, with_room(cap, cap)) if self.facts.covers_clipping else cap
-            is_open = self.facts.covers_clipping and cap < most
+            cap = self.profile.extent(loss._node)[1] or 1.0
+            cap = min(most, with_room(cap, cap)) if self.profile.covers_clipping else cap
+            is_open = self.profile.covers_clipping and cap < most
         else:
             is_open = False
         if cap == math.inf:
@@ -134,7 +134,7 @@ class Rows:
         """In the query's slice, on the analyst's own rows."""
 
         def is_met(condition: Expr) -> bool:
-            return self.facts.extent(condition.fill_null(False).cast(float)._node)[1] > 0
+            return self.profile.extent(condition.fill_null(False).cast(float)._node)[1] > 0
 
         # Many slices of one value share the first survey, which nearly always settles it.
         return is_met(condition) and (self.own_where is None or is_met(condition & Expr(self.own_where)))
@@ -143,7 +143,7 @@ class Rows:
         """Its value on the guessing split, or NaN."""
         formula, measures, *_ = compile_tree(statistic.whole)
         with np.errstate(all="ignore"):
-            return float(formulas.value(formula, list(np.array(self.facts.guesses(measures)))).item())
+            return float(formulas.value(formula, list(np.array(self.profile.guesses(measures)))).item())
 
 
 def either(*causes: str | None) -> str:

@@ -15,7 +15,7 @@ from functools import reduce
 from operator import add, and_
 
 from daskholdout._mechanisms.statistics import Statistic, Tree
-from daskholdout._metrics.facts import each
+from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Rows, Weighted, ratio
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.measures import Mean, Ranking
@@ -47,11 +47,11 @@ def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float 
             tree if absent is None or isinstance(tree, Ranking) else ("or_else", tree, absent),
         )
 
-    facts = rows.facts
+    profile = rows.profile
     # A unit's mean over one slice cannot be added row by row to its mean over another.
     if (
-        facts.by_lectures_rule
-        or facts.has_units
+        profile.by_lectures_rule
+        or profile.has_units
         or not all(as_mean(s) and s.link != "sqrt" for _, s in terms)
     ):
         return ("add", *map(own, terms)), False
@@ -64,7 +64,7 @@ def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float 
 
 
 def size_of(rows: Rows, statistic: Statistic) -> int:
-    return min(sums.size for sums in rows.facts.sums(statistic.measures))
+    return min(sums.size for sums in rows.profile.sums(statistic.measures))
 
 
 def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
@@ -73,7 +73,7 @@ def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
         each for each in conjuncts(means[0][0].where) if all(each in conjuncts(m.where) for m, _ in means)
     ]
     rows = replace(rows, where=call("and", *shared) if len(shared) > 1 else shared[0] if shared else None)
-    is_open = any(mean.is_open or (weight and rows.facts.covers_clipping) for mean, weight in means)
+    is_open = any(mean.is_open or (weight and rows.profile.covers_clipping) for mean, weight in means)
 
     def parts(at: int) -> tuple[Expr, float, float, Tree]:
         (coefficient, statistic), (mean, weight_node) = terms[at], means[at]
@@ -89,7 +89,7 @@ def _linearised(rows: Rows, terms: Sequence[Term], overlap: int) -> list[Tree]:
         total = rows.measure(weighed, 0, heaviest, is_open and weight_node is not None)
         counted = when(counts).then(weight * share).otherwise(0.0)
         reached = rows.measure(counted, 0, heaviest * (high - low), is_open)
-        found, beta = rows.facts.guesses([reached, total])
+        found, beta = rows.profile.guesses([reached, total])
         guess, scale = ratio([found, beta], high - low), ratio([coefficient, beta], math.inf)
         linear = when(counts).then(scale * weight * (share - guess)).otherwise(0.0)
         ends = sorted(scale * heaviest * end for end in (-guess, high - low - guess))

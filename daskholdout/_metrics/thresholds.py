@@ -52,7 +52,7 @@ def _from_the_top(histogram: Histogram, shares: Floats) -> list[float]:
 
 def _around(rows: Rows, histogram: Histogram, level: float) -> tuple[list[float], list[float]]:
     """Thresholds from the level's own upward, and from it downward."""
-    size = max(1.0, histogram.units.sum() * min(1.0, rows.facts.holdout_for_each_guessed))
+    size = max(1.0, histogram.units.sum() * min(1.0, rows.profile.holdout_for_each_guessed))
     steps = _STEPS * (math.sqrt(level * (1 - level) / size) + 1 / size)
     higher, lower = (list(dict.fromkeys(_from_the_top(histogram, level + each))) for each in (-steps, steps))
     return higher, lower
@@ -74,21 +74,21 @@ def _read_off(rows: Rows, tree: Tree, scatter: float) -> Statistic:
 
 def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     """A score that many rows share gets a bin to itself, so that its ties are true ones."""
-    facts = rows.facts
-    histogram, bins = facts.distribution(score._node, rows.where), _FEWEST_BINS
-    if facts.covers_clipping:
+    profile = rows.profile
+    histogram, bins = profile.distribution(score._node, rows.where), _FEWEST_BINS
+    if profile.covers_clipping:
         # Binning must move an AUC by less than its interval reaches, which shrinks with the root of the size.
-        size = histogram.units.sum() * facts.holdout_for_each_guessed
+        size = histogram.units.sum() * profile.holdout_for_each_guessed
         bins = int(np.clip(_BINS_FOR_ROOT * math.sqrt(size), _FEWEST_BINS, _MOST_BINS))
     edges = histogram.points
     if len(edges) > bins:
         edges = np.unique(histogram.quantiles(np.arange(1, bins) / bins))
-    if facts.covers_clipping:
+    if profile.covers_clipping:
         tied = _tied(histogram, max(1, histogram.units.sum() / bins / 2))
         tied |= {end for end, units in zip((-math.inf, math.inf), histogram.infinite, strict=True) if units}
         edges = np.union1d(edges, list({*tied, *map(_above, tied)} - {-math.inf}))
     ranking = Ranking(
-        actual._node, (Binned(score._node, edges.tobytes()),), rows.where, facts.covers_clipping
+        actual._node, (Binned(score._node, edges.tobytes()),), rows.where, profile.covers_clipping
     )
     return Statistic(ranking, UNIT, rows.options, if_moved=_BINS_MOVED)
 
@@ -96,7 +96,7 @@ def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
 def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
     positives, negatives, score = rows.within(actual), rows.within(~actual), score.cast(float)
     higher, lower = _around(
-        rows, rows.facts.distribution(score._node, negatives.where, finely_at_top=True), rate
+        rows, rows.profile.distribution(score._node, negatives.where, finely_at_top=True), rate
     )
     # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
     points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
@@ -114,11 +114,11 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
 def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statistic:
     """From the count of whichever class is the fewer in the top share, since that count varies less."""
     score = both_known(score.cast(float), actual)
-    histogram = rows.facts.distribution(score._node, rows.where, finely_at_top=True)
+    histogram = rows.profile.distribution(score._node, rows.where, finely_at_top=True)
     (higher, lower), tied = _around(rows, histogram, share), _tied(histogram)
     base, points = _above(higher[0]), {*higher, *lower}
     cuts = sorted({*map(_above, points), *(points & tied), higher[0]}, reverse=True)
-    [precision] = rows.facts.guesses([Mean(actual._node, rows.within(score >= higher[0]).where, UNIT)])
+    [precision] = rows.profile.guesses([Mean(actual._node, rows.within(score >= higher[0]).where, UNIT)])
     counted = ~actual if (counts_misses := precision > 0.5) else actual
     own, everything = (
         when(counted).then(score).when(score.is_not_null()).then(-math.inf),
@@ -155,15 +155,15 @@ def _roc(rows: Rows, actual: Expr, score: Expr, points: Sequence[float], tied: s
 
 def precision_at_recall(rows: Rows, actual: Expr, score: Expr, recall: float) -> Statistic:
     score = score.cast(float)
-    histogram = rows.facts.distribution(score._node, rows.within(actual).where)
+    histogram = rows.profile.distribution(score._node, rows.within(actual).where)
     roc = _roc(rows, actual, score, [*chain(*_around(rows, histogram, recall))], _tied(histogram))
     return _read_off(rows, ("precision_at_recall", recall, *roc), _PRECISION_SCATTER)
 
 
 def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     score = score.cast(float)
-    histogram = rows.facts.distribution(score._node, rows.within(actual).where)
-    size = histogram.units.sum() * rows.facts.holdout_for_each_guessed
+    histogram = rows.profile.distribution(score._node, rows.within(actual).where)
+    size = histogram.units.sum() * rows.profile.holdout_for_each_guessed
     steps = int(np.clip(_STEPS_FOR_ROOT * math.sqrt(size), _FEWEST_STEPS, _MOST_STEPS))
     roc = _roc(rows, actual, score, _from_the_top(histogram, np.arange(steps + 1) / steps), _tied(histogram))
     return _read_off(rows, ("average_precision", *roc), _AREA_SCATTER)

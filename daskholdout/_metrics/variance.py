@@ -20,24 +20,26 @@ class RSquared(NamedTuple):
 
 def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
     """On the rows that have the mean's value."""
-    rows, facts, span = rows.within(Expr(mean.value).is_not_null()), rows.facts, mean.range
-    (weight, heaviest), labels = rows.weights(), facts.range(label)
+    rows, profile, span = rows.within(Expr(mean.value).is_not_null()), rows.profile, mean.range
+    (weight, heaviest), labels = rows.weights(), profile.range(label)
 
     def weighted(value: Expr, low: float, high: float) -> Mean:
         scaled = value if rows.weight is None else weight * value
-        return rows.measure(scaled, min(low, 0) * heaviest, max(high, 0) * heaviest, facts.covers_clipping)
+        return rows.measure(scaled, min(low, 0) * heaviest, max(high, 0) * heaviest, profile.covers_clipping)
 
-    value, number = mean.number, Mean(label, None, labels, facts.covers_clipping).number
+    value, number = mean.number, Mean(label, None, labels, profile.covers_clipping).number
     total, height = (
         rows.measure(weight, 0, heaviest),
         weighted(number - labels.low, 0, labels.high - labels.low),
     )
-    centre = labels.low + ratio(facts.guesses([height, total]), labels.high - labels.low)
+    centre = labels.low + ratio(profile.guesses([height, total]), labels.high - labels.low)
     farthest = max(labels.high - centre, centre - labels.low)
     distance, square = number - centre, (number - centre) ** 2
     spread, offset = weighted(square, 0, farthest * farthest), weighted(distance, -farthest, farthest)
     guess = (
-        0.0 if facts.by_lectures_rule else ratio(facts.guesses([weighted(value, *span), spread]), math.inf)
+        0.0
+        if profile.by_lectures_rule
+        else ratio(profile.guesses([weighted(value, *span), spread]), math.inf)
     )
     moved = -guess * farthest * farthest
     rest = weighted(value - guess * square, span.low + min(0, moved), span.high + max(0, moved))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
-from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.releases import Release, ReleaseOptions
 from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
@@ -87,7 +87,7 @@ class Remote:
     def finish(self, batch: Batch) -> list[Answer]:
         return _answers(self._post("/v1/custody/finish", batch))
 
-    def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
+    def release(self, batch: Batch, terms: ReleaseOptions) -> Release:
         data = self._post("/v1/releases", batch, **terms._asdict())
         plain = {name: data[name] for name in protocol.RELEASE_FIELDS}
         table = base64.b64decode(data["points"])

@@ -3,15 +3,15 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from daskholdout._service.desk import Desk
+from daskholdout._service.batch_queue import BatchQueue
 from daskholdout._study.coordinator import Coordinator
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
 class Metrics:
-    def __init__(self, desk: Desk, records: Coordinator) -> None:
-        self._desk, self._records = desk, records
+    def __init__(self, queue: BatchQueue, records: Coordinator) -> None:
+        self._queue, self._records = queue, records
         # Not the default registry, whose figures for memory would tell of the cached holdout.
         self.registry = CollectorRegistry()
         self._requests = Counter(
@@ -31,7 +31,7 @@ class Metrics:
         self._seconds.labels(route).observe(seconds)
 
     def collect(self) -> list[Metric]:
-        status, desk = self._records.status(), self._desk
+        status, queue = self._records.status(), self._queue
         return [
             GaugeMetricFamily("daskholdout_budget", "Wrong guesses allowed.", status.budget),
             GaugeMetricFamily("daskholdout_spent", "Wrong guesses so far.", status.spent),
@@ -40,6 +40,6 @@ class Metrics:
                 "daskholdout_widening", "An interval's width over a fresh study's.", status.widening or 1
             ),
             GaugeMetricFamily("daskholdout_retired", "1 once the study is retired.", status.retired),
-            GaugeMetricFamily("daskholdout_waiting", "Requests queued behind a scan.", desk.waiting),
-            CounterMetricFamily("daskholdout_rounds", "Groups of batches answered together.", desk.rounds),
+            GaugeMetricFamily("daskholdout_waiting", "Requests queued behind a scan.", queue.waiting),
+            CounterMetricFamily("daskholdout_rounds", "Groups of batches answered together.", queue.rounds),
         ]

@@ -67,7 +67,7 @@ class Cancellation(_Strict):
     request_id: Name = Field(description="Of a batch that this token sent.")
 
 
-class Release(Queries):
+class ReleaseRequest(Queries):
     epsilon: Positive
     method: Literal["net", "mwem"] = "net"
     alpha: Chance | None = None

@@ -9,11 +9,11 @@ from fastapi import Depends, Request
 
 from daskholdout._answers.spending import Account, Spending
 from daskholdout._answers.types import Status
-from daskholdout._service.desk import Desk
+from daskholdout._service.batch_queue import BatchQueue
 from daskholdout._service.metrics import Metrics
+from daskholdout._service.model_store import ModelStore
 from daskholdout._service.protocol import TIME_LIMIT
 from daskholdout._service.sessions import Sessions
-from daskholdout._service.shelf import Shelf
 from daskholdout._service.tokens import CUSTODIAN, Holder, Tokens
 from daskholdout._study.batch import allowance
 from daskholdout._study.coordinator import Coordinator
@@ -28,13 +28,13 @@ class Service:
         allows_onnx: bool = False,
         time_limit: float = TIME_LIMIT,
     ) -> None:
-        self.folder, self.tokens, self.shelf = folder, Tokens(folder), Shelf(folder, allows_onnx)
+        self.folder, self.tokens, self.model_store = folder, Tokens(folder), ModelStore(folder, allows_onnx)
         with ExitStack() as stack:
-            # The desk's coordinator is locked while it scans. This one does all that needs only the ledger.
+            # The queue's coordinator is locked while it scans. This one does all that needs only the ledger.
             self.records = Coordinator(folder, None)
             self.study = stack.enter_context(Study(self.records, str(folder)))
-            self.desk = stack.enter_context(closing(Desk(folder, scheduler, time_limit)))
-            self.metrics = Metrics(self.desk, self.records)
+            self.queue = stack.enter_context(closing(BatchQueue(folder, scheduler, time_limit)))
+            self.metrics = Metrics(self.queue, self.records)
             self.sessions = Sessions()
             self.close = stack.pop_all().close
 

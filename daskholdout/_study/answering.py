@@ -12,7 +12,7 @@ from daskholdout._mechanisms.screens import KIND as SCREEN
 from daskholdout._mechanisms.screens import ahead_of
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics.build import board_id, build, check_options, family, screens
-from daskholdout._metrics.facts import Facts, Pending
+from daskholdout._metrics.profile import Pending, Profile
 from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT, Query
@@ -37,11 +37,11 @@ def build_recipes(
     """Give each question its statistics, or refuse them all."""
     settings, waiting = state.settings, questions
     by_lectures_rule = as_in_format_1 or not settings.is_default
-    facts = Facts(scanner.types, settings, by_lectures_rule, as_in_format_1, state.float32_columns)
+    profile = Profile(scanner.types, settings, by_lectures_rule, as_in_format_1, state.float32_columns)
     while waiting:
         for question in waiting:
             try:
-                _build(question, facts)
+                _build(question, profile)
             except Pending:
                 if "train" not in settings.sizes:
                     reason = (
@@ -51,15 +51,15 @@ def build_recipes(
             except QueryError as error:
                 raise QueryError(question.refusal(error)) from None
         waiting = [question for question in waiting if not question.parts]
-        facts.fetch(scanner.survey)
+        profile.fetch(scanner.profile)
 
 
-def _build(question: Question, facts: Facts) -> None:
+def _build(question: Question, profile: Profile) -> None:
     query = question.query
-    recipe = build(query, facts)
+    recipe = build(query, profile)
     question.screens = [
         Question(query, Traits(SCREEN, limit, "lower"), parts=[share])
-        for share, limit in screens(query, facts, recipe.values() if isinstance(recipe, dict) else [recipe])
+        for share, limit in screens(query, profile, recipe.values() if isinstance(recipe, dict) else [recipe])
     ]
     if isinstance(recipe, dict):
         if not recipe:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.releases import Release, ReleaseOptions
 from daskholdout._answers.runs import RunBatch, RunHeader
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
@@ -59,7 +59,7 @@ class Backend(Protocol):
 
     def finish(self, batch: Batch) -> list[Answer]: ...
 
-    def release(self, batch: Batch, terms: ReleaseTerms) -> Release: ...
+    def release(self, batch: Batch, terms: ReleaseOptions) -> Release: ...
 
     def status(self) -> Status: ...
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from daskholdout import _interruption, errors
-from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.releases import Release, ReleaseOptions
 from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
@@ -281,7 +281,7 @@ class Coordinator:
             doubts = self._model_checks.check(self._scanner.types.models.values())
         return replace(found, warnings=[*doubts, *found.warnings])
 
-    def release(self, batch: Batch, terms: ReleaseTerms) -> Release:
+    def release(self, batch: Batch, terms: ReleaseOptions) -> Release:
         key = releasing.key_of(batch, terms)
         with self._lock:
             with self._current() as state:

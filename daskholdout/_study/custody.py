@@ -18,7 +18,7 @@ from daskholdout._ledger.database import FILE
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.batch import LOCAL
-from daskholdout._study.settling import settle
+from daskholdout._study.domain_setup import complete
 from daskholdout._study.state import MANIFEST, State, sha256
 from daskholdout.errors import StudyError, UsageError
 
@@ -53,7 +53,7 @@ def create(
     key = None if unit is None else Key.of(unit, manifest.schema, "unit")
     sizes = _sizes(manifest, key)
     if isinstance(mechanism, OnDomain):
-        mechanism, budget = settle(mechanism, manifest)
+        mechanism, budget = complete(mechanism, manifest)
     elif isinstance(mechanism, LectureHoldout):
         _require_equal(sizes["train"], sizes["holdout"])
     text = manifest.to_json(folder)

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable
 from functools import partial
 
+from daskholdout._models.original import original_of
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.original import original_of
 from daskholdout._query.models.spellings import on_unseen_null
 from daskholdout._study.own_rows import NullWords, sample
 from daskholdout._study.state import State
@@ -30,7 +30,7 @@ class ModelChecks:
         for model in models:
             self._refuse_unseen_nulls(model)
             if original := original_of(model):
-                from daskholdout._agreement.on_splits import check_on_splits
+                from daskholdout._models.agreement.on_splits import check_on_splits
 
                 if (key := (model.digest, id(original.fitted))) not in self._passed:
                     self._passed[key] = check_on_splits(model, original, partial(sample, self._state))

@@ -27,7 +27,7 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     scanner.begin()
     scanner.predictions.admit(batch.queries, questions)
     answering.prepare(questions, state, scanner)
-    sums, new_accountant = scanner.rehearse(answering.measures_of(questions))
+    sums, new_accountant = scanner.dry_run(answering.measures_of(questions))
     account, band_account = state.accounts()
     is_lecture = isinstance(state.settings.mechanism, LectureHoldout)
     plan = scanner.rule.planner(questions, sums)(questions, account)

@@ -23,7 +23,7 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
     from daskholdout._engine.domains.points import Points
     from daskholdout._mechanisms.statistics import Statistic
     from daskholdout._metrics.build import build
-    from daskholdout._metrics.facts import Facts, Pending
+    from daskholdout._metrics.profile import Pending, Profile
     from daskholdout._query.measures import Mean
     from daskholdout._query.typecheck import Types
 
@@ -39,10 +39,10 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
             f"{MAX_QUERIES:,} queries and {MAX_COUNTS:,} entries. Give fewer queries, or a smaller domain."
         )
     schema = {axis.name: axis.dtype for axis in domain.axes}
-    facts, means = Facts(Types(schema)), []
+    profile, means = Profile(Types(schema)), []
     for query in listed:
         try:
-            term = build(query, facts)
+            term = build(query, profile)
         except Pending:
             term = None
         if not (isinstance(term, Statistic) and term.is_plain and isinstance(term.tree, Mean)):

@@ -1,4 +1,4 @@
-"""Makes private releases: plans from public facts, draws once, and adds up epsilon against the cap."""
+"""Makes private releases: plans from public profile, draws once, and adds up epsilon against the cap."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.releases import Release, ReleaseOptions
 from daskholdout._answers.types import Answer
 from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Draw
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from daskholdout._mechanisms.workload import Workload
 
 
-def key_of(batch: Batch, terms: ReleaseTerms) -> bytes:
+def key_of(batch: Batch, terms: ReleaseOptions) -> bytes:
     return digest(json.dumps([terms, [query._text for query in batch.queries]]))
 
 
-def require_room(state: State, batch: Batch, terms: ReleaseTerms) -> None:
+def require_room(state: State, batch: Batch, terms: ReleaseOptions) -> None:
     mechanism = state.settings.mechanism
     if not isinstance(mechanism, NetMechanism):
         raise UsageError(
@@ -56,7 +56,7 @@ def require_room(state: State, batch: Batch, terms: ReleaseTerms) -> None:
         )
 
 
-def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseTerms) -> Draw:
+def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseOptions) -> Draw:
     assert state.settings.domain
     workload = _workload(batch, state, scanner, state.settings.domain._schema)
     plan = ReleasePlan(workload, n=state.settings.sizes["holdout"], **terms._asdict())
@@ -118,7 +118,7 @@ def deliver(drawn: Draw, state: State, batch: Batch, repeat: bool) -> Release:
 
     domain = state.settings.domain
     assert domain
-    result, beta = _Result(*json.loads(drawn.result)), ReleaseTerms(*json.loads(drawn.terms)).beta
+    result, beta = _Result(*json.loads(drawn.result)), ReleaseOptions(*json.loads(drawn.terms)).beta
     pq.write_table(points(domain, domain._schema, result.cells), table := io.BytesIO())
     given = answers(drawn)
     for answer, name in zip(given, batch.names, strict=True):
@@ -135,7 +135,7 @@ def verify(state: State, scanner: Scanner) -> int:
     for drawn in state.ledger.draws():
         asked, result = json.loads(drawn.queries), _Result(*json.loads(drawn.result))
         batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [None] * len(asked))
-        terms, counts = ReleaseTerms(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
+        terms, counts = ReleaseOptions(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
         counts[result.cells] = result.counts
         # Earlier releases took `age > 29` on a stored integer, which the domain's own types refuse.
         totals = _workload(batch, state, scanner, state.manifest.schema).totals(counts)

@@ -41,10 +41,10 @@ if TYPE_CHECKING:
     from daskholdout._arrays import Ints
     from daskholdout._engine.domains.points import Points
     from daskholdout._engine.engine import Engine
-    from daskholdout._mechanisms.private import Release, ReleasePlan
+    from daskholdout._mechanisms.private import ReleasePlan, Synthetic
 
 ERROR_LOG = "errors.log"
-_MOST_SURVEYED = 1000
+_MOST_PROFILED = 1000
 _GRACE = 2  # the time limits that a scan of the holdout may take, since stopping it has a price
 # The holdout's sums leave this module only inside an accountant.
 NewAccountant = Callable[[Account, bands.Account], Accountant]
@@ -57,7 +57,7 @@ class Scanner:
         self._watches: list[Watch] = []
         self._cached_from: Hashable = None
         self._begun_on: tuple[Hashable, ...] = ()
-        self._surveyed: dict[Hashable, tuple[Any, ...]] = {}
+        self._profiled: dict[Hashable, tuple[Any, ...]] = {}
         self._histograms: dict[str, Ints] = {}
         self.types = Types(state.schema)
         self.predictions = Predictions(state, self._running)
@@ -140,7 +140,7 @@ class Scanner:
 
         return guessed, partial(Accountant, HoldoutSums(on_holdout))
 
-    def rehearse(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
+    def dry_run(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
         """As `scan`, with a make-believe holdout that agrees exactly with every guess."""
         settings, n = self._state.settings, self._state.settings.sizes["holdout"]
         if isinstance(rule := self.rule, Oracle):
@@ -180,18 +180,18 @@ class Scanner:
     def train_histogram(self) -> Ints:
         return self.histogram("train")
 
-    def survey(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
+    def profile(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
         """As `compute`, remembering ranges and groups, which batch after batch asks for again."""
-        if len(self._surveyed) > _MOST_SURVEYED:
-            self._surveyed.clear()
+        if len(self._profiled) > _MOST_PROFILED:
+            self._profiled.clear()
         keys = {each: (digest(each.text), *splits) for each in requests if isinstance(each, Extent | Groups)}
-        found = {each: self._surveyed[key] for each, key in keys.items() if key in self._surveyed}
+        found = {each: self._profiled[key] for each, key in keys.items() if key in self._profiled}
         if missing := [each for each in requests if each not in found]:
             found |= self.compute(missing, splits)
-        self._surveyed |= {key: found[each] for each, key in keys.items()}
+        self._profiled |= {key: found[each] for each, key in keys.items()}
         return found
 
-    def release(self, plan: ReleasePlan) -> Release:
+    def release(self, plan: ReleasePlan) -> Synthetic:
         from daskholdout._engine.domains.releases import release
 
         histogram = self.histogram("holdout")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from daskholdout import _arguments as arguments
 from daskholdout import _forking, _interruption
-from daskholdout._answers.releases import Release, ReleaseTerms
+from daskholdout._answers.releases import Release, ReleaseOptions
 from daskholdout._answers.runs import RunHeader
 from daskholdout._answers.selection import Moment, Selection
 from daskholdout._answers.types import (
@@ -201,7 +201,7 @@ class Study:
             rounds: of MWEM.
         """
         arguments.choice("method", method, ["net", "mwem"])
-        terms = ReleaseTerms(
+        terms = ReleaseOptions(
             arguments.positive("epsilon", epsilon),
             method,
             None if alpha is None else arguments.probability("alpha", alpha),

@@ -19,7 +19,7 @@ from daskholdout._cli.app import app
 from daskholdout._data.splitting import Splits
 from daskholdout._jobs import jobfile
 from daskholdout._jobs.running import Result
-from daskholdout._query.models.predict import Probabilities
+from daskholdout._query.models.probabilities import Probabilities
 from daskholdout._service.app import build
 
 RELEASED = Path(__file__).with_name("released.json")

@@ -22,7 +22,7 @@ from daskholdout._mechanisms.refusals import budget_spent
 from daskholdout._mechanisms.reusable import anchors
 from daskholdout._mechanisms.reusable.forecast import Guesses
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
-from daskholdout._metrics.facts import Facts
+from daskholdout._metrics.profile import Profile
 from daskholdout._query.expr import Expr
 from daskholdout._query.typecheck import Types
 from daskholdout._study import answering
@@ -95,7 +95,7 @@ def tree(evaluate):
         own = [(counts[kind], point) for kind, point in points(measure).items()]
         return Sums(*map(sum, zip(*[(n, n * at, n * (at * at // U)) for n, at in own], strict=True)))
 
-    facts = Facts(TYPES, by_lectures_rule=False)
+    facts = Profile(TYPES, by_lectures_rule=False)
     facts.sums = lambda measures: [sums(GUESSING, measure) for measure in measures]
 
     def finished(account):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from threadpoolctl import threadpool_limits
 
-from daskholdout._query.models.predict import predict, predict_proba
+from daskholdout._models.predict import predict, predict_proba
 
 
 @pytest.fixture(autouse=True)

@@ -26,7 +26,8 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, S
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import daskholdout as dh
-from daskholdout._query.models import importing, sklearn_trees
+from daskholdout._models import importing
+from daskholdout._models.importers import sklearn_trees
 from daskholdout.errors import HoldoutWarning, QueryError
 
 pytestmark = pytest.mark.filterwarnings("error::daskholdout.errors.HoldoutWarning")
@@ -267,7 +268,7 @@ def test_the_librarys_object_lasts_as_long_as_the_import_and_is_no_part_of_it():
 
 
 def test_the_check_needs_no_dask():
-    code = "import sys, daskholdout._agreement.importing; print(*sys.modules)"
+    code = "import sys, daskholdout._models.agreement.importing; print(*sys.modules)"
     assert not {"dask", "distributed"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 
-from daskholdout._query.models.predict import predict, predict_proba
+from daskholdout._models.predict import predict, predict_proba
 from daskholdout.errors import HoldoutWarning, QueryError
 
 NUMBERS = ["month", "sched_dep_time", "dep_delay", "distance", "air_time", "weekend"]

@@ -9,11 +9,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.neural_network import MLPClassifier
 
 from daskholdout._engine.scoring import score
+from daskholdout._models.importing import import_model
 from daskholdout._query import nodes
 from daskholdout._query.models import packing
 from daskholdout._query.models.cores import Dense, Trees
 from daskholdout._query.models.head import Head
-from daskholdout._query.models.importing import import_model
 from daskholdout._query.models.model import Model
 from daskholdout.errors import QueryError
 

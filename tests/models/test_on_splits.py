@@ -15,9 +15,9 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from xgboost import XGBRegressor
 
 import daskholdout as dh
+from daskholdout._models.importing import import_model
 from daskholdout._query import nodes
 from daskholdout._query.dtypes import BOOLEAN, DATE, INTEGER, TEXT
-from daskholdout._query.models.importing import import_model
 from daskholdout._query.models.model import Model
 from daskholdout._query.models.spellings import features_for
 from daskholdout._study.model_checks import ModelChecks

@@ -21,8 +21,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
+from daskholdout._models.predict import predict, predict_proba
 from daskholdout._query.expr import col
-from daskholdout._query.models.predict import predict, predict_proba
 from daskholdout.errors import QueryError
 
 ROWS = pd.DataFrame({"x": [0.0, 10.0, 20.0]})
@@ -196,6 +196,6 @@ def test_two_kinds_of_null_are_refused(before):
 
 
 def test_importing_needs_no_modelling_library():
-    code = "import sys, daskholdout._query.models.predict; print(*sys.modules)"
+    code = "import sys, daskholdout._models.predict; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"sklearn", "lightgbm", "xgboost", "scipy"} & set(loaded.split())

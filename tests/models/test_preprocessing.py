@@ -27,8 +27,8 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from daskholdout._query.models.importing import import_model
-from daskholdout._query.models.predict import predict
+from daskholdout._models.importing import import_model
+from daskholdout._models.predict import predict
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found unknown categories", "ignore:Stochastic Optimizer")
 

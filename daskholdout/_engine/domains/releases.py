@@ -9,11 +9,11 @@ from dask.task_spec import Task
 from daskholdout._arrays import Ints
 from daskholdout._engine.cluster import Cluster
 from daskholdout._engine.tasks import Failure
-from daskholdout._mechanisms.private import Release, ReleasePlan
+from daskholdout._mechanisms.private import ReleasePlan, Synthetic
 from daskholdout.errors import EngineError
 
 
-def release(cluster: Cluster, plan: ReleasePlan, histogram: Ints) -> Release:
+def release(cluster: Cluster, plan: ReleasePlan, histogram: Ints) -> Synthetic:
     """Spend the plan's epsilon on the histogram. Raises `Failure` if a task fails."""
 
     def on_cluster(calls: Sequence[Callable[[], Any]]) -> list[Any]:

@@ -18,7 +18,6 @@ from daskholdout._engine.external.messages import RETYPED, Order
 from daskholdout._engine.external.outputs import as_outputs, by_row
 from daskholdout._query.models import onnx_rules
 from daskholdout._query.models.external import Onnx, Pickled
-from daskholdout._query.models.recognition import kind_of
 from daskholdout.errors import QueryError
 
 Runner = Callable[[pa.Table], Floats]
@@ -43,9 +42,9 @@ def _python(order: Order, pickled: Pickled) -> Runner:
     predict = getattr(fitted := pickle.loads(pickled.data), pickled.method)
 
     def as_taken(frame: Any) -> Any:
-        if kind_of(fitted) == "xgboost.Booster":
+        if (xgboost := sys.modules.get("xgboost")) and type(fitted) is xgboost.Booster:
             named = frame if fitted.feature_names else frame.to_numpy()
-            return sys.modules["xgboost"].DMatrix(named, enable_categorical=True)
+            return xgboost.DMatrix(named, enable_categorical=True)
         return frame.iloc[:, 0] if pickled.takes_series else frame
 
     def run(table: pa.Table) -> Floats:

@@ -86,7 +86,7 @@ at_least_coded_single, at_least_coded_double = map(_at_least_by_code, (F32, F64)
 
 
 def _rows_in_all(b: Any, *bitmaps: Any) -> Any:
-    """Harley and Seal's count: a full adder turns three vectors into two, so fewer have their bits counted."""
+    """Harley and Seal's count: a full adder turns three vectors into two, which leaves fewer to count."""
     alike = [
         functools.reduce(b.and_, [vc.load(b, at, step, I64, 8) for at in bitmaps])
         for step in range(WORDS // 8)

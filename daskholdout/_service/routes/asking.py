@@ -12,18 +12,18 @@ from starlette.concurrency import run_in_threadpool
 
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
-from daskholdout._answers.releases import ReleaseTerms
+from daskholdout._answers.releases import ReleaseOptions
 from daskholdout._answers.runs import LATEST_RUNS, RunHeader
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Status
 from daskholdout._ledger import old_runs
 from daskholdout._query.query import from_data
 from daskholdout._service import protocol, schemas
-from daskholdout._service.desk import Outcome
+from daskholdout._service.batch_queue import Outcome
+from daskholdout._service.model_store import ModelStore
 from daskholdout._service.replies import Refusal, reply
 from daskholdout._service.routes import binary_body
 from daskholdout._service.service import Caller, Served, Service
-from daskholdout._service.shelf import Shelf
 from daskholdout._study.batch import Batch
 from daskholdout.errors import QueryError, UsageError
 
@@ -37,13 +37,13 @@ Moment = Annotated[str | None, Query(description="ISO 8601, and included. Withou
 async def ask(body: schemas.Batch, request: Request, service: Served, caller: Caller) -> Response:
     """Answer queries in order. With a `request_id` it goes on if the connection drops: send it again."""
     request_id = None if body.request_id is None else arguments.text("request_id", body.request_id)
-    batch = await run_in_threadpool(decode_batch, body, service.shelf)
+    batch = await run_in_threadpool(decode_batch, body, service.model_store)
     batch = batch._replace(
         request_id=request_id, max_spend=body.max_spend, who=caller.name, share=caller.share
     )
     batch = batch._replace(run=_run_header(body, batch))
     if not (found := await run_in_threadpool(service.records.repeat, batch)):
-        queued = service.desk.answer(batch)
+        queued = service.queue.answer(batch)
         found = await (
             asyncio.wrap_future(queued) if request_id else _while_connected(queued, request, service)
         )
@@ -55,25 +55,25 @@ async def ask(body: schemas.Batch, request: Request, service: Served, caller: Ca
 @router.post("/v1/cancellations", status_code=204)
 async def cancel(body: schemas.Cancellation, service: Served, caller: Caller) -> None:
     """Stop a batch that is waiting or scanning. One that is past its scan is answered all the same."""
-    service.desk.cancel_request(caller.name, body.request_id)
+    service.queue.cancel_request(caller.name, body.request_id)
 
 
 @router.post("/v1/previews", response_model=schemas.Preview)
 async def preview(body: schemas.Queries, request: Request, service: Served) -> Response:
     """The guesses, the intervals to expect, and what the batch will cost later ones. It is free."""
-    batch = await run_in_threadpool(decode_batch, body, service.shelf)
-    queued = service.desk.run(lambda coordinator: coordinator.preview(batch), is_limited=True)
+    batch = await run_in_threadpool(decode_batch, body, service.model_store)
+    queued = service.queue.run(lambda coordinator: coordinator.preview(batch), is_limited=True)
     tried = await _while_connected(queued, request, service)
     return await run_in_threadpool(reply_with, **vars(tried))
 
 
 @router.post("/v1/releases", response_model=schemas.Released)
-async def release(body: schemas.Release, service: Served, caller: Caller) -> Response:
+async def release(body: schemas.ReleaseRequest, service: Served, caller: Caller) -> Response:
     """A private synthetic table, from a study with a `NetMechanism`. An identical repeat is free."""
-    batch = await run_in_threadpool(decode_batch, body, service.shelf)
+    batch = await run_in_threadpool(decode_batch, body, service.model_store)
     batch = batch._replace(who=caller.name, share=caller.share)
-    terms = ReleaseTerms(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
-    made = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.release(batch, terms)))
+    terms = ReleaseOptions(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
+    made = await asyncio.wrap_future(service.queue.run(lambda coordinator: coordinator.release(batch, terms)))
     plain = {name: getattr(made, name) for name in protocol.RELEASE_FIELDS}
     points = base64.b64encode(made._points).decode()
     return await run_in_threadpool(reply_with, made.answers, **plain, points=points, counts=made._counts)
@@ -84,7 +84,7 @@ async def send_model(
     sha256: Annotated[str, Path(pattern=schemas.DIGEST)], request: Request, service: Served
 ) -> None:
     """Send a model that a reply named under `missing_models`."""
-    await run_in_threadpool(service.shelf.add, sha256, await request.body())
+    await run_in_threadpool(service.model_store.add, sha256, await request.body())
 
 
 @router.get("/v1/status", response_model=Status)
@@ -148,7 +148,7 @@ async def _while_connected(queued: Future[Outcome], request: Request, service: S
     async def watch() -> None:
         # The body has been read, so nothing else can arrive.
         await request.receive()
-        service.desk.cancel(queued)
+        service.queue.cancel(queued)
 
     watching = asyncio.create_task(watch())
     try:
@@ -170,11 +170,11 @@ def reply_with(answers: Iterable[Answer], **fields: Any) -> Response:
     return reply({"answers": list(map(wire.to_data, answers)), **fields})
 
 
-def decode_batch(body: schemas.Queries, shelf: Shelf) -> Batch:
+def decode_batch(body: schemas.Queries, model_store: ModelStore) -> Batch:
     names = [None] * len(body.queries) if body.names is None else body.names
     if len(names) != len(body.queries):
         raise UsageError(f"There are {len(names)} names for {len(body.queries)} queries. Give one for each.")
-    models = shelf.find(body.models)
+    models = model_store.find(body.models)
     if missing := sorted(set(body.models) - models.keys()):
         message = "The server lacks some of the batch's models. Send each to /v1/models, then ask again."
         raise Refusal(protocol.MODELS_MISSING, message, missing_models=missing)
@@ -184,7 +184,7 @@ def decode_batch(body: schemas.Queries, shelf: Shelf) -> Batch:
             queries.append(from_data(data, models.get))
             # A model may also come inside its query, or from the ledger.
             for model in queries[-1]._models:
-                shelf.require_allowed(model)
+                model_store.require_allowed(model)
         except QueryError as error:
             raise QueryError(f"Query {at} of {len(names)}: {error}" if len(names) > 1 else error) from None
     return Batch(queries, names)

@@ -31,7 +31,7 @@ _ARROW, _TAR = "application/vnd.apache.arrow.stream", "application/x-tar"
 @router.post(f"{CUSTODY}/verify", response_model=Verification)
 async def verify(service: Served) -> Response:
     """Audit the ledger against the data. Batches wait until it is done."""
-    return reply(asdict(await asyncio.wrap_future(service.desk.run(Coordinator.verify))))
+    return reply(asdict(await asyncio.wrap_future(service.queue.run(Coordinator.verify))))
 
 
 @router.put(f"{CUSTODY}/budget", status_code=204)
@@ -49,8 +49,8 @@ def retire(service: Served, caller: Caller) -> None:
 @router.post(f"{CUSTODY}/finish", response_model=schemas.Answers)
 async def finish(body: schemas.Queries, service: Served, caller: Caller) -> Response:
     """A last batch, with the holdout's own values. The study then ends. A repeat replays the reply."""
-    batch = (await run_in_threadpool(decode_batch, body, service.shelf))._replace(who=caller.name)
-    answers = await asyncio.wrap_future(service.desk.run(lambda coordinator: coordinator.finish(batch)))
+    batch = (await run_in_threadpool(decode_batch, body, service.model_store))._replace(who=caller.name)
+    answers = await asyncio.wrap_future(service.queue.run(lambda coordinator: coordinator.finish(batch)))
     return await run_in_threadpool(reply_with, answers)
 
 
@@ -64,7 +64,7 @@ async def attach(
 ) -> Response:
     """Add the columns of a table, such as predictions, matched by key."""
     table = await run_in_threadpool(_table, await request.body())
-    added = service.desk.run(lambda coordinator: coordinator.attach(table, key, column, caller.name))
+    added = service.queue.run(lambda coordinator: coordinator.attach(table, key, column, caller.name))
     return reply({"columns": await asyncio.wrap_future(added)})
 
 

@@ -19,7 +19,7 @@ async def health() -> Response:
 @router.get("/health/ready", openapi_extra={"security": []}, responses={503: {"description": "Not ready"}})
 async def ready(service: Served) -> Response:
     """It can take batches: it is in touch with its scheduler, if it has one."""
-    return reply({"status": "ok"}) if service.desk.is_ready else reply({"status": "unready"}, 503)
+    return reply({"status": "ok"}) if service.queue.is_ready else reply({"status": "unready"}, 503)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

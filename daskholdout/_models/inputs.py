@@ -1,0 +1,102 @@
+"""Matches what `columns=` gives to the inputs that a model was fitted with."""
+
+import reprlib
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+from daskholdout._models.frame import SINGLE, Feature, Frame, Input
+from daskholdout._models.recognition import kind_of
+from daskholdout._query.expr import Expr, col
+from daskholdout._query.nodes import Node
+from daskholdout.errors import QueryError
+
+
+def columns_in(nodes: Iterable[Node]) -> set[str]:
+    seen, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += node.args
+    return {node.value for node in seen if node.op == "col"}
+
+
+def fitted_width(step: Any) -> int | None:
+    kind = kind_of(step)
+    if kind == "lightgbm.Booster":
+        return int(step.num_feature())
+    if kind != "xgboost.Booster":
+        return getattr(step, "n_features_in_", None)
+    try:
+        return int(step.num_features())
+    except ValueError:
+        raise QueryError("The Booster is not fitted. Use the one that xgboost.train returns.") from None
+
+
+def _fitted_names(step: Any) -> Any:
+    if kind_of(step).startswith("lightgbm."):
+        names = getattr(step, "booster_", step).feature_name()
+        return None if names == [f"Column_{i}" for i in range(len(names))] else names
+    return getattr(step, "feature_names" if kind_of(step) == "xgboost.Booster" else "feature_names_in_", None)
+
+
+def _listed(first: Any, columns: Any) -> list[str | Expr]:
+    if columns is None and (columns := _fitted_names(first)) is None:
+        raise QueryError(
+            f"The {type(first).__name__} was fitted without column names. "
+            f"Name its {fitted_width(first) or 'input'} columns in order with columns=[...], "
+            "or fit it on a DataFrame."
+        )
+    if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
+        raise QueryError("columns= takes a list of names or expressions, in the order of the model's inputs.")
+    listed = list(columns)
+    if any(isinstance(value, Expr) and value._node.models for value in listed):
+        raise QueryError(
+            "One model's prediction cannot be another's input. "
+            "Have the custodian attach it as a column, with `daskholdout attach`."
+        )
+    return listed
+
+
+def _places(first: Any, given: list[str | Expr]) -> list[int]:
+    """Where each of the model's inputs is among those given: by name if all are named, or else in order."""
+    fitted = [] if (names := _fitted_names(first)) is None else list(map(str, names))
+    blank = "_" if kind_of(first).startswith("lightgbm.") else " "
+    named = {name.replace(" ", blank): at for at, name in enumerate(given) if isinstance(name, str)}
+    if fitted and all(name in named for name in fitted):
+        return [named[name] for name in fitted]
+    for at, name in enumerate(fitted):
+        if named.get(name, at) != at:
+            absent = next(name for name in fitted if name not in named)
+            raise QueryError(
+                f"columns= lacks the name {absent!r}, so it is read in order. But {name!r} is number "
+                f"{named[name] + 1} in it, and was number {at + 1} when the model was fitted. "
+                f"Give the inputs in the order {reprlib.repr(fitted)}."
+            )
+    return list(range(len(given)))
+
+
+def inputs_of(first: Any, columns: Any) -> list[Input]:
+    """What the first step reads, with the types of the columns if `columns` is a DataFrame.
+
+    StandardScaler computes in the type of its input and keeps no trace of it.
+    """
+    given = _listed(first, columns)
+    values = [column if isinstance(column, Expr) else col(column) for column in given]
+    dtypes = list(columns.dtypes) if hasattr(columns, "columns") else [None] * len(values)
+    dtypes = [SINGLE if str(dtype) == "float32" else dtype for dtype in dtypes]
+    places, fitted = _places(first, given), _fitted_names(first)
+    names = map(str, fitted) if fitted is not None and len(fitted) == len(places) else [None] * len(places)
+    # The study computes expressions in float64, so only bare columns leave the type open.
+    is_widened = any(value._node.op != "col" for value in values)
+    return [
+        Input(values[at], name, at, dtypes[at], is_widened) for at, name in zip(places, names, strict=True)
+    ]
+
+
+def input_frame(inputs: list[Input]) -> Frame:
+    frame = Frame(
+        tuple(
+            Feature(each.value, dtype=each.dtype, typed_by=frozenset([each]), source=each) for each in inputs
+        )
+    )
+    return frame if all(each.name is not None for each in inputs) else frame.as_array()

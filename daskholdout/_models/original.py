@@ -1,0 +1,29 @@
+"""The library's own object behind a `Model`. It is kept apart, since a `Model` travels as data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from daskholdout._models.frame import Input
+from daskholdout._query.models.model import Model
+
+
+class Original(NamedTuple):
+    fitted: Any
+    inputs: list[Input]
+    is_single: bool  # its last step is given float32
+    is_open: bool  # the types of its inputs were not all shown
+    convert: Callable[[list[Input]], Model]  # imports it again, as it is by then
+
+
+# Equal models are one key, and the entry would go with the first of them. A core is equal only to itself.
+_originals: WeakKeyDictionary[object, Original] = WeakKeyDictionary()
+
+
+def remember(model: Model, original: Original) -> None:
+    _originals[model.core] = original
+
+
+def original_of(model: object) -> Original | None:
+    """None unless the model was imported in this process."""
+    return _originals.get(model.core) if isinstance(model, Model) else None

@@ -1,0 +1,70 @@
+"""A fitted model's predictions as expressions."""
+
+from collections.abc import Sequence
+from typing import Any, Never
+
+from daskholdout import _arguments as arguments
+from daskholdout._models.importing import Columns, import_model
+from daskholdout._models.onnx_models import Graph, is_onnx
+from daskholdout._models.recognition import refuse_lookalike
+from daskholdout._query import nodes
+from daskholdout._query.expr import Expr
+from daskholdout._query.models.head import Label
+from daskholdout._query.models.model import Model
+from daskholdout._query.models.probabilities import Probabilities
+from daskholdout.errors import QueryError
+
+Classes = Sequence[Label] | None
+
+
+def predict(
+    model: Any, *_rows: Never, columns: Columns = None, via: str | None = None, classes: Classes = None
+) -> Expr:
+    """A regressor's value or a classifier's label for each row, and null where the model would raise.
+
+    Args:
+        model: a fitted estimator or Pipeline of scikit-learn, LightGBM or XGBoost, or an ONNX model or file.
+        columns: its inputs in order, as names or expressions; by default the names it was fitted with.
+            Those names, if all are given, are matched in any order.
+            Pass the training DataFrame to show their types too, as a model that scales float32 needs.
+        via: "python" takes any object with a `predict` method, or any function from a DataFrame to an
+            array, and runs it as it is. Only a local study accepts that.
+        classes: the labels of a Python or an ONNX model that does not name its own.
+    """
+    imported = _imported(model, "predict", _rows, columns, via, classes)
+    output, classes = nodes.prediction(imported, 0), imported.head.classes
+    return Expr(nodes.class_of(output, classes) if classes else output)
+
+
+def predict_proba(
+    model: Any, *_rows: Never, columns: Columns = None, via: str | None = None, classes: Classes = None
+) -> Probabilities:
+    """A classifier's probabilities for each row. The arguments are those of `predict`."""
+    imported = _imported(model, "predict_proba", _rows, columns, via, classes)
+    if imported.outputs == 1:
+        raise QueryError(f"This {imported.name} gives no probabilities. Use dh.predict(model).")
+    return Probabilities(imported)
+
+
+def _imported(
+    model: Any, method: str, rows: tuple[object, ...], columns: Any, via: str | None, classes: Classes
+) -> Model:
+    if rows:
+        raise QueryError(
+            f"dh.{method} takes no rows, since the study gives the model its own. Write dh.{method}(model), "
+            f"or name its inputs with dh.{method}(model, columns=X_train)."
+        )
+    refuse_lookalike(model)
+    if type(columns).__name__ == "Series" and isinstance(columns.name, str) and columns.name:
+        columns = columns.to_frame()
+    if via is not None:
+        from daskholdout._models.python_models import import_python
+
+        arguments.choice("via", via, ["python"], QueryError)
+        return import_python(model, method, columns, classes)
+    if is_onnx(model):
+        graph = Graph(model, columns, classes)
+        return graph.prediction() if method == "predict" else graph.probabilities()
+    if classes is not None:
+        raise QueryError('classes= is for an ONNX model, or for via="python". Drop it, or add that.')
+    return import_model(model, columns)

@@ -1,0 +1,175 @@
+"""The one thread that scans. Batches that queue up behind a scan share the next one."""
+
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from daskholdout import _interruption
+from daskholdout._engine.cluster import connect
+from daskholdout._service import protocol
+from daskholdout._service.logs import log
+from daskholdout._study.batch import Batch, Reply
+from daskholdout._study.coordinator import Coordinator
+from daskholdout.errors import HoldoutError, UsageError
+
+Outcome = TypeVar("Outcome")
+
+_IDLE_SECONDS = 2
+
+
+class _Waiting(NamedTuple):
+    work: Batch | Callable[[Coordinator], Any]
+    future: Future[Any]
+    cancelled: threading.Event
+    is_limited: bool
+
+
+class _Connection:
+    """A coordinator, with its connection to the scheduler if there is one."""
+
+    def __init__(self, folder: Path, scheduler: str | None) -> None:
+        with ExitStack() as stack:
+            self._client = stack.enter_context(closing(connect(scheduler))) if scheduler else None
+            self._link = self._client and self._client.scheduler_comm
+            self.coordinator = stack.enter_context(closing(Coordinator(folder, self._client)))
+            self.close = stack.pop_all().close
+
+    @property
+    def is_lost(self) -> bool:
+        """Dask's client forgets the cached columns when it reconnects, and soon gives up for good."""
+        client = self._client
+        return client is not None and (client.status != "running" or client.scheduler_comm is not self._link)
+
+
+class BatchQueue:
+    def __init__(self, folder: Path, scheduler: str | None, time_limit: float) -> None:
+        self._folder, self._scheduler, self._time_limit = folder, scheduler, time_limit
+        self._running: Sequence[_Waiting] = ()
+        self._connection = _Connection(folder, scheduler)
+        self._queue: deque[_Waiting] = deque()
+        self._changed = threading.Condition()
+        self._is_closing = False
+        self.rounds = 0
+        self._thread = threading.Thread(target=self._work, name="daskholdout-queue", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Finish what is queued first."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        self._thread.join()
+        self._connection.close()
+
+    @property
+    def is_ready(self) -> bool:
+        return self._thread.is_alive() and not self._connection.is_lost
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def answer(self, batch: Batch) -> Future[Reply]:
+        return self._add(batch, is_limited=True)
+
+    def run(self, work: Callable[[Coordinator], Outcome], is_limited: bool = False) -> Future[Outcome]:
+        return self._add(work, is_limited)
+
+    def _add(self, work: Batch | Callable[[Coordinator], Any], is_limited: bool) -> Future[Any]:
+        future: Future[Any] = Future()
+        # A running future cannot be cancelled, so the work outlives whoever asked for it.
+        future.set_running_or_notify_cancel()
+        with self._changed:
+            self._queue.append(_Waiting(work, future, threading.Event(), is_limited))
+            self._changed.notify()
+        return future
+
+    def cancel(self, future: Future[Any]) -> None:
+        self._cancel(lambda each: each.future is future)
+
+    def cancel_request(self, who: str, request_id: str) -> None:
+        self._cancel(
+            lambda each: (
+                isinstance(batch := each.work, Batch) and (batch.who, batch.request_id) == (who, request_id)
+            )
+        )
+
+    def _cancel(self, is_meant: Callable[[_Waiting], bool]) -> None:
+        with self._changed:
+            for waiting in list(filter(is_meant, self._queue)):
+                self._queue.remove(waiting)
+                waiting.future.set_exception(_cancellation())
+            for waiting in filter(is_meant, self._running):
+                waiting.cancelled.set()
+
+    def _work(self) -> None:
+        while self._queue or not self._is_closing:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue or self._is_closing, _IDLE_SECONDS)
+            if self._connection.is_lost and not self._is_closing:
+                self._rejoin_scheduler()
+            with self._changed:
+                self._running = self._next_round() if self._queue else ()
+            self._carry_out(self._running)
+            self._running = ()
+
+    def _next_round(self) -> list[_Waiting]:
+        taken: list[_Waiting] = []
+        room = protocol.MOST_QUERIES
+        while self._queue and isinstance(work := self._queue[0].work, Batch) and len(work.queries) <= room:
+            room -= len(work.queries)
+            taken.append(self._queue.popleft())
+        return taken or [self._queue.popleft()]
+
+    def _carry_out(self, taken: Sequence[_Waiting]) -> None:
+        taken = [each for each in taken if not _was_cancelled(each)]
+        if not taken:
+            return
+        seconds = self._time_limit if taken[0].is_limited else math.inf
+        try:
+            with _interruption.limited(seconds, lambda: any(each.cancelled.is_set() for each in taken)):
+                if callable(first := taken[0].work):
+                    outcomes = [first(self._connection.coordinator)]
+                else:
+                    self.rounds += 1
+                    batches = [each.work for each in taken if isinstance(each.work, Batch)]
+                    outcomes = self._connection.coordinator.answer_together(batches)
+        except _interruption.Cancelled:
+            # Those that shared the scan start again without it.
+            self._carry_out(taken)
+            return
+        except Exception as error:
+            outcomes = [error]
+        if len(outcomes) < len(taken):
+            # One batch's bug must not fail the others. Whatever was committed repeats for free.
+            for waiting in taken:
+                self._carry_out([waiting])
+            return
+        for (_, future, *_), outcome in zip(taken, outcomes, strict=True):
+            future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+
+    def _rejoin_scheduler(self) -> None:
+        try:
+            lost, self._connection = self._connection, _Connection(self._folder, self._scheduler)
+        except HoldoutError as error:
+            log("scheduler_lost", logging.WARNING, message=str(error))
+            return
+        lost.close()
+        log("scheduler_rejoined")
+
+
+def _cancellation() -> UsageError:
+    return UsageError("The batch was cancelled. Ask again to have it answered.")
+
+
+def _was_cancelled(waiting: _Waiting) -> bool:
+    """If so, its asker is told."""
+    if is_cancelled := waiting.cancelled.is_set():
+        waiting.future.set_exception(_cancellation())
+    return is_cancelled

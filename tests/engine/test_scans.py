@@ -1,0 +1,277 @@
+"""The way from files to sums: real clusters, odd files, and what must not leak."""
+
+import json
+import logging
+import math
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster, default_client
+
+import daskholdout as dh
+from daskholdout import errors
+from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._data.manifest import freeze
+from daskholdout._engine import cluster, dispatch, engine, shards
+from daskholdout._engine.assignments import Resources
+from daskholdout._engine.engine import Engine
+from daskholdout._engine.summation import Summation
+from daskholdout._metrics import build
+from daskholdout._query.dtypes import FLOAT
+from daskholdout._query.measures import Mean
+from daskholdout._query.requests import Extent
+from daskholdout._query.typecheck import Types
+
+PARQUET = Path(__file__).parents[3] / "shared" / "parquet"
+x, g = dh.col("x"), dh.col("g")
+
+
+def rows(seed, count=60_000):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "x": np.where(rng.random(count) < 0.1, np.nan, rng.normal(size=count)),
+            "y": rng.random(count) < 0.3,
+            "g": rng.choice(["a", "b", "c"], count),
+            "id": rng.integers(0, count // 3, count) + seed * count,
+        }
+    )
+
+
+QUERIES = [
+    query.using(precise=precise)
+    for query in (
+        dh.mean((x / 3).exp(), where=g != "a"),
+        dh.mean(x > 0, by="g"),
+        dh.quantile(x, 0.3),
+        dh.roc_auc("y", x),
+        dh.r2(x, x * 0.9 + dh.col("y")),
+    )
+    for precise in (False, True)
+]
+
+
+def ask_on(folder, files, client, unit=None):
+    folder.mkdir()
+    for seed, name in enumerate(["train", "holdout"]):
+        (folder / name).mkdir()
+        shuffled = rows(seed).sample(frac=1, random_state=files)
+        for at in range(files):
+            shuffled[at::files].to_parquet(
+                folder / name / f"{at}.parquet", index=False, row_group_size=60_000 // files**2
+            )
+    dh.create(folder / "study", splits=folder, unit=unit).close()
+    with dh.open(folder / "study", client=client) as study:
+        return study.ask_many(QUERIES)
+
+
+@pytest.fixture(scope="module")
+def small_workers():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=2, **options) as processes,
+        Client(processes, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
+@pytest.mark.parametrize("unit", [None, "id"])
+def test_answers_are_the_same_bit_for_bit_however_the_work_is_cut(
+    tmp_path, client, small_workers, monkeypatch, unit
+):
+    whole = ask_on(tmp_path / "whole", 1, None, unit)
+    monkeypatch.setattr(shards, "_FEWEST_ROWS", 1)
+    assert ask_on(tmp_path / "processes", 3, small_workers, unit) == whole
+    # As on a very large table: several tasks to a thread, and a tree of merges.
+    monkeypatch.setattr(dispatch, "_ROWS_OF_A_LONG_SCAN", 1)
+    monkeypatch.setattr(dispatch, "_FAN_IN", 2)
+    assert ask_on(tmp_path / "long", 4, small_workers, unit) == whole
+    monkeypatch.setattr(shards, "_MOST_ROWS", 9000 if unit else 3000)
+    monkeypatch.setattr(shards, "_STREAMED_BYTES", 20_000)
+    monkeypatch.setattr(cluster, "_CACHE_SHARE", 0)
+    assert ask_on(tmp_path / "streamed", 5, client, unit) == whole
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    names, read = [], shards.read
+
+    def noted(pieces, columns, *rest, **options):
+        names.extend(columns)
+        return read(pieces, columns, *rest, **options)
+
+    monkeypatch.setattr(shards, "read", noted)
+    return names
+
+
+def test_only_needed_columns_are_read_and_only_once(make_study, reads):
+    study = make_study(rows(1), rows(2))
+    study.ask(dh.mean(x > 0))
+    study.ask(dh.mean(x > 1, where=g == "a"))
+    study.ask(dh.mean(g == "b", where=x < 0))
+    assert sorted(reads) == ["g", "g", "x", "x"]
+
+
+def test_the_cache_keeps_to_its_share_of_memory(make_study, reads, monkeypatch):
+    capacity = 5 * 10 * 21_000
+    monkeypatch.setattr(engine, "in_process", lambda: Resources(2, capacity))
+    study = make_study(
+        *({f"c{at}": np.random.default_rng(seed).random(20_000) for at in range(6)} for seed in (1, 2))
+    )
+    study = dh.open(study.folder)
+    for at in range(6):
+        assert study.ask(dh.mean(dh.col(f"c{at}") > 0.5)).verdict == "confirmed"
+    assert capacity / 2 < study._backend._scanner._engine._scanning.cache.nbytes <= capacity
+    reads.clear()
+    study.ask_many([dh.mean(dh.col("c5") > 0.1), dh.mean(dh.col("c4") > 0.1)])
+    assert reads == []
+
+
+def test_the_embedded_cluster_listens_on_loopback_only_and_ends_with_the_study(make_study):
+    def listening():
+        return {each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"}
+
+    folder, before = make_study(rows(1), rows(2)).folder, listening()
+    with dh.open(folder) as study:
+        study.ask(dh.mean(x))
+        assert listening() == before
+        study.ask(dh.mean(dh.predict(lambda table: table["y"] * 1.0, via="python", columns=["y"])))
+        assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+        with pytest.raises(ValueError, match="No clients"):
+            default_client()
+    assert listening() <= before
+
+
+def test_a_failed_scan_gives_only_an_id_and_logs_no_cell(make_study, monkeypatch, caplog, capfd):
+    def broken(*_):
+        raise pa.ArrowInvalid("Could not read " + "secret".upper())
+
+    study = make_study(rows(1), rows(2))
+    with monkeypatch.context() as patch, pytest.raises(errors.EngineError) as failure:
+        patch.setattr(shards, "to_column", broken)
+        study.ask(dh.mean(x > 0))
+    log = (study.folder / "errors.log").read_text()
+    assert log.split()[1] in str(failure.value) and "ArrowInvalid" in log
+    assert "SECRET" not in log + str(failure.getrepr()) + caplog.text + "".join(capfd.readouterr())
+    assert study.status().checks == 0
+    assert study.ask(dh.mean(x > 0)).verdict == "confirmed"
+
+
+def test_categories_and_extremes_of_the_holdout_stay_inside(make_study):
+    plain, marked = rows(2), rows(2)
+    marked.loc[0, ["g", "x"]] = "SECRET", 123456.0
+    queries = [dh.mean(x, range=(-4, 4)), dh.mean(x, by="g"), dh.histogram("g"), dh.quantile(x, 0.999)]
+    first, second = (make_study(rows(1), holdout).ask_many(queries) for holdout in (plain, marked))
+    assert first == second
+
+
+def test_sums_too_large_for_int64_are_merged_exactly():
+    job = Summation([Mean(x._node, None, Range(0.0, 2.0))], Types({"x": FLOAT}), False)
+    part = np.array([2**32, 2**62, 2**62])
+    assert job.finish(job.merge([job.merge([part] * 3), part])) == [(2**34, 2**64, 2**64)]
+
+
+@pytest.mark.parametrize(
+    ("table", "query", "expected"),
+    [
+        ({"x": [2**62, 2**62]}, dh.mean(x), 2**62),
+        ({"x": [Decimal("1.50"), Decimal("2.50")]}, dh.mean(x), 2),
+        ({"x": [5, 5, None, 8]}, dh.mean(x, where=x != 5), 8),
+        ({"x": [5, 5, None, 8]}, dh.sql("SELECT avg(x) FROM holdout WHERE x != 5"), 8),
+        ({"x": [math.nan, 2.0]}, dh.mean(x.is_null()), 0.5),
+        ({"x": [1], "nested": [[1]]}, dh.mean(dh.lit(True)), 1),
+    ],
+)
+def test_small_cases(make_study, table, query, expected):
+    answer = make_study({name: values * 1000 for name, values in table.items()}).ask(query)
+    assert answer.value == pytest.approx(expected, rel=2**-30)
+    assert answer.low < answer.high
+
+
+def test_files_that_differ_in_columns_and_a_hive_layout(tmp_path, client):
+    parts = {
+        "g=07": {"s": pa.nulls(1), "x": pa.array([1], pa.int8())},
+        "g=7": {"x": [0], "p": [0.75], "s": ["u"]},
+        "g=__HIVE_DEFAULT_PARTITION__": {"x": [1.0]},
+    }
+    for split in ("train", "holdout"):
+        for name, columns in parts.items():
+            (folder := tmp_path / split / name).mkdir(parents=True)
+            table = pa.concat_tables([pa.table(columns)] * 1000).replace_schema_metadata({"of": split})
+            pq.write_table(table, folder / "0.parquet")
+            pq.write_table(table[:0], folder / "1.parquet")
+        (tmp_path / split / "_SUCCESS").touch()
+    with dh.create(tmp_path / "study", splits=tmp_path) as study:
+        groups, *means = study.ask_many(
+            [dh.mean(x, by="g"), dh.mean(x), dh.mean("p"), dh.mean(dh.col("s").is_null())]
+        )
+    assert {key: answer.value for key, answer in groups.items()} == {"07": 1, "7": 0, None: 1}
+    assert [answer.value for answer in means] == pytest.approx([2 / 3, 0.75, 2 / 3])
+
+
+def test_flights_without_an_arrival_are_left_out(make_study, flights):
+    answer = make_study(flights[["arr_delay"]]).ask(dh.mean(dh.col("arr_delay") > 15))
+    assert round(answer.value, 4) == 0.2371
+
+
+@pytest.mark.skipif(not PARQUET.exists(), reason="the Apache Parquet test files are absent")
+def test_apaches_test_files_give_their_known_values(client):
+    for name, expected in json.loads((PARQUET / "expected.json").read_text())["files"].items():
+        manifest = freeze({"holdout": PARQUET / name})
+        scans, types = Engine(manifest, None, client), Types(manifest.schema)
+
+        def result(request, scans=scans, types=types):
+            return scans.compute([request], ["holdout"], types)[request][0]
+
+        for column, facts in expected["columns"].items():
+            value = dh.col(column)
+            present = result(Mean(value.is_not_null()._node, None, UNIT))
+            assert (present.size, present.total) == (
+                expected["rows"],
+                facts.get("finite", facts["non_null"]) * U,
+            )
+            if "true_count" in facts:
+                assert result(Mean(value._node, None, UNIT)).total == facts["true_count"] * U
+            if "mean" in facts:
+                assert result(Extent(value._node)) == (facts["min"], facts["max"])
+                span = Range(facts["min"], facts["max"] + 1.0)
+                size, total, _ = result(Mean(value._node, None, span))
+                assert span.at(total / size / U) == pytest.approx(
+                    facts["mean"], abs=(span.high - span.low) / U
+                )
+        for column in expected["nested_columns"]:
+            with pytest.raises(errors.QueryError, match="nested"):
+                types.of(dh.col(column)._node)
+        scans.close()
+
+
+@pytest.mark.parametrize("by", ["g", ["g", "y"]])
+@pytest.mark.parametrize("where", [None, x > -1, (x > -1) & (x < 1)], ids=str)
+def test_groups_get_the_checks_that_each_would_get_alone(make_study, monkeypatch, by, where):
+    scope = {"by": by, "where": where}
+    queries = [
+        dh.mean(x, **scope),
+        dh.f1(x > 0, x > 0.1, **scope),
+        dh.root_mean_squared_error(x, x / 2, **scope),
+    ]
+    study = make_study(rows(1), rows(2))
+    together = study.ask_many(queries)
+    # With no recipe taken for a single mean, each group gets one built for itself.
+    monkeypatch.setattr(build, "Mean", ())
+    assert make_study(rows(1), rows(2)).ask_many(queries) == together
+
+
+def test_ranges_and_groups_are_profiled_once(make_study, monkeypatch):
+    study, asked, compute = make_study(rows(1), rows(2)), [], Engine.compute
+    first = study.ask(dh.mean(x, by="g"))
+    monkeypatch.setattr(Engine, "compute", lambda *args: asked.extend(args[1]) or compute(*args))
+    second = study.ask(dh.mean(x, by="g").using(tolerance=0.5))
+    assert (second.range, list(second)) == (first.range, ["a", "b", "c"])
+    assert set(map(type, asked)) == {Mean}

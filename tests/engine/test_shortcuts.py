@@ -1,0 +1,167 @@
+"""The plans that large batches get must give the very sums that each mean gets alone."""
+
+import datetime as dt
+import math
+import operator
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_queries import FLOATS, INTS, MOMENTS, WORDS, expressions, tables
+from sklearn.metrics import roc_auc_score
+
+import daskholdout as dh
+from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._data.columns import canonical, dtype_of
+from daskholdout._engine import assembler, binned_means, plan
+from daskholdout._engine.columns import to_column
+from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.rankings import Tally
+from daskholdout._engine.summation import Summation
+from daskholdout._query.measures import Binned, Mean, Ranking
+from daskholdout._query.typecheck import Types
+
+x = dh.col("x")
+RELATIONS = st.sampled_from([operator.eq, operator.lt, operator.le, operator.gt, operator.ge, operator.ne])
+CONSTANTS = {
+    **dict.fromkeys(["i", "j", "x", "y", "price"], INTS | FLOATS | st.none()),
+    **dict.fromkeys(["s", "c"], WORDS),
+    **dict.fromkeys(["d", "t"], MOMENTS | MOMENTS.map(dt.datetime.date)),
+    "p": st.booleans(),
+}
+
+
+def columns_of(table, job):
+    return {
+        source: to_column(source, [canonical(chunk, source.dtype) for chunk in table[source.name].chunks])
+        for source in job.plan.columns
+    }
+
+
+def summed(table, means):
+    """The sums, and the kinds of instruction that made them. A second scan, from kept codes, must agree."""
+    job = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
+    columns = columns_of(table, job)
+    first, second = (job.finish(job.run(plan.BoundPlan(job.plan, columns, len(table)))) for _ in range(2))
+    np.testing.assert_equal(first, second)
+    assert all(columns[source].codes() for source in job.plan.codings)
+    return first, set(job.plan.program[:, 0])
+
+
+@settings(max_examples=100)
+@given(
+    tables(), expressions("boolean", 1), expressions("float", 1), st.sampled_from(list(CONSTANTS)), st.data()
+)
+def test_a_batch_gives_what_its_means_give_alone(table, condition, number, key, data):
+    (condition, _), (number, _), means = condition, number, []
+    for relation, constant in data.draw(
+        st.lists(st.tuples(RELATIONS, CONSTANTS[key]), min_size=3, max_size=8)
+    ):
+        cut = relation(dh.col(key), dh.lit(constant))
+        means += [
+            Mean(cut._node, None, UNIT),
+            Mean(cut._node, condition._node, UNIT),
+            Mean(condition._node, cut._node, UNIT),
+            Mean(number._node, (condition & cut)._node, Range(-2.0, 3.0)),
+            Mean((cut & condition & (x > 0) & (x < 9))._node, None, UNIT),
+            Mean((cut & condition)._node, None, UNIT),
+        ]
+    # A slice that holds everywhere keeps a conjunction from being counted in one step.
+    alone = [summed(table, [mean._replace(where=mean.where or dh.lit(True)._node)])[0][0] for mean in means]
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in (
+            (binned_means, "_FEWEST_COUNTS"),
+            (binned_means, "_FEWEST_SUMS"),
+            (assembler, "_FEWEST_CODED"),
+        ):
+            patch.setattr(module, name, 2)
+        patch.setattr(assembler, "_FEWEST_RANKED", 5)
+        assert summed(table, means)[0] == alone
+
+
+@pytest.mark.parametrize("spread", ["even", "crowded", "extreme"])
+@pytest.mark.parametrize("storage", [np.float32, np.float64])
+def test_many_thresholds_count_as_numpy_does(spread, storage):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=10_000) ** (1 if spread == "even" else 15)
+    values[:5] = [math.nan, math.inf, -math.inf, 0, -0.0]
+    values = values.astype(storage)
+    cuts = values[3:300].tolist() + ([-1.7e308, 1.7e308, 5e-324, math.inf] if spread == "extreme" else [])
+    table, wide = pa.table({"x": values}), values.astype(np.float64)
+
+    swept, used = summed(table, [Mean((x <= cut)._node, None, UNIT) for cut in cuts])
+    assert oc.COUNT_BY in used
+    assert [(size, total // U) for size, total, _ in swept] == [(9999, (wide <= cut).sum()) for cut in cuts]
+
+    for some, shortcut in ((slice(None), oc.RANK), (slice(-40, None), oc.CODES), (slice(3), oc.SKIP)):
+        compared, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts[some]])
+        assert shortcut in used
+        assert compared == swept[some]
+
+
+@pytest.mark.parametrize("share_in_one_bin", [0, 1])
+def test_bins_of_a_long_shard_do_not_overflow(share_in_one_bin):
+    rng, rows = np.random.default_rng(0), 100 * oc.BLOCK + 5
+    groups = np.where(rng.random(rows) < share_in_one_bin, 7, rng.integers(-3, 40, rows))
+    table = pa.table({"g": pa.array(groups, mask=np.arange(rows) == 9), "x": np.ones(rows)})
+    sizes = [((groups == group) & (np.arange(rows) != 9)).sum() for group in range(30)]
+    values = [x, *(x > cut for cut in (0, 0.1, 0.2, 0.3, 0.4))]
+    means = [Mean(value._node, (dh.col("g") == group)._node, UNIT) for value in values for group in range(30)]
+    sums, used = summed(table, means)
+    assert {oc.SEARCH_RUN, oc.SUM_BY, oc.COUNT_BY} <= used
+    assert sums == [(size, size * U, size * U) for size in sizes] * len(values)
+
+
+def test_a_long_chain_of_steps_gives_numpys_floats(evaluate):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=5000), "y": rng.normal(size=5000)}
+    ours, theirs = [x, dh.col("y")], [table["x"], table["y"]]
+    for _ in range(300):
+        step = rng.choice([operator.add, operator.sub, operator.mul, operator.truediv])
+        # Mostly the last value, on either side, and at times one that the chain has long since left.
+        a, b = rng.permutation([len(ours) - 1, rng.choice([0, 1, len(ours) - 1], p=[0.48, 0.48, 0.04])])
+        a, b = (a, b) if len(ours) % 25 else (0, 1)
+        ours.append(step(ours[a], ours[b]))
+        with np.errstate(all="ignore"):
+            theirs.append(np.where(np.isfinite(value := step(theirs[a], theirs[b])), value, np.nan))
+    np.testing.assert_array_equal(np.array(evaluate(table, *ours[::-7]), float), theirs[::-7])
+
+
+def test_slices_of_text_take_one_pass():
+    rng = np.random.default_rng(0)
+    groups, values = rng.choice([*"abcdefgh", None], 10_000), rng.integers(0, 1024, 10_000) / 1024
+    means = [Mean(x._node, (dh.col("g") == word)._node, UNIT) for word in "abcdefz"]
+    sums, used = summed(pa.table({"g": groups.tolist(), "x": values}), means)
+    assert oc.SUM_BY in used and oc.SUM not in used
+    chosen = [values[groups == word] for word in "abcdefz"]
+    assert sums == [(len(each), each.sum() * U, (each**2).sum() * U) for each in chosen]
+
+
+def test_the_quick_logarithm_is_within_two_places_of_the_c_librarys():
+    rng = np.random.default_rng(0)
+    values = [*np.exp(rng.uniform(-744, 709, 50_000)), *rng.uniform(0.5, 2, 50_000), 1, 5e-324, 1.79e308]
+    odd = [0, -0.0, -1, math.inf, -math.inf, math.nan]
+    parts = assembler.Assembler()
+    source = plan.Input("x", dtype_of(pa.float64()))
+    parts.emit(parts.add(oc.QUICK_LOG, parts.column(source)))
+    columns = {source: to_column(source, [pa.array(values + odd, pa.float64())])}
+    [[logs]] = plan.BoundPlan(parts.finish(), columns, len(values + odd)).rows()
+    np.testing.assert_array_max_ulp(logs.view(float)[: len(values)], np.array(list(map(math.log, values))), 2)
+    assert np.isnan(logs.view(float)[len(values) :]).all()
+
+
+@pytest.mark.parametrize("share", [0.01, 0.6])
+@pytest.mark.parametrize("power", [1, 15])
+def test_the_auc_of_a_slice_is_scikit_learns_on_its_binned_rows(share, power):
+    rng, rows = np.random.default_rng(0), 30_000
+    scores, chosen = rng.random(rows) ** power, rng.random(rows) < share
+    labels, edges = rng.random(rows) < scores ** (1 / power), np.sort(scores[:500])
+    table = pa.table({"x": pa.array(scores, mask=np.arange(rows) % 7 == 0), "y": labels, "in": chosen})
+    ranking = Ranking(dh.col("y")._node, (Binned(x._node, edges.tobytes()),), dh.col("in")._node)
+    [histograms], _ = summed(table, [Tally(ranking, 0)])
+    size, total, *_ = histograms.sums()
+    kept = chosen & (np.arange(rows) % 7 != 0)
+    expected = roc_auc_score(labels[kept], np.searchsorted(edges, scores[kept], "right"))
+    assert total / size / U == pytest.approx(expected, abs=1 / U)
