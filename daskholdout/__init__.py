@@ -8,9 +8,17 @@ from daskholdout import errors as errors
 
 if TYPE_CHECKING:
     from daskholdout import theory as theory
+    from daskholdout._answers.releases import Release as Release
     from daskholdout._answers.types import Answer as Answer
+    from daskholdout._answers.types import AnswerList as AnswerList
+    from daskholdout._answers.types import AnswerMap as AnswerMap
+    from daskholdout._answers.types import Preview as Preview
+    from daskholdout._answers.types import Status as Status
+    from daskholdout._answers.types import Verification as Verification
+    from daskholdout._data.splitting import Splits as Splits
     from daskholdout._data.splitting import split as split
     from daskholdout._jobs.exporting import export as export
+    from daskholdout._jobs.running import JobResult as JobResult
     from daskholdout._jobs.running import run as run
     from daskholdout._mechanisms.settings import LectureHoldout as LectureHoldout
     from daskholdout._mechanisms.settings import MedianOracle as MedianOracle
@@ -30,32 +38,40 @@ if TYPE_CHECKING:
     from daskholdout._query.expr import date_diff as date_diff
     from daskholdout._query.expr import lit as lit
     from daskholdout._query.expr import when as when
+    from daskholdout._query.models.probabilities import Probabilities as Probabilities
     from daskholdout._query.query import Query as Query
     from daskholdout._query.scope import bins as bins
     from daskholdout._query.sql import sql as sql
+    from daskholdout._query.verdicts import Decision as Decision
+    from daskholdout._query.verdicts import Verdict as Verdict
     from daskholdout._service.client import connect as connect
     from daskholdout._study.study import Study as Study
     from daskholdout._study.study import create as create
     from daskholdout._study.study import open as open
 
+__version__ = "0.1.0"
+
 # Each name loads on first use, so that `--help` imports no NumPy, and a client no Dask.
 _HOMES = {
     name: f"daskholdout.{module}"
     for module, names in {
-        "_data.splitting": "split",
+        "_answers.releases": "Release",
+        "_answers.types": "Answer AnswerList AnswerMap Preview Status Verification",
+        "_data.splitting": "Splits split",
         "_jobs.exporting": "export",
-        "_jobs.running": "run",
+        "_jobs.running": "JobResult run",
+        "_mechanisms.settings": "LectureHoldout MedianOracle MultiplicativeWeights NetMechanism "
+        "ReusableHoldout",
+        "_models.predict": "predict predict_proba",
         "_query.decisions": "compare gap gate ladder",
         "_query.domain": "Domain",
         "_query.expr": "Expr col date_diff lit when",
-        "_models.predict": "predict predict_proba",
+        "_query.models.probabilities": "Probabilities",
         "_query.query": "Query",
-        "_query.sql": "sql",
         "_query.scope": "bins",
+        "_query.sql": "sql",
+        "_query.verdicts": "Decision Verdict",
         "_service.client": "connect",
-        "_answers.types": "Answer",
-        "_mechanisms.settings": "LectureHoldout MedianOracle MultiplicativeWeights NetMechanism "
-        "ReusableHoldout",
         "_study.study": "Study create open",
     }.items()
     for name in names.split()

@@ -1,8 +1,7 @@
-"""Answers for terminals, notebooks and data frames."""
+"""Answers as text."""
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,86 +9,13 @@ from typing import TYPE_CHECKING, Any
 from daskholdout._arguments import shorten
 
 if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-    from matplotlib.axes import Axes
-
     from daskholdout._answers.types import Answer
-
-_PRINTED_ROWS = 60
-_COLUMNS = {
-    **dict.fromkeys(["name", "query", "group"], "string"),
-    **dict.fromkeys(["value", "low", "high"], "float64"),
-    **dict.fromkeys(["verdict", "decision"], "string"),
-    "spent": "int64",
-    "range_low": "float64",
-    "range_high": "float64",
-    "note": "string",
-    "guess": "float64",
-    "repeat": "bool",
-    "who": "string",
-    "kind": "string",
-    "limit": "float64",
-    "direction": "string",
-    "time": "string",
-}
-
-
-class Tabular:
-    __slots__ = ()
-
-    def _answers(self) -> Iterable[Answer]:
-        raise NotImplementedError
-
-    def to_arrow(self) -> pa.Table:
-        """One row for each answer, or for each of its groups."""
-        import pyarrow as pa
-
-        rows = [
-            {name: getattr(part, name, None) for name in _COLUMNS}
-            | {
-                "name": whole.name,
-                "group": group,
-                "repeat": whole.repeat,
-                "who": whole.who,
-                "time": whole.time,
-            }
-            | {"range_low": part.range[0], "range_high": part.range[1]}
-            for whole, group, part in _parts(self._answers())
-        ]
-        table = pa.Table.from_pylist(rows, pa.schema(_COLUMNS.items()))
-        return table.drop_columns("time").append_column("time", table["time"].cast(pa.timestamp("s", "UTC")))
-
-    def to_pandas(self) -> pd.DataFrame:
-        return self.to_arrow().to_pandas()
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each value with its interval, or each curve with its band, on `ax` or on a new figure."""
-        from daskholdout._answers.plotting import plot
-
-        return plot(list(self._answers()), ax)
-
-    def _grid(self) -> list[list[str]]:
-        return grid(self._answers())
-
-    def __repr__(self) -> str:
-        rows = _abridged(self._grid())
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-    def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            return "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
-
-        header, *rows = _abridged(self._grid())
-        body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in rows)
-        return f"<table><thead><tr>{line(header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def grid(answers: Iterable[Answer], with_askers: bool = False) -> list[list[str]]:
     """A header and rows of text, without the columns that are empty throughout."""
     rows, previous = [], None
-    for whole, group, part in _parts(answers):
+    for whole, group, part in parts_of(answers):
         title = "" if whole is previous else shorten(whole.name or whole.query, 70)
         outcome = [*figures(part), part.verdict, part.decision or "", _remark(part)]
         asked = _asked(whole) if with_askers and whole is not previous else ["", "", ""]
@@ -131,19 +57,12 @@ def _ranked_by(answer: Answer) -> str:
     return shorten(answer.query.removeprefix("ladder(").rsplit(", name=", 1)[0], 120)
 
 
-def _parts(answers: Iterable[Answer]) -> Iterator[tuple[Answer, str | None, Answer]]:
+def parts_of(answers: Iterable[Answer]) -> Iterator[tuple[Answer, str | None, Answer]]:
     for answer in answers:
         if answer.groups is None:
             yield answer, None, answer
         else:
             yield from ((answer, group_text(group), part) for group, part in answer.groups.items())
-
-
-def _abridged(rows: list[list[str]]) -> list[list[str]]:
-    half = _PRINTED_ROWS // 2
-    if (hidden := len(rows) - 1 - _PRINTED_ROWS) <= 1:
-        return rows
-    return [*rows[: half + 1], [f"… {hidden:,} more", *[""] * (len(rows[0]) - 1)], *rows[-half:]]
 
 
 def figures(answer: Answer) -> tuple[str, str]:

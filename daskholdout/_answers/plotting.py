@@ -1,17 +1,21 @@
 """Answers on matplotlib's axes: intervals one above another, or curves with their bands."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from daskholdout._answers.display import figures, group_text, printable
-from daskholdout._answers.types import Answer
 from daskholdout._arguments import shorten
 from daskholdout._query.registry import metrics
 from daskholdout.errors import UsageError
+
+if TYPE_CHECKING:
+    from daskholdout._answers.types import Answer
 
 _CURVES = {name: metric.axes for name, metric in metrics().items() if metric.axes}
 _TALLEST = 50  # in rows

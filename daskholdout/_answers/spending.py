@@ -20,7 +20,7 @@ class Charge(NamedTuple):
     answer: Answer | None = None  # with only the groups that spent. A query that was cut short has none
 
 
-class Account(NamedTuple):
+class Spender(NamedTuple):
     """Of one token's name."""
 
     who: str
@@ -31,7 +31,7 @@ class Account(NamedTuple):
 
 class Spending(NamedTuple):
     charges: list[Charge]  # oldest first
-    accounts: list[Account]
+    accounts: list[Spender]
     widening: list[tuple[str, float]]  # `Status.widening` at some past times
 
     def to_data(self) -> dict[str, Any]:
@@ -55,5 +55,5 @@ class Spending(NamedTuple):
             )
             for each in data["charges"]
         ]
-        accounts = [Account._make(each[name] for name in Account._fields) for each in data["accounts"]]
+        accounts = [Spender._make(each[name] for name in Spender._fields) for each in data["accounts"]]
         return cls(charges, accounts, [(each["time"], each["widening"]) for each in data["widening"]])

@@ -8,7 +8,9 @@ from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, overload
 
-from daskholdout._answers.display import Tabular, grid, group_text, one_line
+from daskholdout._answers.display import grid, group_text, one_line
+from daskholdout._answers.tabular import Tabular
+from daskholdout._query.verdicts import Decision, Verdict
 from daskholdout.errors import UsageError
 
 Key = TypeVar("Key", bound=Hashable)
@@ -38,9 +40,9 @@ class Answer(Tabular):
     value: float | None
     low: float
     high: float
-    verdict: str
+    verdict: Verdict
     range: tuple[float, float]
-    decision: str | None = None
+    decision: Decision | None = None
     note: str | None = None
     groups: dict[Any, Answer] | None = None
     guess: float | None = None

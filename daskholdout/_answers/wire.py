@@ -1,46 +1,29 @@
 """Answers as JSON data, which has no infinity and no tuples."""
 
+from dataclasses import fields
 from math import inf, isfinite
+from operator import attrgetter
 from typing import Any
 
 from daskholdout._answers.types import Answer
 
-_PLAIN = ("query", "value", "verdict", "decision", "note", "guess", "spent", "name", "time", "who", "repeat")
-# A server of an earlier release sends none of these.
-_TRAITS = ("kind", "limit", "direction")
+# These need a spelling of their own. Every other field is JSON as it stands.
+SPELLED = ("low", "high", "range", "groups")
+_PLAIN = [each.name for each in fields(Answer) if each.name not in SPELLED]
+_values_of = attrgetter(*_PLAIN)
 
 
 def to_data(answer: Answer) -> dict[str, Any]:
     """An end that is null is unbounded."""
-    # Spelled out, and not read from _PLAIN, since every group of every answer passes through here.
-    low, high, (least, most) = answer.low, answer.high, answer.range
-    return {
-        "query": answer.query,
-        "value": answer.value,
-        "verdict": answer.verdict,
-        "decision": answer.decision,
-        "note": answer.note,
-        "guess": answer.guess,
-        "spent": answer.spent,
-        "name": answer.name,
-        "time": answer.time,
-        "who": answer.who,
-        "repeat": answer.repeat,
-        "kind": answer.kind,
-        "limit": answer.limit,
-        "direction": answer.direction,
-        "withheld": answer.withheld,
-        "low": low if isfinite(low) else None,
-        "high": high if isfinite(high) else None,
-        "range": [least if isfinite(least) else None, most if isfinite(most) else None],
-        "groups": groups_to_data(answer.groups),
-    }
+    low, high, *span = (end if isfinite(end) else None for end in (answer.low, answer.high, *answer.range))
+    plain = zip(_PLAIN, _values_of(answer), strict=True)
+    return dict(plain, low=low, high=high, range=span, groups=groups_to_data(answer.groups))
 
 
 def from_data(data: dict[str, Any]) -> Answer:
     low, high = _ends(data["low"], data["high"])
-    plain: dict[str, Any] = {name: data[name] for name in _PLAIN} | {name: data.get(name) for name in _TRAITS}
-    plain["withheld"] = data.get("withheld", False)
+    # A server of an earlier release lacks some fields, which then keep their defaults.
+    plain = {name: data[name] for name in _PLAIN if name in data}
     return Answer(
         **plain, low=low, high=high, range=_ends(*data["range"]), groups=groups_from_data(data["groups"])
     )

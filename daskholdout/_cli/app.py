@@ -3,11 +3,11 @@
 import pkgutil
 import sys
 from importlib import import_module
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from daskholdout import __version__
 from daskholdout._cli import commands
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(version("daskholdout"))
+        print(__version__)
         raise typer.Exit
 
 

@@ -14,24 +14,24 @@ def show_status(study: "dh.Study", json: bool) -> None:
     counted = f"units of {', '.join(now.unit)}" if now.unit else "rows"
     if now.epsilon:
         has_room = now.epsilon_spent < now.epsilon
-        terms = [("epsilon", f"{now.epsilon_spent:g} of {now.epsilon:g} spent"), ("mechanism", now.mechanism)]
+        lines = [("epsilon", f"{now.epsilon_spent:g} of {now.epsilon:g} spent"), ("mechanism", now.mechanism)]
     else:
         has_room = now.remaining > 0
-        terms = [
+        lines = [
             ("budget", f"{now.spent} of {now.budget} spent, over {now.checks:,} checks"),
             *([("width", now.wear)] if now.wear and not now.retired else []),
             ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
             ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
         ]
     if now.share is not None:
-        terms.insert(1, ("your share", f"{now.share_spent:g} of {now.share:g} spent"))
+        lines.insert(1, ("your share", f"{now.share_spent:g} of {now.share:g} spent"))
     if now.domain:
         domain = dh.Domain.from_data(now.domain)
         axes = " x ".join(f"{axis.name} ({axis.size:,})" for axis in domain.axes)
-        terms.append(("domain", f"{domain.size:,} cells: {axes}"))
+        lines.append(("domain", f"{domain.size:,} cells: {axes}"))
     lines = [
         ("state", "retired" if now.retired else "active" if has_room else "budget spent"),
-        *terms,
+        *lines,
         *[(name, f"{size:,} {counted}") for name, size in now.sizes.items()],
         ("columns", ", ".join(f"{name} ({dtype})" for name, dtype in now.columns.items())),
     ]

@@ -15,7 +15,7 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._progress import hidden
-from daskholdout._query.expr import Expr, when
+from daskholdout._query.expr import Expr, as_node, when
 from daskholdout._query.measures import HUGE, Mean
 from daskholdout._query.nodes import Node
 from daskholdout._query.requests import Extent, Results, Scan
@@ -43,7 +43,9 @@ class _Excess(NamedTuple):
         amount = when(is_finite).then(excess).when(number.is_not_null()).then(0.0)
         below, above = number < low, number > high
         return cls(
-            amount._node, (below | above)._node, ((below & ~is_finite)._node, (above & ~is_finite)._node)
+            as_node(amount),
+            as_node(below | above),
+            (as_node(below & ~is_finite), as_node(above & ~is_finite)),
         )
 
 

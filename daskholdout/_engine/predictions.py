@@ -13,7 +13,7 @@ from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import features_for
+from daskholdout._query.spellings import features_for
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 

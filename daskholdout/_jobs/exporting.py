@@ -10,8 +10,9 @@ from daskholdout._jobs.writing import write_whole
 from daskholdout._models.importing import Columns
 from daskholdout._models.onnx_models import Graph, is_onnx
 from daskholdout._models.predict import Classes, predict, predict_proba
-from daskholdout._query.decoding import decode, parse_json
-from daskholdout._query.expr import Expr
+from daskholdout._query.decoding import decode
+from daskholdout._query.expr import Expr, as_node
+from daskholdout._query.json_text import parse_json
 from daskholdout._query.models.external import LOCAL_ONLY, Python
 from daskholdout._query.models.packing import MAX_BYTES
 from daskholdout._query.models.probabilities import Probabilities
@@ -54,9 +55,9 @@ def export(
         raise UsageError("probability must be an expression, such as dh.predict_proba(model).")
     if isinstance(model, Expr) and (columns is not None or classes is not None):
         raise UsageError("An expression names its own columns. Drop columns= and classes=.")
-    prediction = (
+    prediction = as_node(
         model if isinstance(model, Expr) else predict(model, columns=columns, classes=classes)
-    )._node
+    )
     if probability is None and is_onnx(model) and Graph(model, columns, classes).has_probabilities:
         probability = predict_proba(model, columns=columns, classes=classes)
     if probability is None and not isinstance(model, Expr) and prediction.models[0].outputs > 1:
@@ -67,8 +68,8 @@ def export(
         data["probabilities_of"] = probability._model.digest
         models.add(probability._model)
     elif probability is not None:
-        data["probability"] = json.loads(probability._node.text)
-        models.update(probability._node.models)
+        data["probability"] = json.loads(as_node(probability).text)
+        models.update(as_node(probability).models)
     if any(isinstance(each.core, Python) for each in models):
         raise QueryError(LOCAL_ONLY)
     data["models"] = {each.digest: base64.b64encode(each.to_bytes()).decode() for each in models}

@@ -19,7 +19,7 @@ from daskholdout._jobs import jobfile, outputs, studies, tracking
 from daskholdout._jobs.outputs import Record
 from daskholdout._jobs.suite import Suite
 from daskholdout._jobs.writing import exclusive, write_whole
-from daskholdout._query.query import Query
+from daskholdout._query.query import Query, spec_of
 from daskholdout._report import wording
 from daskholdout._report.items import Item
 from daskholdout._report.pace import Pace
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Result:
+class JobResult:
     """What a run decided. It is true only if the run passed."""
 
     passed: bool
@@ -54,7 +54,7 @@ class Result:
         return self.passed
 
 
-def run(job: str | os.PathLike[str], *, client: Client | None = None) -> Result:
+def run(job: str | os.PathLike[str], *, client: Client | None = None) -> JobResult:
     """Run a job file and write its outputs. A gate that does not pass is no error: read `.passed`.
 
     Args:
@@ -94,7 +94,7 @@ class Runner:
                     most = study.preview([*self._queries.values(), *self._baseline.values()]).most_spent
         return replace(preview, most_spent=min(most, self._job.max_spend or most))
 
-    def run(self, client: Client | None) -> Result:
+    def run(self, client: Client | None) -> JobResult:
         *before, current = studies.locate(self._job, self._base)
         folder = self._base / Path(self._job.output).expanduser()
         earlier = studies.earlier_runs(before, self._name)
@@ -130,7 +130,7 @@ class Runner:
             warnings.warn(warning, HoldoutWarning, stacklevel=3)
         # A stop can leave a query with spent checks and no answer.
         spent = status.spent - spent_before if stop else baseline + _spent(answers)
-        return Result(record.run.outcome == "passed", answers, spent, folder, record, stop)
+        return JobResult(record.run.outcome == "passed", answers, spent, folder, record, stop)
 
     def _ask(self, study: Study, spent: int) -> tuple[RunHeader, AnswerMap[str], BatchStopped | None, int]:
         """Unchanged work replays the last run, and so a scheduler's retries cannot get round the cap.
@@ -184,5 +184,5 @@ def _by_title(queries: Mapping[Purpose, Query]) -> dict[str, Query]:
 
 
 def _fingerprint(queries: Mapping[str, Query], cap: int | None) -> str:
-    listed = json.dumps([cap, [(name, query._text) for name, query in queries.items()]])
+    listed = json.dumps([cap, [(name, spec_of(query).text) for name, query in queries.items()]])
     return hashlib.sha256(listed.encode()).hexdigest()[:24]

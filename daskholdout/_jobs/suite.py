@@ -12,10 +12,10 @@ from daskholdout._jobs.jobfile import MAX_NAME, Gate, Job, Metric, Model
 from daskholdout._metrics import calibration_curve, confusion_matrix
 from daskholdout._metrics.operands import UnnamedPositive
 from daskholdout._query import decisions
-from daskholdout._query.expr import Expr, col
+from daskholdout._query.expr import Expr, as_node, col
 from daskholdout._query.models.probabilities import Probabilities
 from daskholdout._query.nodes import column
-from daskholdout._query.query import Query, make
+from daskholdout._query.query import Query, make, spec_of
 from daskholdout._query.registry import metrics
 from daskholdout._query.sql.statements import expression, sql
 from daskholdout.errors import QueryError
@@ -45,11 +45,13 @@ class Suite:
         with self._at("plots"):
             found.update(self._plots())
         # Checks are paid for once, so what is precise in one entry can be so in all, and they agree.
-        precise = {_quantity(query) for query in found.values() if query._options.precise}
+        precise = {_quantity(query) for query in found.values() if spec_of(query).options.precise}
         if not precise:
             return found
         sharpened = {each: query.using(precise=_quantity(query) in precise) for each, query in found.items()}
-        return {each._replace(precise=query._options.precise): query for each, query in sharpened.items()}
+        return {
+            each._replace(precise=spec_of(query).options.precise): query for each, query in sharpened.items()
+        }
 
     def baseline(self) -> dict[Purpose, Query]:
         """The champion's slices, and its groups in any grouped gate. They show where a challenger broke."""
@@ -58,7 +60,7 @@ class Suite:
             # A gate may use an output that only the challengers have.
             with suppress(QueryError):
                 [(model, query)] = self._for_each_model(gate.sql, [str(job.champion)]).items()
-                if model and decisions.grouping(query) and not gate.versus_champion:
+                if model and decisions.grouping(spec_of(query)) and not gate.versus_champion:
                     found[Purpose(gate.name, "gate", model)] = query
         for metric in job.metrics if job.champion else []:
             with suppress(QueryError):
@@ -84,9 +86,9 @@ class Suite:
 
     def _for_each_model(self, text: str, models: list[str]) -> dict[str | None, Query]:
         """SQL that uses no model's output is asked once, under None."""
-        if (plain := sql(text))._kind == "select":
+        if (plain := spec_of(sql(text))).kind == "select":
             raise QueryError("The SQL has several aggregates. Give each an entry of its own.")
-        used = [name for name in exporting.OUTPUTS if column(name).text in plain._text]
+        used = [name for name in exporting.OUTPUTS if column(name).text in plain.text]
         if not (used and models):
             return {None: self._query(text, {})}
         return {model: self._query(text, {n: self._output(model, n) for n in used}) for model in models}
@@ -101,15 +103,15 @@ class Suite:
             ):
                 raise
             return self._query(text, outputs | {"probability": chances[self._job.pos_label]})
-        given = query._arguments
+        given = spec_of(query).arguments
         if (
             self._job.pos_label is None
-            or given.get("label") != self._label._node
+            or given.get("label") != as_node(self._label)
             or given.keys() & {"pos_label", "labels", "average"}
-            or "pos_label" not in inspect.signature(metrics()[query._kind].builder).parameters
+            or "pos_label" not in inspect.signature(metrics()[spec_of(query).kind].builder).parameters
         ):
             return query
-        return make(query._kind, **given, pos_label=self._job.pos_label)
+        return make(spec_of(query).kind, **given, pos_label=self._job.pos_label)
 
     def _gates(self, gate: Gate) -> Asked:
         champion = self._job.champion if gate.versus_champion else None
@@ -130,7 +132,7 @@ class Suite:
         for model, query in queries.items():
             yield Purpose(metric.name, model=model, better=metric.better), query.using(precise=metric.precise)
         for model in self._job.challengers if champion and champion in queries else []:
-            is_curve = metrics()[queries[model]._kind].axes is not None
+            is_curve = metrics()[spec_of(queries[model]).kind].axes is not None
             purpose = Purpose(
                 metric.name, "plot" if is_curve else "metric", model, champion, better=metric.better
             )
@@ -141,9 +143,9 @@ class Suite:
         for model, query in self._for_each_model(metric.sql, models or self._job.challengers).items():
             columns = {"label": self._label} | (self._outputs[model] if model else {})
             for at, (text, name) in enumerate(zip(metric.slices, names, strict=True)):
-                keys = (*decisions.grouping(query), expression(text, columns)._node)
+                keys = (*decisions.grouping(spec_of(query)), as_node(expression(text, columns)))
                 by = f"{name} ({at + 1})" if name in names[:at] else name
-                sliced = make(query._kind, **{**query._arguments, "by": keys})
+                sliced = make(spec_of(query).kind, **{**spec_of(query).arguments, "by": keys})
                 yield Purpose(metric.name, model=model, by=by, better=metric.better), sliced
 
     def _plots(self) -> Asked:
@@ -163,5 +165,6 @@ class Suite:
 
 def _quantity(query: Query) -> Query:
     """What the query estimates, without its limit or its options."""
-    metric = query._arguments["metric"] if query._kind == "gate" else query
-    return make(metric._kind, **metric._arguments)
+    spec = spec_of(query)
+    metric = spec.arguments["metric"] if spec.kind == "gate" else spec
+    return make(metric.kind, **metric.arguments)

@@ -66,7 +66,7 @@ def _describe_those_cut_short(db: sqlite3.Connection) -> None:
         label = query
         # Its models were not kept.
         with suppress(QueryError):
-            label = from_data(json.loads(query), lambda _: None)._label
+            label = str(from_data(json.loads(query), lambda _: None))
         db.execute(
             "UPDATE answers SET label = :label, "
             "spent = (SELECT count(cost) FROM checks WHERE batch = :batch) "

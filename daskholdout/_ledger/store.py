@@ -56,7 +56,7 @@ class Draw(NamedTuple):
     time: str
     who: str
     epsilon: float
-    terms: str
+    options: str
     queries: str
     result: str
 
@@ -78,8 +78,8 @@ class Ledger(CheckTables):
         self._db.execute(f"INSERT INTO releases VALUES (NULL{', ?' * len(draw)})", draw)
 
     def draws(self, key: bytes | None = None) -> list[Draw]:
-        query = f"SELECT {', '.join(Draw._fields)} FROM releases WHERE :key IS NULL OR key = :key ORDER BY id"
-        return list(map(Draw._make, self._db.execute(query, {"key": key})))
+        query = "SELECT * FROM releases WHERE :key IS NULL OR key = :key ORDER BY id"
+        return [Draw(*fields) for _, *fields in self._db.execute(query, {"key": key})]
 
     def epsilons(self, who: str | None) -> list[float]:
         rows = self._db.execute("SELECT epsilon FROM releases WHERE :who IS NULL OR who = :who", {"who": who})

@@ -16,9 +16,10 @@ from daskholdout._mechanisms.plans import Allowance, BandCheck, Past, Question, 
 from daskholdout._mechanisms.statistics import Statistic, linked
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT
+from daskholdout._query.verdicts import Verdict
 from daskholdout.errors import BatchStopped
 
-WORST_FIRST = ("void", "corrected", "confirmed", "final", "too_small")
+WORST_FIRST: tuple[Verdict, ...] = ("void", "corrected", "confirmed", "final", "too_small")
 _VOID_IF_MOVED = "the holdout has too few such rows, or too many beyond the range: set cap= or range="
 
 
@@ -142,7 +143,7 @@ def combined(
     ranges: Sequence[Sequence[float]],
     shares: Sequence[Any],
     outer: Sequence[float] | None,
-    verdict: str,
+    verdict: Verdict,
 ) -> tuple[float, float]:
     """By interval arithmetic, since all intervals hold at once. A mean without one may be anything."""
     ends: Any = np.array(

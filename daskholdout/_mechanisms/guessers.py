@@ -11,7 +11,7 @@ from daskholdout.errors import UsageError
 LEAST_TOLERANCE = 1e-6
 
 
-class Terms(NamedTuple):
+class Limits(NamedTuple):
     """With checks of this tolerance, on the scale, fewer than `budget` are ever corrected."""
 
     tolerance: int

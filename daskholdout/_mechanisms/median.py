@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from daskholdout import _arguments as arguments
 from daskholdout._arrays import Ints
 from daskholdout._mechanisms import bounds, multisets
-from daskholdout._mechanisms.guessers import Terms, checked_tolerance, on_scale
+from daskholdout._mechanisms.guessers import Limits, checked_tolerance, on_scale
 from daskholdout._mechanisms.multisets import Multisets
 from daskholdout.errors import BudgetExhausted, UsageError
 
@@ -58,7 +58,7 @@ class VersionSpace:
         self.points = multisets.sample_size(queries, tolerance)
         if not _fits(self.points, cells):
             raise UsageError(_too_large(self.points, cells, queries))
-        self.terms = Terms(on_scale(tolerance), (cells**self.points).bit_length())
+        self.limits = Limits(on_scale(tolerance), (cells**self.points).bit_length())
         self._held: tuple[NDArray[Any], NDArray[np.float64]] | None = None
 
     @property

@@ -14,7 +14,8 @@ from daskholdout._mechanisms.plans import Past, Question
 from daskholdout._mechanisms.rules import GuessSums, OpenSplits, Planner, refuse_options
 from daskholdout._mechanisms.settings import MedianOracle, MultiplicativeWeights
 from daskholdout._mechanisms.weights import Weights
-from daskholdout._query.decoding import decode, parse_json
+from daskholdout._query.decoding import decode
+from daskholdout._query.json_text import parse_json
 from daskholdout._query.measures import Mean, Measure
 from daskholdout.errors import QueryError
 
@@ -72,7 +73,7 @@ class Oracle:
         return self._n
 
     def tolerance(self) -> int:
-        return self._guesser.terms.tolerance
+        return self._guesser.limits.tolerance
 
     def guessed(self, measure: Measure) -> Sums:
         return Sums(1, self._guesser.guess(self._splits.cell_values(as_mean(measure))), 0)

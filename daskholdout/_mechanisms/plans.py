@@ -13,7 +13,8 @@ from daskholdout._core.intervals import Records, Statistics
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.decisions import Traits
 from daskholdout._query.measures import Measure
-from daskholdout._query.query import Query
+from daskholdout._query.query import Spec
+from daskholdout._query.verdicts import Decision, Verdict
 from daskholdout.errors import BatchStopped, QueryError
 
 KEY_BYTES = 16
@@ -30,7 +31,7 @@ def digest(text: str) -> bytes:
 class Question:
     """A query with its statistics: one, or one for each group."""
 
-    query: Query
+    query: Spec
     traits: Traits
     title: str | None = None  # what its errors should call it, which is nothing if it is alone
     parts: Sequence[Statistic] = ()
@@ -60,7 +61,7 @@ class Result(NamedTuple):
     value: float  # NaN if there is none
     low: float
     high: float
-    verdict: str
+    verdict: Verdict
     guess: float | None = None
     spent: int = 0
     remark: str | None = None
@@ -73,7 +74,7 @@ class Result(NamedTuple):
         return cls(float("nan"), *statistic.bounds, "too_small", remark=reason)
 
 
-def decision(traits: Traits, low: float, high: float, is_withheld: bool = False) -> str | None:
+def decision(traits: Traits, low: float, high: float, is_withheld: bool = False) -> Decision | None:
     """Of a gate or a comparison. It is taken from the interval, never from the estimate."""
     kind, limit, direction = traits
     if is_withheld and kind in ("gate", "compare"):
@@ -81,7 +82,7 @@ def decision(traits: Traits, low: float, high: float, is_withheld: bool = False)
     if kind == "compare":
         if not (low > 0 or high < 0):
             return "undecided"
-        side = "higher" if low > 0 else "lower"
+        side: Decision = "higher" if low > 0 else "lower"
         return side if direction is None else "better" if side == direction else "worse"
     if limit is None:
         return None
@@ -90,10 +91,10 @@ def decision(traits: Traits, low: float, high: float, is_withheld: bool = False)
     return "failed" if (high < limit if direction == "higher" else low > limit) else "undecided"
 
 
-def gate_decision(of_groups: Iterable[str | None]) -> str:
+def gate_decision(of_groups: Iterable[str | None]) -> Decision:
     """A gate fails if any group does, and passes only if all do."""
     found = set(of_groups)
-    return next(each for each in ("failed", "undecided", "passed") if each in found)
+    return "failed" if "failed" in found else "passed" if found == {"passed"} else "undecided"
 
 
 class Anchor(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from daskholdout import _arguments as arguments
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core.scale import U
-from daskholdout._mechanisms.guessers import Terms, checked_tolerance, on_scale
+from daskholdout._mechanisms.guessers import Limits, checked_tolerance, on_scale
 from daskholdout.errors import UsageError
 
 _LN2 = 0.6931471805599453
@@ -31,7 +31,7 @@ class Weights:
             # The mixture moves a first guess by less than a quarter of the tolerance.
             self._prior = start / rows + tolerance / (4 * cells)
             entropy = math.log((1 + tolerance / 4) / self._prior.min())
-        self.terms = Terms(on_scale(tolerance), math.floor(entropy / (2 * tolerance**2)) + 1)
+        self.limits = Limits(on_scale(tolerance), math.floor(entropy / (2 * tolerance**2)) + 1)
         self._rate = 4 * tolerance / U
         # Exponents are summed as integers, so a weight that underflows can still recover.
         self._tilts = np.zeros(cells, np.int64)

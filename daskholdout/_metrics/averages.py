@@ -9,7 +9,7 @@ from daskholdout._mechanisms.statistics import Statistic, Tree, joined
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Rows, both_known, composite
 from daskholdout._metrics.sums import FEWEST_PAIRED, Term, size_of, weighted_sum
-from daskholdout._query.expr import Expr, lit
+from daskholdout._query.expr import Expr, as_node, lit
 from daskholdout._query.nodes import Node, literal
 
 _UNSEEN = (
@@ -67,7 +67,7 @@ def weighted(
     """
     if not parts:
         return _average(rows, [], overlap)
-    shares = each(lambda one: rows.mean((label == one)._node), classes)
+    shares = each(lambda one: rows.mean(as_node(label == one)), classes)
     found = [0.0 if math.isnan(guess) else guess for guess in each(rows.guess, [*shares, *parts])]
     weights, guesses = found[: len(parts)], found[len(parts) :]
     by_row = both_known(label.replace_strict(dict(zip(classes, guesses, strict=True)), default=0.0), label)
@@ -78,6 +78,8 @@ def weighted(
     if not rows.profile.by_lectures_rule:
         # Classes that only the holdout has add up to their share, which counts only if there are any.
         is_new = ~label.is_in(classes)
-        rest.append(("mul", ("minor", rows.mean(is_new._node).tree), ("share", rows.unseen(is_new), 1e-12)))
-    mains = [_average(rows, list(zip(weights, parts, strict=True)), overlap), rows.mean(by_row._node)]
+        rest.append(
+            ("mul", ("minor", rows.mean(as_node(is_new)).tree), ("share", rows.unseen(is_new), 1e-12))
+        )
+    mains = [_average(rows, list(zip(weights, parts, strict=True)), overlap), rows.mean(as_node(by_row))]
     return composite(mains, ("add", *rest), UNIT)

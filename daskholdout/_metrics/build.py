@@ -28,7 +28,7 @@ from daskholdout._query.decisions import grouping, levels
 from daskholdout._query.expr import Expr
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import literal
-from daskholdout._query.query import DEFAULT, Query
+from daskholdout._query.query import DEFAULT, Spec
 from daskholdout._query.registry import metrics
 from daskholdout._query.requests import MAX_GROUPS
 from daskholdout._query.typecheck import NUMBERS
@@ -41,17 +41,17 @@ _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
-def build(query: Query, profile: Profile) -> Recipe:
+def build(query: Spec, profile: Profile) -> Recipe:
     """Raises `Pending` until `profile` holds all that the query needs."""
-    return _build(as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query._kind in _DECIDING))
+    return _build(as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING))
 
 
-def _build(query: Query, asked: Rows) -> Recipe:
+def _build(query: Spec, asked: Rows) -> Recipe:
     """`asked` has no slice yet. It carries what the queries around this one ask of it."""
     profile, asked = asked.profile, _with_options(asked, query)
-    if query._kind == "select":
-        recipes = each(lambda metric: _build(metric, asked), query._arguments["metrics"])
-        return _flatten([(name,) for name in query._arguments["names"]], recipes)
+    if query.kind == "select":
+        recipes = each(lambda metric: _build(metric, asked), query.arguments["metrics"])
+        return _flatten([(name,) for name in query.arguments["names"]], recipes)
     if not (keys := grouping(query)):
         return _for_group(query, asked, ())
     groups = profile.groups_to_report(keys, _scope(_first_metric(query), asked).where)
@@ -92,15 +92,15 @@ def _build(query: Query, asked: Rows) -> Recipe:
     return _flatten(names, each(for_group, conditions))
 
 
-def screens(query: Query, profile: Profile, parts: Iterable[Statistic]) -> list[left_out.Screen]:
+def screens(query: Spec, profile: Profile, parts: Iterable[Statistic]) -> list[left_out.Screen]:
     """What a decision must first ask the holdout: whether it has more rows to leave out than foretold."""
-    if query._kind not in _DECIDING or profile.by_lectures_rule or all(part.left_out for part in parts):
+    if query.kind not in _DECIDING or profile.by_lectures_rule or all(part.left_out for part in parts):
         return []
     query, rows = as_meant(query, profile), Rows(profile, DEFAULT)
     found = [
         screen for metric in _metrics_in(query) for screen in left_out.screens(metric, _scope(metric, rows))
     ]
-    if query._kind == "gate" and (keys := grouping(query)):
+    if query.kind == "gate" and (keys := grouping(query)):
         rows = _scope(_first_metric(query), rows)
         conditions = group_conditions(
             tuple(keys), tuple(groups := profile.groups_to_report(keys, rows.where))
@@ -112,27 +112,27 @@ def screens(query: Query, profile: Profile, parts: Iterable[Statistic]) -> list[
     return found
 
 
-def board_id(board: str, metric: Query | None = None, better: str | None = None) -> str:
+def board_id(board: str, metric: Spec | None = None, better: str | None = None) -> str:
     """Submissions compete only with those of the same metric on the same rows. Without one, the prefix."""
     if metric is None:
         return json.dumps(board) + " "
-    given = metric._arguments
+    given = metric.arguments
     settings = [f" {each}" for each in levels(metric).values()]
-    settings += [" lower"] * (better == "lower" and metrics()[metric._kind].better is None)
+    settings += [" lower"] * (better == "lower" and metrics()[metric.kind].better is None)
     where = given["where"].text if "where" in given else ""
-    return f"{json.dumps(board)} {metric._kind} {where}{''.join(settings)}"
+    return f"{json.dumps(board)} {metric.kind} {where}{''.join(settings)}"
 
 
-def family(query: Query, statistic: Statistic) -> bytes | None:
+def family(query: Spec, statistic: Statistic) -> bytes | None:
     """The same for one metric of different models on the same rows. A plain mean is of no model."""
     metric = _first_metric(query)
-    if "label" not in metric._arguments or not statistic.is_single or statistic.options != DEFAULT:
+    if "label" not in metric.arguments or not statistic.is_single or statistic.options != DEFAULT:
         return None
     measure, is_difference = statistic.tree, statistic.span[0] < 0
-    if query._kind == "ladder" or (is_difference and not isinstance(measure, Mean)):
+    if query.kind == "ladder" or (is_difference and not isinstance(measure, Mean)):
         return None
-    rows = metric._arguments["label"].text, measure.where and measure.where.text
-    return digest(f"{metric._kind} {is_difference} {rows}")
+    rows = metric.arguments["label"].text, measure.where and measure.where.text
+    return digest(f"{metric.kind} {is_difference} {rows}")
 
 
 def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
@@ -152,7 +152,7 @@ def _check_size(parts: int) -> None:
         raise QueryError(f"The answer could have more than {_MAX_PARTS:,} parts. Use fewer groups.")
 
 
-def _check_classes(metric: Query, asked: Rows, groups: Sequence[Group]) -> None:
+def _check_classes(metric: Spec, asked: Rows, groups: Sequence[Group]) -> None:
     """Each class of an average is a part. Groups are surveyed in growing batches, to stop at the limit."""
     if not is_averaged(metric):
         return
@@ -167,30 +167,30 @@ def _check_classes(metric: Query, asked: Rows, groups: Sequence[Group]) -> None:
             )
 
 
-def _metrics_in(query: Query) -> Iterator[Query]:
-    if query._kind in metrics():
+def _metrics_in(query: Spec) -> Iterator[Spec]:
+    if query.kind in metrics():
         yield query
-    for inner in query._arguments.values():
-        yield from _metrics_in(inner) if isinstance(inner, Query) else ()
+    for inner in query.arguments.values():
+        yield from _metrics_in(inner) if isinstance(inner, Spec) else ()
 
 
-def _first_metric(query: Query) -> Query:
+def _first_metric(query: Spec) -> Spec:
     return next(_metrics_in(query))
 
 
-def _with_options(asked: Rows, *queries: Query) -> Rows:
+def _with_options(asked: Rows, *queries: Spec) -> Rows:
     """The outermost options win."""
     if asked.options is DEFAULT:
         for query in queries:
-            if query._options is not DEFAULT:
-                return replace(asked, options=query._options)
+            if query.options is not DEFAULT:
+                return replace(asked, options=query.options)
     return asked
 
 
-def _scope(metric: Query, asked: Rows) -> Rows:
+def _scope(metric: Spec, asked: Rows) -> Rows:
     where, weight, types = (
-        metric._arguments.get("where"),
-        metric._arguments.get("sample_weight"),
+        metric.arguments.get("where"),
+        metric.arguments.get("sample_weight"),
         asked.profile.types,
     )
     if where:
@@ -206,8 +206,8 @@ def _within(rows: Rows, group: Group) -> Rows:
     return rows
 
 
-def _for_group(query: Query, asked: Rows, group: Group) -> Recipe:
-    kind, given, asked = query._kind, query._arguments, _with_options(asked, query)
+def _for_group(query: Spec, asked: Rows, group: Group) -> Recipe:
+    kind, given, asked = query.kind, query.arguments, _with_options(asked, query)
     if kind in metrics():
         return _metric(query, _within(_scope(query, asked), group))
     if kind == "gate":
@@ -228,12 +228,12 @@ def _for_group(query: Query, asked: Rows, group: Group) -> Recipe:
     return metric
 
 
-def _metric(query: Query, rows: Rows) -> Recipe:
-    given = {name: value for name, value in query._arguments.items() if name not in _SCOPE}
+def _metric(query: Spec, rows: Rows) -> Recipe:
+    given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
     if not rows.is_decided_on:
-        return metrics()[query._kind].recipe(rows, **given)
+        return metrics()[query.kind].recipe(rows, **given)
     recipe, foretold = together(
-        lambda: metrics()[query._kind].recipe(rows, **given), lambda: left_out.foretold(query, rows)
+        lambda: metrics()[query.kind].recipe(rows, **given), lambda: left_out.foretold(query, rows)
     )
     note, reason = foretold
     for part in recipe.values() if isinstance(recipe, dict) else [recipe]:
@@ -241,15 +241,15 @@ def _metric(query: Query, rows: Rows) -> Recipe:
     return recipe
 
 
-def _gap(metric: Query, asked: Rows) -> Statistic:
+def _gap(metric: Spec, asked: Rows) -> Statistic:
     groups, keys, rows = _build(metric, asked), grouping(metric), _scope(_first_metric(metric), asked)
     assert isinstance(groups, dict)
-    options = metric._options._replace(guess=None) if asked.options is DEFAULT else asked.options
+    options = metric.options._replace(guess=None) if asked.options is DEFAULT else asked.options
     is_new = is_in_no_group(keys, asked.profile.groups_to_report(keys, rows.where))
     return gap(Rows(asked.profile, options, rows.where), groups, is_new)
 
 
-def _compare(a: Query, b: Query, asked: Rows, group: Group) -> Recipe:
+def _compare(a: Spec, b: Spec, asked: Rows, group: Group) -> Recipe:
     asked = replace(_with_options(asked, a, b), is_compared=True)
     first, second = each(lambda side: _for_group(side, asked, group), (a, b))
     if isinstance(first, dict) and isinstance(second, dict):

@@ -10,11 +10,11 @@ from daskholdout._metrics import averages, cautions, operands
 from daskholdout._metrics.labels import MAX_CLASSES, check_predicted, classes_of, positive_class, with_both
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows, both_known
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.head import Label
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
-from daskholdout._query.query import Query, make
+from daskholdout._query.query import Query, Spec, make
 from daskholdout._query.registry import metric
 from daskholdout._query.scope import By, Operand, scope
 from daskholdout.errors import QueryError
@@ -60,17 +60,17 @@ def _sides(average: str | None, label: Node, prediction: Node) -> tuple[Node, ..
     return (label, prediction) if average == "macro" else (label,)
 
 
-def is_averaged(query: Query) -> bool:
+def is_averaged(query: Spec) -> bool:
     """Whether a metric, of any kind, is a sum of one statistic for each class."""
-    if query._kind in ("roc_auc", "average_precision"):
-        return "labels" in query._arguments
-    average = query._arguments.get("average", query._kind == "balanced_accuracy")
-    return bool(average) and (average, query._kind) != ("weighted", "recall")
+    if query.kind in ("roc_auc", "average_precision"):
+        return "labels" in query.arguments
+    average = query.arguments.get("average", query.kind == "balanced_accuracy")
+    return bool(average) and (average, query.kind) != ("weighted", "recall")
 
 
-def classes_averaged(query: Query, rows: Rows) -> int:
+def classes_averaged(query: Spec, rows: Rows) -> int:
     """How many, without building their statistics."""
-    given, average = query._arguments, query._arguments.get("average")
+    given, average = query.arguments, query.arguments.get("average")
     if "labels" in given:
         return len(given["labels"])
     both = given["label"], given["prediction"]
@@ -102,7 +102,7 @@ def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
 
 def _accuracy(rows: Rows, label: Node, prediction: Node) -> Statistic:
     check_predicted(rows, label, prediction)
-    return rows.mean((Expr(label) == Expr(prediction))._node)
+    return rows.mean(as_node(Expr(label) == Expr(prediction)))
 
 
 @metric(_accuracy, better="higher", is_share=True)
@@ -119,7 +119,7 @@ def accuracy(
 
 
 def _precision(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
-    return rows.within(predicted).mean(actual._node)
+    return rows.within(predicted).mean(as_node(actual))
 
 
 @metric(_by_class(_precision, 1), better="higher", is_share=True)
@@ -139,7 +139,7 @@ def precision(
 
 
 def _recall(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
-    return rows.within(actual).mean(predicted._node)
+    return rows.within(actual).mean(as_node(predicted))
 
 
 @metric(_by_class(_recall, 1), better="higher", is_share=True)
@@ -159,7 +159,7 @@ def recall(
 
 
 def _false_positive_rate(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
-    return rows.within(~actual).mean(predicted._node)
+    return rows.within(~actual).mean(as_node(predicted))
 
 
 @metric(_by_class(_false_positive_rate, MAX_CLASSES), better="lower", is_share=True)
@@ -179,7 +179,7 @@ def false_positive_rate(
 
 
 def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
-    jaccard = rows.within(actual | predicted).mean((actual & predicted)._node)
+    jaccard = rows.within(actual | predicted).mean(as_node(actual & predicted))
     return replace(jaccard, link="f1")
 
 
@@ -232,7 +232,7 @@ def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str 
         for guess in classes:
             is_truth, is_guess = Expr(label) == truth, Expr(prediction) == guess
             if normalize == "all":
-                cell = rows.mean(both_known(is_truth & is_guess, Expr(label), Expr(prediction))._node)
+                cell = rows.mean(as_node(both_known(is_truth & is_guess, Expr(label), Expr(prediction))))
             else:
                 cell = (_recall if normalize == "true" else _precision)(rows, is_truth, is_guess)
                 cautions.on_units(cell, rows)

@@ -14,7 +14,7 @@ from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value
 from daskholdout._query import scope as scopes
 from daskholdout._query.dtypes import BOOLEAN
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make, operand
@@ -89,7 +89,7 @@ def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
     histogram, number = rows.profile.distribution(value, rows.where), Expr(value)
     finite, (below, above) = float(histogram.units.sum()), histogram.infinite
     if not (size := below + finite + above):
-        return rows.mean((number < 0)._node)
+        return rows.mean(as_node(number < 0))
 
     def points_at(levels: Floats) -> list[float]:
         """Infinities count, but the nearest finite value stands for them."""
@@ -103,7 +103,7 @@ def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
     # A point can stand for several values, and the quantile may be any of them short of the next point.
     upper = sorted({*upper, *histogram.points[histogram.points > upper[0]][:1].tolist()})
     shares = [(point, number < point) for point in lower] + [(point, number <= point) for point in upper]
-    operands = [each for point, share in shares for each in (point, Mean(share._node, rows.where, UNIT))]
+    operands = [each for point, share in shares for each in (point, Mean(as_node(share), rows.where, UNIT))]
     points = tuple(sorted({*lower, *upper}))
     statistic = Statistic(
         ("quantile", q, *operands), (-math.inf, math.inf), rows.options, points, is_read_off=True
@@ -125,7 +125,7 @@ def _histogram(rows: Rows, value: Node) -> Grouped:
     if value.op == "bin":
         rows.profile.types.of(value)
         return {
-            (group_name(value, at),): rows.mean(is_value(value, at)._node) for at in range(len(value.args))
+            (group_name(value, at),): rows.mean(as_node(is_value(value, at))) for at in range(len(value.args))
         }
     groups = rows.profile.groups([value], rows.where)
     cells = {each: is_value(value, each).fill_null(False) for (each,) in groups}
@@ -133,7 +133,7 @@ def _histogram(rows: Rows, value: Node) -> Grouped:
     while other in cells:
         other = f"({other})"
     cells[other] = is_in_no_group([value], groups)
-    return {(name,): rows.mean(cell._node) for name, cell in cells.items()}
+    return {(name,): rows.mean(as_node(cell)) for name, cell in cells.items()}
 
 
 @metric(_histogram, better=None, is_table=True)

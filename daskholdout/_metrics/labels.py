@@ -7,7 +7,7 @@ from daskholdout._arguments import shorten
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Rows
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, TEXT
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import predicted_class, show
 from daskholdout._query.typecheck import NUMBERS
@@ -53,7 +53,7 @@ def scored_outcomes(
     classes = labels or [positive_class(rows, label, pos_label, ", or give a condition as the label")]
     outcomes = [(Expr(label) == each, Expr(column)) for each, column in zip(classes, columns, strict=True)]
     for actual, _ in outcomes:
-        rows.profile.types.of(actual._node)
+        rows.profile.types.of(as_node(actual))
     if labels and (
         others := [each for each in rows.profile.classes(label, rows.where) if each not in labels]
     ):
@@ -69,7 +69,7 @@ def check_predicted(rows: Rows, label: Node, prediction: Node) -> None:
         _check_shared_classes(rows, label, prediction)
     for node in (prediction, label):
         if rows.profile.types.of(node) == FLOAT and True in rows.profile.classes(
-            (Expr(node) != Expr(node).floor())._node
+            as_node(Expr(node) != Expr(node).floor())
         ):
             raise QueryError(
                 f"{show(node)} has fractions, so it is a score and not a class. "

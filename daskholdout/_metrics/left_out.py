@@ -10,11 +10,11 @@ from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics.rows import Rows
 from daskholdout._query.dtypes import FLOAT
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import Node, branches, call
 from daskholdout._query.printing import show
-from daskholdout._query.query import DEFAULT, Query
+from daskholdout._query.query import DEFAULT, Spec
 
 # A row without a label is lost to every model alike. One without a prediction may be the model's own choice.
 _MOST_UNLABELLED, _MOST_UNPREDICTED, _MOST_OF_A_CLASS = 0.05, 0.01, 0.05
@@ -44,8 +44,8 @@ class _Nulls(NamedTuple):
     fix: str = _EXCLUDE
 
 
-def _nulls(metric: Query, rows: Rows) -> Iterator[_Nulls]:
-    given = {name: value for name, value in metric._arguments.items() if name not in ("where", "by")}
+def _nulls(metric: Spec, rows: Rows) -> Iterator[_Nulls]:
+    given = {name: value for name, value in metric.arguments.items() if name not in ("where", "by")}
     weight = [given.pop("sample_weight")] if "sample_weight" in given else []
     first, *outputs = [
         node
@@ -54,15 +54,15 @@ def _nulls(metric: Query, rows: Rows) -> Iterator[_Nulls]:
         if isinstance(node, Node)
     ]
     if found := _any_null([first, *weight]):
-        yield _Nulls(Mean(found[0]._node, rows.where, UNIT), _MOST_UNLABELLED, found[1])
+        yield _Nulls(Mean(as_node(found[0]), rows.where, UNIT), _MOST_UNLABELLED, found[1])
     if "label" not in given and (is_lost := lost_to_arithmetic(first, rows)) is not None:
         # Those are a loss's worst rows, so even one may be the difference between two models.
-        yield _Nulls(Mean(is_lost._node, rows.where, UNIT), _NONE, _NOT_FINITE, fix=_CLIP)
+        yield _Nulls(Mean(as_node(is_lost), rows.where, UNIT), _NONE, _NOT_FINITE, fix=_CLIP)
     if found := _any_null(outputs):
         (is_null, cause), label = found, Expr(first)
-        yield _Nulls(Mean((is_null & label.is_not_null())._node, rows.where, UNIT), _MOST_UNPREDICTED, cause)
+        yield _Nulls(Mean(as_node(is_null & label.is_not_null()), rows.where, UNIT), _MOST_UNPREDICTED, cause)
         for one in _rare_classes(first, rows):
-            share = Mean(is_null._node, rows.within(label == one).where, UNIT)
+            share = Mean(as_node(is_null), rows.within(label == one).where, UNIT)
             yield _Nulls(share, _MOST_OF_A_CLASS, cause, f" of the class {shorten(repr(one), 40)}")
 
 
@@ -80,7 +80,7 @@ def _rare_classes(label: Node, rows: Rows) -> list[object]:
         or len(classes := sorted(rows.profile.all_values(label))) > _MOST_CLASSES
     ):
         return []
-    shares = rows.profile.guesses([Mean((Expr(label) == one)._node, rows.where, UNIT) for one in classes])
+    shares = rows.profile.guesses([Mean(as_node(Expr(label) == one), rows.where, UNIT) for one in classes])
     least = _MOST_UNPREDICTED / _MOST_OF_A_CLASS
     return [one for one, share in zip(classes, shares, strict=True) if 0 < share < least]
 
@@ -106,11 +106,11 @@ def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
     if rows.profile.types.of(value) != FLOAT or (given := inputs(value)) is None:
         return None
     known = [
-        Expr(each).is_not_null()._node
+        as_node(Expr(each).is_not_null())
         for each in sorted(given, key=lambda each: each.text)
         if not each.never_null
     ]
-    return Expr(call("and", Expr(value).is_null()._node, *known)) if known else None
+    return Expr(call("and", as_node(Expr(value).is_null()), *known)) if known else None
 
 
 def on_arithmetic(value: Node, rows: Rows) -> str | None:
@@ -120,7 +120,7 @@ def on_arithmetic(value: Node, rows: Rows) -> str | None:
     return f"{_NOT_FINITE} on some rows, which are left out: {_CLIP}" if rows.has_any(is_lost) else None
 
 
-def foretold(metric: Query, rows: Rows) -> tuple[str | None, str | None]:
+def foretold(metric: Spec, rows: Rows) -> tuple[str | None, str | None]:
     """By the guessing split: a note on the rows that are left out, or why they forbid a decision."""
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
     for each, share in zip(nulls, rows.profile.guesses([each.share for each in nulls]), strict=True):
@@ -132,7 +132,7 @@ def foretold(metric: Query, rows: Rows) -> tuple[str | None, str | None]:
     return (None, reasons[-1]) if reasons else (joined(*notes), None)
 
 
-def screens(metric: Query, rows: Rows) -> list[Screen]:
+def screens(metric: Spec, rows: Rows) -> list[Screen]:
     nulls, found = list(_nulls(metric, rows)), []
     for each, sums in zip(nulls, rows.profile.sums([each.share for each in nulls]), strict=True):
         # In a class of a few rows one stray null would be a costly surprise.
@@ -146,4 +146,4 @@ def screens(metric: Query, rows: Rows) -> list[Screen]:
 
 
 def screen_for_groups(is_new: Expr, rows: Rows) -> Screen:
-    return Screen(Statistic(Mean(is_new._node, rows.where, UNIT), UNIT, DEFAULT, note=_NEW_GROUPS), _NONE)
+    return Screen(Statistic(Mean(as_node(is_new), rows.where, UNIT), UNIT, DEFAULT, note=_NEW_GROUPS), _NONE)

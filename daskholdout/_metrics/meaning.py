@@ -8,20 +8,20 @@ from typing import Any
 
 from daskholdout._metrics.profile import Profile
 from daskholdout._query import nodes, zones
-from daskholdout._query.expr import Expr, when
+from daskholdout._query.expr import Expr, as_node, when
 from daskholdout._query.nodes import Node
-from daskholdout._query.query import Query
+from daskholdout._query.query import Spec
 
 _LAST_DAY_OF_2037 = dt.datetime(2037, 12, 31, tzinfo=dt.UTC)
 _PARTS = {*nodes.DATE_PARTS, *nodes.TIME_PARTS, "date", "time"}
 
 
-def as_meant(query: Query, profile: Profile) -> Query:
+def as_meant(query: Spec, profile: Profile) -> Spec:
     """With other arguments but the same text, which only a recipe may see."""
     if profile.as_in_format_1:
         return _mapped(query, _as_in_format_1(profile))
     singles = profile.singles
-    if singles and (singles.columns or query._models or '"to_single"' in query._text):
+    if singles and (singles.columns or query.models or '"to_single"' in query.text):
         return _mapped(query, singles.rewritten)
     return query
 
@@ -29,9 +29,9 @@ def as_meant(query: Query, profile: Profile) -> Query:
 def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:
     if isinstance(value, Node):
         return rewrite(value)
-    if isinstance(value, Query):
-        given = {name: _mapped(each, rewrite) for name, each in value._arguments.items()}
-        return replace(value, _arguments=given)
+    if isinstance(value, Spec):
+        given = {name: _mapped(each, rewrite) for name, each in value.arguments.items()}
+        return replace(value, arguments=given)
     return tuple(_mapped(each, rewrite) for each in value) if type(value) is tuple else value
 
 
@@ -43,8 +43,8 @@ def _as_in_format_1(profile: Profile) -> Callable[[Node], Node]:
         if node.op in _PARTS and node.args[0].op == "col" and (zone := profile.types.of(node.args[0]).zone):
             moment, last = Expr(node.args[0]), _LAST_DAY_OF_2037
             frozen = moment.dt.convert_time_zone(last.astimezone(zones.zone(zone)).strftime("%z"))
-            late, early = (Expr(nodes.call(node.op, each._node)) for each in (frozen, moment))
-            return when(moment > last).then(late).otherwise(early)._node
+            late, early = (Expr(nodes.call(node.op, as_node(each))) for each in (frozen, moment))
+            return as_node(when(moment > last).then(late).otherwise(early))
         return nodes.with_operands(node, list(map(rewrite, node.args)))
 
     return rewrite

@@ -11,7 +11,7 @@ from daskholdout._metrics.rows import Composite, Rows, both_known
 from daskholdout._metrics.sums import Term, as_mean, weighted_sum
 from daskholdout._metrics.variance import RSquared, over_variance
 from daskholdout._query.dtypes import BOOLEAN
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.measures import Mean, Ranking
 
 _UNPAIRED = "not paired row by row, so the interval is wide"
@@ -107,7 +107,7 @@ def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
 
 def _root_on_shared_rows(rows: Rows, own: Mean, other: Mean) -> Tree:
     return "sqrt", rows.mean(
-        both_known(Expr(own.value), Expr(other.value))._node, own.range, own.is_open
+        as_node(both_known(Expr(own.value), Expr(other.value))), own.range, own.is_open
     ).tree
 
 
@@ -125,5 +125,5 @@ def _of_means(rows: Rows, a: Mean, b: Mean) -> Statistic:
     else:
         leads = a.minus(b), b.minus(a)
         wins = [(Expr(each.value).clip(0.0), Range(0.0, max(each.range.high, 1e-300))) for each in leads]
-    won, lost = (rows.mean(value._node, span, is_open).tree for value, span in wins)
+    won, lost = (rows.mean(as_node(value), span, is_open).tree for value, span in wins)
     return Statistic(("add", won, ("neg", lost)), span, rows.options)

@@ -12,7 +12,7 @@ from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.labels import check_probabilities, probable_outcomes, scored_outcomes
 from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows
-from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.models.head import Label
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
@@ -35,9 +35,9 @@ def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -
         else:
             of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
         # As in scikit-learn, no probability counts as less than its own type's precision.
-        bits = 23 if all(rows.profile.is_float32(each._node) for _, each in outcomes) else 52
+        bits = 23 if all(rows.profile.is_float32(as_node(each)) for _, each in outcomes) else 52
         statistic = rows.loss(-of_truth.clip(2.0**-bits, 1.0).log(), "loss", cap, bits * _LN_2)
-        return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
+        return cautions.on_probability(statistic, rows, label, as_node(outcomes[0][1]))
 
     # One survey of train then checks the probabilities and finds the cap.
     return together(lambda: check_probabilities(rows, label, **given), capped)[1]
@@ -64,8 +64,8 @@ def _brier_score(rows: Rows, label: Node, cap: float | None = None, **given: Any
     outcomes = probable_outcomes(rows, label, **given)
     first, *rest = [(probability - actual) ** 2 for actual, probability in outcomes]
     loss, most = sum(rest, first), 2.0 if rest else 1.0
-    statistic = rows.loss(loss, "loss", cap, most) if cap else rows.mean(loss._node, Range(0.0, most))
-    return cautions.on_probability(statistic, rows, label, outcomes[0][1]._node)
+    statistic = rows.loss(loss, "loss", cap, most) if cap else rows.mean(as_node(loss), Range(0.0, most))
+    return cautions.on_probability(statistic, rows, label, as_node(outcomes[0][1]))
 
 
 @metric(_brier_score, better="lower")
@@ -89,13 +89,13 @@ def _calibration_curve(rows: Rows, label: Node, n_bins: int, **given: Any) -> Gr
     [(actual, probability)] = probable_outcomes(rows, label, **given)
     edges = [at / n_bins for at in range(n_bins + 1)]
     # A probability on an edge belongs to the bin below it, as in scikit-learn.
-    is_single = rows.profile.singles and rows.profile.singles.is_single(probability._node)
+    is_single = rows.profile.singles and rows.profile.singles.is_single(as_node(probability))
     cuts = map(nearest_single, edges[1:-1]) if is_single else edges[1:-1]
     binned = Expr(group_key(Bins(tuple(math.nextafter(cut, 2) for cut in cuts), probability)))
     names = [f"{'(' if low else '['}{low:.4g}, {high:.4g}]" for low, high in pairwise(edges)]
-    shares = {name: rows.within(binned == at).mean(actual._node) for at, name in enumerate(names)}
+    shares = {name: rows.within(binned == at).mean(as_node(actual)) for at, name in enumerate(names)}
     return {
-        (name,): cautions.on_probability(share, rows, label, probability._node)
+        (name,): cautions.on_probability(share, rows, label, as_node(probability))
         for name, share in shares.items()
     }
 

@@ -10,7 +10,7 @@ from daskholdout._metrics import averages, cautions, operands, thresholds
 from daskholdout._metrics.labels import scored_outcomes
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.head import Label
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
@@ -30,7 +30,7 @@ OfOneClass = Callable[[Rows, Expr, Expr], Statistic]
 def _over_classes(of_one: OfOneClass, rows: Rows, label: Node, **given: Any) -> Statistic:
     def for_class(outcome: tuple[Expr, Expr]) -> Statistic:
         statistic = cautions.on_units(of_one(rows, *outcome), rows)
-        return cautions.on_probability(statistic, rows, label, outcome[1]._node, is_any_score=True)
+        return cautions.on_probability(statistic, rows, label, as_node(outcome[1]), is_any_score=True)
 
     parts = each(for_class, scored_outcomes(rows, label, **given))
     return parts[0] if len(parts) == 1 else averages.macro(rows, parts, len(parts))

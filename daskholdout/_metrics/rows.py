@@ -12,7 +12,7 @@ from daskholdout._core import formulas
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
 from daskholdout._metrics.profile import Profile, with_room
-from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.measures import HUGE, Mean
 from daskholdout._query.nodes import Node, call, chain, conjuncts, literal
 from daskholdout._query.query import Options
@@ -56,7 +56,7 @@ class Rows:
     shared: Mean | None = None  # in a comparison, one whose range serves both sides
 
     def within(self, condition: Expr) -> "Rows":
-        node = condition._node
+        node = as_node(condition)
         return replace(self, where=node if self.where is None else chain("and", self.where, node))
 
     def weights(self) -> tuple[Expr, float]:
@@ -83,7 +83,7 @@ class Rows:
             )
         span = Range(low + 0.0, high + 0.0 if high > low else low + max(1, abs(low)))
         return Mean(
-            value._node, self.where, span, is_open or bool(self.weight and self.profile.covers_clipping)
+            as_node(value), self.where, span, is_open or bool(self.weight and self.profile.covers_clipping)
         )
 
     def mean(self, value: Node, span: Range = UNIT, is_open: bool = False) -> Statistic:
@@ -108,7 +108,7 @@ class Rows:
         if self.shared:
             cap, is_open = self.shared.range.high, self.shared.is_open
         elif cap is None:
-            cap = self.profile.extent(loss._node)[1] or 1.0
+            cap = self.profile.extent(as_node(loss))[1] or 1.0
             cap = min(most, with_room(cap, cap)) if self.profile.covers_clipping else cap
             is_open = self.profile.covers_clipping and cap < most
         else:
@@ -117,7 +117,7 @@ class Rows:
             raise QueryError(
                 "The cap is too large for a float to hold. Set a lower cap=, or rescale the values."
             )
-        statistic = self.mean(loss._node, Range(0.0, cap), is_open)
+        statistic = self.mean(as_node(loss), Range(0.0, cap), is_open)
         statistic.note = joined(f"each row's {name} is capped at {cap:.4g}", statistic.note)
         if is_open:
             statistic.outer, statistic.if_moved = (
@@ -134,7 +134,7 @@ class Rows:
         """In the query's slice, on the analyst's own rows."""
 
         def is_met(condition: Expr) -> bool:
-            return self.profile.extent(condition.fill_null(False).cast(float)._node)[1] > 0
+            return self.profile.extent(as_node(condition.fill_null(False).cast(float)))[1] > 0
 
         # Many slices of one value share the first survey, which nearly always settles it.
         return is_met(condition) and (self.own_where is None or is_met(condition & Expr(self.own_where)))
@@ -169,7 +169,8 @@ def is_value(key: Node, value: Any) -> Expr:
 @lru_cache(maxsize=4)
 def _conditions(keys: tuple[Node, ...], groups: tuple[tuple[Any, ...], ...], _spelling: str) -> list[Group]:
     return [
-        tuple(is_value(key, value)._node for key, value in zip(keys, group, strict=True)) for group in groups
+        tuple(as_node(is_value(key, value)) for key, value in zip(keys, group, strict=True))
+        for group in groups
     ]
 
 

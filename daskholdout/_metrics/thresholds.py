@@ -14,7 +14,7 @@ from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree
 from daskholdout._metrics.rows import Composite, Rows, both_known
-from daskholdout._query.expr import Expr, when
+from daskholdout._query.expr import Expr, as_node, when
 from daskholdout._query.measures import Binned, Mean, Ranking
 from daskholdout._query.requests import Histogram
 
@@ -59,12 +59,12 @@ def _around(rows: Rows, histogram: Histogram, level: float) -> tuple[list[float]
 
 
 def _share(rows: Rows, score: Expr, cut: float) -> Mean:
-    return Mean((score >= cut)._node, rows.where, UNIT)
+    return Mean(as_node(score >= cut), rows.where, UNIT)
 
 
 def _beyond(rows: Rows, score: Expr, cut: float, base: float) -> Tree:
     """The share that meets the cut, less the share that meets the base. Few rows lie between the two."""
-    between = Mean(score.is_between(min(cut, base), max(cut, base), "left")._node, rows.where, UNIT)
+    between = Mean(as_node(score.is_between(min(cut, base), max(cut, base), "left")), rows.where, UNIT)
     return 0.0 if cut == base else between if cut < base else ("neg", between)
 
 
@@ -75,7 +75,7 @@ def _read_off(rows: Rows, tree: Tree, scatter: float) -> Statistic:
 def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     """A score that many rows share gets a bin to itself, so that its ties are true ones."""
     profile = rows.profile
-    histogram, bins = profile.distribution(score._node, rows.where), _FEWEST_BINS
+    histogram, bins = profile.distribution(as_node(score), rows.where), _FEWEST_BINS
     if profile.covers_clipping:
         # Binning must move an AUC by less than its interval reaches, which shrinks with the root of the size.
         size = histogram.units.sum() * profile.holdout_for_each_guessed
@@ -88,7 +88,7 @@ def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
         tied |= {end for end, units in zip((-math.inf, math.inf), histogram.infinite, strict=True) if units}
         edges = np.union1d(edges, list({*tied, *map(_above, tied)} - {-math.inf}))
     ranking = Ranking(
-        actual._node, (Binned(score._node, edges.tobytes()),), rows.where, profile.covers_clipping
+        as_node(actual), (Binned(as_node(score), edges.tobytes()),), rows.where, profile.covers_clipping
     )
     return Statistic(ranking, UNIT, rows.options, if_moved=_BINS_MOVED)
 
@@ -96,7 +96,7 @@ def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
 def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
     positives, negatives, score = rows.within(actual), rows.within(~actual), score.cast(float)
     higher, lower = _around(
-        rows, rows.profile.distribution(score._node, negatives.where, finely_at_top=True), rate
+        rows, rows.profile.distribution(as_node(score), negatives.where, finely_at_top=True), rate
     )
     # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
     points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
@@ -114,11 +114,11 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
 def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statistic:
     """From the count of whichever class is the fewer in the top share, since that count varies less."""
     score = both_known(score.cast(float), actual)
-    histogram = rows.profile.distribution(score._node, rows.where, finely_at_top=True)
+    histogram = rows.profile.distribution(as_node(score), rows.where, finely_at_top=True)
     (higher, lower), tied = _around(rows, histogram, share), _tied(histogram)
     base, points = _above(higher[0]), {*higher, *lower}
     cuts = sorted({*map(_above, points), *(points & tied), higher[0]}, reverse=True)
-    [precision] = rows.profile.guesses([Mean(actual._node, rows.within(score >= higher[0]).where, UNIT)])
+    [precision] = rows.profile.guesses([Mean(as_node(actual), rows.within(score >= higher[0]).where, UNIT)])
     counted = ~actual if (counts_misses := precision > 0.5) else actual
     own, everything = (
         when(counted).then(score).when(score.is_not_null()).then(-math.inf),
@@ -130,14 +130,14 @@ def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statist
         curve = chain(*zip([_share(rows, score, cut) for cut in cuts], heights, strict=True))
         return "mul", scale, ("line", share, 0.0, first, *curve, 1.0, last)
 
-    last = Mean(everything._node, rows.where, UNIT)
+    last = Mean(as_node(everything), rows.where, UNIT)
     tree = "add", start, line(0.0, [_share(rows, own, cut) for cut in cuts], last)
     statistic = _read_off(rows, tree, _POINT_SCATTER)
     if rows.is_compared:
         value, span = start + scale * (own >= base).cast(float), Range(*sorted((start, start + scale)))
         first = "neg", _share(rows, own, base)
         rest = line(first, [_beyond(rows, own, cut, base) for cut in cuts], ("add", last, first))
-        statistic.origin = Composite([rows.mean(value._node, span)], rest)
+        statistic.origin = Composite([rows.mean(as_node(value), span)], rest)
     if higher[0] in _tied(histogram, max(1, _MANY_TIES * share * histogram.units.sum())):
         statistic.note = _ENDS_IN_TIES
     return statistic
@@ -145,7 +145,7 @@ def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statist
 
 def _roc(rows: Rows, actual: Expr, score: Expr, points: Sequence[float], tied: set[float]) -> Iterator[Tree]:
     """The prevalence, and then the points as `curves.precision_at_recall` takes them."""
-    yield Mean(both_known(actual, score)._node, rows.where, UNIT)
+    yield Mean(as_node(both_known(actual, score)), rows.where, UNIT)
     classes = rows.within(actual), rows.within(~actual)
     for point in sorted(set(points), reverse=True):
         for is_tied, cut in [(0.0, _above(point)), (1.0, point)] if point in tied else [(0.0, point)]:
@@ -155,14 +155,14 @@ def _roc(rows: Rows, actual: Expr, score: Expr, points: Sequence[float], tied: s
 
 def precision_at_recall(rows: Rows, actual: Expr, score: Expr, recall: float) -> Statistic:
     score = score.cast(float)
-    histogram = rows.profile.distribution(score._node, rows.within(actual).where)
+    histogram = rows.profile.distribution(as_node(score), rows.within(actual).where)
     roc = _roc(rows, actual, score, [*chain(*_around(rows, histogram, recall))], _tied(histogram))
     return _read_off(rows, ("precision_at_recall", recall, *roc), _PRECISION_SCATTER)
 
 
 def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     score = score.cast(float)
-    histogram = rows.profile.distribution(score._node, rows.within(actual).where)
+    histogram = rows.profile.distribution(as_node(score), rows.within(actual).where)
     size = histogram.units.sum() * rows.profile.holdout_for_each_guessed
     steps = int(np.clip(_STEPS_FOR_ROOT * math.sqrt(size), _FEWEST_STEPS, _MOST_STEPS))
     roc = _roc(rows, actual, score, _from_the_top(histogram, np.arange(steps + 1) / steps), _tied(histogram))

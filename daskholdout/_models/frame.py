@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._query.expr import Expr, when
+from daskholdout._query.expr import Expr, as_node, when
 from daskholdout._query.models.cores import Dense, Trees
 from daskholdout._query.models.head import Head
 from daskholdout._query.nodes import call
@@ -105,7 +105,7 @@ class Frame:
         return replace(self, refusals=(*self.refusals, *conditions))
 
     def refusing_missing(self) -> "Frame":
-        return self.refusing([value.is_null() for value in self.values if not value._node.never_null])
+        return self.refusing([value.is_null() for value in self.values if not as_node(value).never_null])
 
     def refusing_infinite(self) -> "Frame":
         return self.refusing([c.value.is_in([-math.inf, math.inf]) for c in self.columns if not c.finite])
@@ -143,4 +143,4 @@ def null_where(condition: Expr, value: Expr | float) -> Expr:
 
 
 def to_single(value: Expr) -> Expr:
-    return Expr(call("to_single", value._node))
+    return Expr(call("to_single", as_node(value)))

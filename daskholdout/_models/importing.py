@@ -15,11 +15,11 @@ from daskholdout._models.importers.transformers import check_transformer, check_
 from daskholdout._models.inputs import fitted_width, input_frame, inputs_of
 from daskholdout._models.original import Original, remember
 from daskholdout._models.recognition import SUPPORTED, check_fitted, kind_of, unsupported
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.cores import LEAF, Trees
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import NULL_WORDS
 from daskholdout._query.nodes import Node, call, literal
+from daskholdout._query.spellings import NULL_WORDS
 from daskholdout.errors import HoldoutWarning, QueryError
 
 Columns = Iterable[str | Expr] | None
@@ -58,7 +58,7 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
     inputs = inputs_of(steps[0], columns)
     model, frame = _convert(fitted, inputs)
     is_open = any(each.dtype is None for each in inputs) and all(
-        each.given._node.op == "col" for each in inputs
+        as_node(each.given).op == "col" for each in inputs
     )
     original = Original(fitted, inputs, bool(frame.single), is_open, lambda some: _convert(fitted, some)[0])
     doubts = check_import(model, original, columns if hasattr(columns, "columns") else None)
@@ -95,10 +95,10 @@ def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
 def _unseen_nulls(inputs: list[Input]) -> dict[str, list[str]]:
     """An expression in `columns=` is the user's own reading, so only bare columns are listed."""
     return {
-        each.given._node.value: [word for word in NULL_WORDS if word not in each.categories]
+        as_node(each.given).value: [word for word in NULL_WORDS if word not in each.categories]
         for each in inputs
         if each.tells_null_from_unseen
-        and each.given._node.op == "col"
+        and as_node(each.given).op == "col"
         and each.categories
         and all(isinstance(category, str) for category in each.categories)
     }
@@ -114,15 +114,15 @@ def _transformed(transformers: list[Any], inputs: list[Input]) -> Frame:
 def _finish(
     name: str, estimator: Estimator, refusals: tuple[Expr, ...], unseen_nulls: dict[str, list[str]]
 ) -> Model:
-    features = [feature._node for feature in estimator.features]
+    features = [as_node(feature) for feature in estimator.features]
     core = estimator.core
     if isinstance(core, Trees):
         features, core = _without_unread(features, core, estimator)
     required = [not estimator.takes_missing] * len(features)
     # One more feature is null wherever the library would have raised on the way to the estimator.
-    if conditions := list(dict.fromkeys(refusal._node for refusal in (*refusals, *estimator.refusals))):
+    if conditions := list(dict.fromkeys(as_node(refusal) for refusal in (*refusals, *estimator.refusals))):
         refused = Expr(call("or", *conditions) if len(conditions) > 1 else conditions[0])
-        features.append(null_where(refused, 0.0)._node)
+        features.append(as_node(null_where(refused, 0.0)))
         required.append(True)
         if not isinstance(core, Trees):
             core = core.with_unused_input()

@@ -6,7 +6,7 @@ from typing import Any
 
 from daskholdout._models.frame import SINGLE, Feature, Frame, Input
 from daskholdout._models.recognition import kind_of
-from daskholdout._query.expr import Expr, col
+from daskholdout._query.expr import Expr, as_node, col
 from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError
 
@@ -49,7 +49,7 @@ def _listed(first: Any, columns: Any) -> list[str | Expr]:
     if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
         raise QueryError("columns= takes a list of names or expressions, in the order of the model's inputs.")
     listed = list(columns)
-    if any(isinstance(value, Expr) and value._node.models for value in listed):
+    if any(isinstance(value, Expr) and as_node(value).models for value in listed):
         raise QueryError(
             "One model's prediction cannot be another's input. "
             "Have the custodian attach it as a column, with `daskholdout attach`."
@@ -87,7 +87,7 @@ def inputs_of(first: Any, columns: Any) -> list[Input]:
     places, fitted = _places(first, given), _fitted_names(first)
     names = map(str, fitted) if fitted is not None and len(fitted) == len(places) else [None] * len(places)
     # The study computes expressions in float64, so only bare columns leave the type open.
-    is_widened = any(value._node.op != "col" for value in values)
+    is_widened = any(as_node(value).op != "col" for value in values)
     return [
         Input(values[at], name, at, dtypes[at], is_widened) for at, name in zip(places, names, strict=True)
     ]

@@ -16,7 +16,7 @@ from daskholdout._query.expr import Expr
 from daskholdout._query.models.external import Pickled, Python, class_labels, column_names
 from daskholdout._query.models.head import Head, Label
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import NULL_WORDS, is_boolean_word
+from daskholdout._query.spellings import NULL_WORDS, is_boolean_word
 from daskholdout.errors import QueryError
 
 _ROWS_SEEN = 100

@@ -8,7 +8,7 @@ from itertools import chain, combinations, islice, pairwise, product
 from typing import TYPE_CHECKING
 
 from daskholdout import _arguments as arguments
-from daskholdout._query.expr import col
+from daskholdout._query.expr import as_node, col
 from daskholdout._query.nodes import Node, call
 from daskholdout._query.query import Query, make
 from daskholdout.errors import QueryError
@@ -91,27 +91,28 @@ def _run(axis: Axis, low: float, high: float) -> Condition:
     name, value = axis.name, col(axis.name)
     start, end = (repr(edge).removesuffix(".0") for edge in (low, high))
     if low == -math.inf and high == math.inf:
-        return f"{name} is not null", value.is_not_null()._node
+        return f"{name} is not null", as_node(value.is_not_null())
     if low == -math.inf:
-        return f"{name} < {end}", (value < high).fill_null(False)._node
+        return f"{name} < {end}", as_node((value < high).fill_null(False))
     if high == math.inf:
-        return f"{name} >= {start}", (value >= low).fill_null(False)._node
-    return f"{start} <= {name} < {end}", value.is_between(low, high, "left").fill_null(False)._node
+        return f"{name} >= {start}", as_node((value >= low).fill_null(False))
+    return f"{start} <= {name} < {end}", as_node(value.is_between(low, high, "left").fill_null(False))
 
 
 def _declared_cells(axis: Axis) -> list[Condition]:
     if axis.binned:
         return [_run(axis, *ends) for ends in pairwise(_ends(axis))]
     return [
-        (f"{axis.name} == {mark!r}", (col(axis.name) == mark).fill_null(False)._node) for mark in axis.marks
+        (f"{axis.name} == {mark!r}", as_node((col(axis.name) == mark).fill_null(False)))
+        for mark in axis.marks
     ]
 
 
 def _cells(axis: Axis) -> list[Condition]:
     value = col(axis.name)
     if axis.binned:
-        return [*_declared_cells(axis), (f"{axis.name} is null", value.is_null()._node)]
+        return [*_declared_cells(axis), (f"{axis.name} is null", as_node(value.is_null()))]
     return [
         *_declared_cells(axis),
-        (f"{axis.name} is other", (~value.is_in(axis.marks).fill_null(False))._node),
+        (f"{axis.name} is other", as_node(~value.is_in(axis.marks).fill_null(False))),
     ]

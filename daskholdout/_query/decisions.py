@@ -2,13 +2,12 @@
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._query.nodes import Node
-from daskholdout._query.query import Query, make
+from daskholdout._query.query import Query, Spec, make, named, spec_of
 from daskholdout._query.registry import Direction, metrics, named_in_json
 from daskholdout.errors import QueryError
 
@@ -31,7 +30,7 @@ class Traits(NamedTuple):
         if kind not in ("compare", "ladder"):
             return _of_metric(kind)
         inner = given["a" if kind == "compare" else "metric"]
-        direction = _of_metric(inner._kind if isinstance(inner, Query) else inner["query"]).direction
+        direction = _of_metric(inner.kind if isinstance(inner, Spec) else inner["query"]).direction
         return cls(kind, None, direction or given.get("better") or ("higher" if kind == "ladder" else None))
 
 
@@ -40,42 +39,41 @@ def _of_metric(kind: str) -> Traits:
     return Traits(kind, None, metrics()[kind].better if kind in metrics() else None)
 
 
-def _metric(user: str, metric: object, takes: tuple[str, ...] = (), takes_curves: bool = False) -> Query:
+def _metric(user: str, metric: object, takes: tuple[str, ...] = (), takes_curves: bool = False) -> Spec:
     """`takes` names the decisions that may stand in place of a metric."""
     if not isinstance(metric, Query):
         raise QueryError(
             f"{user} takes queries, such as dh.accuracy(label, prediction), not {reprlib.repr(metric)}."
         )
-    record = metrics().get(metric._kind)
-    if (record.is_table or (record.axes and not takes_curves)) if record else metric._kind not in takes:
-        raise QueryError(f"{user} cannot take a {metric._kind}. Give it a single metric.")
-    if metric._kind == "compare":
-        _metric(user, metric._arguments["a"], takes_curves=takes_curves)
-    return metric
+    spec = spec_of(metric)
+    record = metrics().get(spec.kind)
+    if (record.is_table or (record.axes and not takes_curves)) if record else spec.kind not in takes:
+        raise QueryError(f"{user} cannot take a {spec.kind}. Give it a single metric.")
+    if spec.kind == "compare":
+        _metric(user, Query(spec.arguments["a"]), takes_curves=takes_curves)
+    return spec
 
 
-def _direction(metric: Query, better: object) -> object:
+def _direction(metric: Spec, better: object) -> object:
     """As it is stored, which is not at all if the metric knows it."""
     if better is not None:
         arguments.choice("better", better, ("higher", "lower"), QueryError)
-    known = _of_metric(metric._kind).direction
+    known = _of_metric(metric.kind).direction
     if known and better not in (None, known):
-        raise QueryError(
-            f"A {known} {metric._kind} is better, but better={better!r} says otherwise. Drop it."
-        )
+        raise QueryError(f"A {known} {metric.kind} is better, but better={better!r} says otherwise. Drop it.")
     return None if known else better
 
 
-def grouping(query: Query) -> tuple[Node, ...]:
+def grouping(query: Spec) -> tuple[Node, ...]:
     """The keys by which the query's answer is split."""
-    if query._kind in ("compare", "gate"):
-        return grouping(next(iter(query._arguments.values())))
-    return tuple(query._arguments.get("by", ()))
+    if query.kind in ("compare", "gate"):
+        return grouping(next(iter(query.arguments.values())))
+    return tuple(query.arguments.get("by", ()))
 
 
-def levels(metric: Query) -> dict[str, float]:
+def levels(metric: Spec) -> dict[str, float]:
     """The options that make a model's metric a different one, such as a pinball loss's alpha."""
-    given = metric._arguments if "label" in metric._arguments else {}
+    given = metric.arguments if "label" in metric.arguments else {}
     return {
         name: each for name, each in given.items() if type(each) is float and name not in ("cap", "pos_label")
     }
@@ -87,11 +85,16 @@ def compare(a: Query, b: Query, *, better: Direction | None = None) -> Query:
 
     The answer's `decision` is "better" or "worse" when its interval excludes zero, and otherwise "undecided".
     For a mean, a rate or a quantile, say which way is `better`, or the decision is "higher" or "lower".
+
+    Examples:
+        >>> answer = study.ask(dh.compare(dh.accuracy("label", "pred"), dh.accuracy("label", "old")))
+        >>> answer.decision, round(answer.value, 2)
+        ('better', 0.07)
     """
-    a, b = (_metric("compare", each, takes_curves=True) for each in (a, b))
-    if (a._kind, grouping(a), levels(a)) != (b._kind, grouping(b), levels(b)):
+    first, second = (_metric("compare", each, takes_curves=True) for each in (a, b))
+    if (first.kind, grouping(first), levels(first)) != (second.kind, grouping(second), levels(second)):
         raise QueryError(f"compare needs the same metric and the same by= on both sides, not {a} and {b}.")
-    return make("compare", a=a, b=b, better=_direction(a, better))
+    return make("compare", a=first, b=second, better=_direction(first, better))
 
 
 @named_in_json
@@ -100,19 +103,19 @@ def gate(metric: Query, *, at_least: float | None = None, at_most: float | None 
     if (at_least is None) == (at_most is None):
         raise QueryError("A gate takes exactly one of at_least= and at_most=.")
     name, limit = ("at_most", at_most) if at_least is None else ("at_least", at_least)
-    metric = _metric("gate", metric, ("compare", "gap"), takes_curves=True)
+    spec = _metric("gate", metric, ("compare", "gap"), takes_curves=True)
     limit = arguments.finite(name, limit, QueryError) + 0.0
-    if metric._kind in metrics() and metrics()[metric._kind].is_share and not 0 <= limit <= 1:
-        raise QueryError(f"{metric._kind} lies between 0 and 1, and {name} is {limit:g}. Write 80% as 0.8.")
-    return replace(make("gate", metric=metric, **{name: limit}), _name=metric._name)
+    if spec.kind in metrics() and metrics()[spec.kind].is_share and not 0 <= limit <= 1:
+        raise QueryError(f"{spec.kind} lies between 0 and 1, and {name} is {limit:g}. Write 80% as 0.8.")
+    return named(make("gate", metric=spec, **{name: limit}), spec.name)
 
 
 @named_in_json
 def gap(metric: Query) -> Query:
     """The largest value of a metric over its groups, minus the least."""
-    if not grouping(_metric("gap", metric, ("compare",))):
+    if not grouping(spec := _metric("gap", metric, ("compare",))):
         raise QueryError("A gap is between groups. Give the metric by=, as in dh.recall(y, p, by='sex').")
-    return make("gap", metric=metric)
+    return make("gap", metric=spec)
 
 
 @named_in_json
@@ -121,11 +124,10 @@ def ladder(metric: Query, *, name: str, board: str = "default", better: Directio
 
     A mean or a rate is taken to be better when higher. For a cost, give `better="lower"`.
     """
-    if grouping(_metric("ladder", metric)):
+    if grouping(spec := _metric("ladder", metric)):
         raise QueryError("A leaderboard ranks one number. Drop by=.")
     name, board = arguments.text("name", name, QueryError), arguments.text("board", board, QueryError)
-    query = make("ladder", metric=metric, name=name, board=board, better=_direction(metric, better))
-    return replace(query, _name=name)
+    return named(make("ladder", metric=spec, name=name, board=board, better=_direction(spec, better)), name)
 
 
 @named_in_json

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from daskholdout._core.scale import UNIT, Range
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.nodes import Node
 
 # Arithmetic on infinity gives null, which would leave the row out. This stands in, and can still be squared.
@@ -45,7 +45,7 @@ class Mean(NamedTuple):
     def minus(self, other: "Mean") -> "Mean":
         """Row by row, on this one's slice."""
         span = Range(self.range.low - other.range.high, self.range.high - other.range.low)
-        return Mean((self.number - other.number)._node, self.where, span, self.is_open or other.is_open)
+        return Mean(as_node(self.number - other.number), self.where, span, self.is_open or other.is_open)
 
     @property
     def covers_every_row(self) -> bool:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._arguments import shorten
-from daskholdout._query.decoding import FindModel, decode, parse_json
+from daskholdout._query.decoding import FindModel, decode
 from daskholdout._query.expr import Expr, as_node
+from daskholdout._query.json_text import parse_json
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.printing import show
@@ -36,23 +37,33 @@ class Options(NamedTuple):
 DEFAULT = Options()
 
 
+@dataclass(frozen=True)
+class Spec:
+    """What a query asks. Users hold it inside a `Query`, and the rest of the package reads it directly."""
+
+    kind: str = field(compare=False)  # the name of its builder, such as "accuracy"
+    arguments: Mapping[str, Any] = field(compare=False)  # nodes, specs, constants, and tuples of these
+    options: Options = field(compare=False)
+    label: str = field(compare=False)  # for people
+    text: str  # canonical JSON, with a hash in place of each model
+    models: tuple[Model, ...] = field(compare=False)
+    name: str | None = field(default=None, compare=False)  # for its answer, unless the batch gives one
+
+    def __str__(self) -> str:
+        return self.label
+
+
 @dataclass(frozen=True, repr=False)
 class Query:
     """A question for the holdout. Build one with `dh.mean` or a metric."""
 
-    _kind: str = field(compare=False)
-    _arguments: Mapping[str, Any] = field(compare=False)
-    _options: Options = field(compare=False)
-    _label: str = field(compare=False)
-    _text: str
-    _models: tuple[Model, ...] = field(compare=False)
-    _name: str | None = field(default=None, compare=False)
+    _spec: Spec
 
     def __repr__(self) -> str:
-        return f"<Query {self._label}>"
+        return f"<Query {self}>"
 
     def __str__(self) -> str:
-        return self._label
+        return self._spec.label
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Query.from_json, (self.to_json(),)
@@ -70,7 +81,7 @@ class Query:
             return self
         if not isinstance(precise, bool):
             raise QueryError(f"precise must be True or False, not {reprlib.repr(precise)}.")
-        old = self._options
+        spec, old = self._spec, self._spec.options
         options = Options(
             old.guess if guess is None else arguments.finite("guess", guess, QueryError) + 0.0,
             old.tolerance if tolerance is None else arguments.positive("tolerance", tolerance, QueryError),
@@ -81,18 +92,27 @@ class Query:
             raise QueryError("A margin chooses the tolerance itself. Drop margin, or tolerance and precise.")
         if options.precise and options.guess is not None:
             raise QueryError("A precise answer checks no guess. Drop one of guess and precise.")
-        return replace(make(self._kind, options, **self._arguments), _name=self._name)
+        return named(make(spec.kind, options, **spec.arguments), spec.name)
 
     def to_json(self) -> str:
         """The canonical form: equal queries give equal text. It holds the query's models, if any."""
-        if not self._models:
-            return self._text
-        models = {model.digest: base64.b64encode(model.to_bytes()).decode() for model in self._models}
-        return f'{self._text[:-1]},"models":{json.dumps(models, sort_keys=True, separators=(",", ":"))}}}'
+        text, models = self._spec.text, self._spec.models
+        if not models:
+            return text
+        encoded = {model.digest: base64.b64encode(model.to_bytes()).decode() for model in models}
+        return f'{text[:-1]},"models":{json.dumps(encoded, sort_keys=True, separators=(",", ":"))}}}'
 
     @staticmethod
     def from_json(text: str | bytes) -> Query:
         return from_data(parse_json(text))
+
+
+def spec_of(query: Query) -> Spec:
+    return query._spec
+
+
+def named(query: Query, name: str | None) -> Query:
+    return Query(replace(spec_of(query), name=name))
 
 
 def operand(value: object) -> Node:
@@ -122,16 +142,15 @@ def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
         for at, (name, value) in enumerate(given.items())
     ]
     label = shorten(f"{kind}({', '.join(shown)})", 300)
-    return Query(
-        kind, MappingProxyType(given), options, label, f"{{{','.join(fields)}}}", _models_of(given.values())
-    )
+    text = f"{{{','.join(fields)}}}"
+    return Query(Spec(kind, MappingProxyType(given), options, label, text, _models_of(given.values())))
 
 
 def _models_of(values: Iterable[Any]) -> tuple[Model, ...]:
     found: list[Model] = []
     for value in values:
-        if isinstance(value, Node | Query):
-            found += value.models if isinstance(value, Node) else value._models
+        if isinstance(value, Node | Spec):
+            found += value.models
         elif isinstance(value, tuple):
             found += _models_of(value)
     return tuple(dict.fromkeys(found))
@@ -141,8 +160,8 @@ def _spell(value: Any) -> str:
     if isinstance(value, Node):
         # Bare, a constant would be read back as a setting or a column's name.
         return f'{{"lit":{value.text}}}' if value.op == "lit" and value.text[0] != "{" else value.text
-    if isinstance(value, Query):
-        return value._text
+    if isinstance(value, Spec):
+        return value.text
     if isinstance(value, tuple):
         return f"[{','.join(map(_spell, value))}]"
     return json.dumps(value)
@@ -154,7 +173,7 @@ def _show(value: Any) -> str:
     if isinstance(value, tuple):
         return _show(value[0]) if len(value) == 1 else shorten(f"({', '.join(map(_show, value))})", 80)
     return (
-        f"{value:g}" if isinstance(value, float) else str(value) if isinstance(value, Query) else repr(value)
+        f"{value:g}" if isinstance(value, float) else str(value) if isinstance(value, Spec) else repr(value)
     )
 
 

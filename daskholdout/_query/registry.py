@@ -60,6 +60,8 @@ def metrics() -> Mapping[str, Metric]:
     return _METRICS
 
 
+@cache
 def builders() -> Mapping[str, Callable[..., Any]]:
     metrics()
+    import_module("daskholdout._query.decisions")
     return _BUILDERS

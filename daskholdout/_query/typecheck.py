@@ -19,9 +19,9 @@ from daskholdout._query.dtypes import (
     DType,
     Schema,
 )
-from daskholdout._query.models.spellings import features_for
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import SYMBOLS, show
+from daskholdout._query.spellings import features_for
 from daskholdout.errors import QueryError
 
 NUMBERS = ("boolean", "integer", "float", "null")

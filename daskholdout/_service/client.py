@@ -87,8 +87,8 @@ class Remote:
     def finish(self, batch: Batch) -> list[Answer]:
         return _answers(self._post("/v1/custody/finish", batch))
 
-    def release(self, batch: Batch, terms: ReleaseOptions) -> Release:
-        data = self._post("/v1/releases", batch, **terms._asdict())
+    def release(self, batch: Batch, options: ReleaseOptions) -> Release:
+        data = self._post("/v1/releases", batch, **options._asdict())
         plain = {name: data[name] for name in protocol.RELEASE_FIELDS}
         table = base64.b64decode(data["points"])
         return Release(_answers(data), _points=table, _counts=data["counts"], **plain)
@@ -96,11 +96,11 @@ class Remote:
     def _post(self, path: str, batch: Batch, **options: Any) -> Any:
         if len(batch.queries) > protocol.MOST_QUERIES:
             raise UsageError(protocol.TOO_MANY_QUERIES)
-        models = {model.digest: model for query in batch.queries for model in query._models}
+        models = {model.digest: model for query in batch.queries for model in query.models}
         _refuse_over(protocol.MOST_BATCH_MODEL_BYTES, sum(model.nbytes for model in models.values()))
         # Each query is JSON already, so it is spliced in without being parsed again.
         rest = json.dumps({"names": batch.names, "models": list(models), **options})
-        body = f'{{"queries":[{",".join(query._text for query in batch.queries)}],{rest[1:]}'.encode()
+        body = f'{{"queries":[{",".join(query.text for query in batch.queries)}],{rest[1:]}'.encode()
         _refuse_over(protocol.MOST_JSON_BYTES, len(body))
         headers = {"Content-Type": "application/json"}
         for _ in range(_MODEL_ROUNDS):

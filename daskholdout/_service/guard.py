@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from daskholdout._query.models import packing
 from daskholdout._service import pages, protocol, replies
 from daskholdout._service.logs import log
 from daskholdout._service.replies import Refusal
@@ -123,7 +124,7 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
     """Refuse a body by its declared size, or else as soon as it passes the limit."""
     most = protocol.MOST_JSON_BYTES
     if scope["path"].startswith("/v1/models/"):
-        most = protocol.MOST_MODEL_BYTES
+        most = packing.MAX_BYTES
     elif scope["path"] == f"{CUSTODY}/attachments":
         most = protocol.MOST_TABLE_BYTES
     elif scope["path"] in _FORMS:

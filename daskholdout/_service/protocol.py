@@ -3,11 +3,9 @@
 from typing import Any
 
 from daskholdout import errors
-from daskholdout._query.models import packing
 
 MOST_QUERIES = 100_000
 MOST_JSON_BYTES = 64 << 20
-MOST_MODEL_BYTES = packing.MAX_BYTES
 MOST_BATCH_MODEL_BYTES = 2 << 30
 MOST_TABLE_BYTES = 2 << 30
 MOST_FORM_BYTES = 1 << 20

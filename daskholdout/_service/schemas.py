@@ -1,9 +1,10 @@
 """The JSON bodies of /v1, which check requests and describe replies in the OpenAPI document."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from daskholdout._answers import types, wire
 from daskholdout._answers.runs import Section, StoppedBy
 from daskholdout._arguments import MAX_NAME
 from daskholdout._service.protocol import MOST_QUERIES
@@ -89,26 +90,16 @@ class Failure(_Strict):
     missing_models: list[str] = Field([], description="Send these to /v1/models, then ask again.")
 
 
-class Answer(_Strict):
-    query: str
-    value: float | None
+_PLAIN_FIELDS: dict[str, Any] = {
+    name: (hint, ...) for name, hint in get_type_hints(types.Answer).items() if name not in wire.SPELLED
+}
+
+
+class Answer(create_model("PlainFields", __base__=_Strict, **_PLAIN_FIELDS)):  # type: ignore[misc]
     low: float | None = Field(description="An end that is null is unbounded.")
     high: float | None
     range: list[float | None]
-    verdict: str
-    decision: str | None
-    note: str | None
     groups: list["Group"] | None
-    guess: float | None
-    spent: int
-    name: str | None
-    time: str | None
-    who: str | None
-    repeat: bool
-    kind: str | None
-    limit: float | None
-    direction: str | None
-    withheld: bool
 
 
 class Group(Answer):
@@ -176,7 +167,7 @@ class Charge(_Strict):
     answer: Answer | None = Field(description="With only the groups that spent. Null if it was cut short.")
 
 
-class Account(_Strict):
+class Spender(_Strict):
     who: str
     spent: float
     nats: float = Field(description="Its part of the price that widens later intervals.")
@@ -190,7 +181,7 @@ class Widening(_Strict):
 
 class Spending(_Strict):
     charges: list[Charge]
-    accounts: list[Account]
+    accounts: list[Spender]
     widening: list[Widening]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from daskholdout._answers.spending import Account, Spending
+from daskholdout._answers.spending import Spender, Spending
 from daskholdout._answers.types import Status
 from daskholdout._service.batch_queue import BatchQueue
 from daskholdout._service.metrics import Metrics
@@ -51,7 +51,7 @@ class Service:
         found = self.records.spending()
         holders = self.tokens.holders() if caller.role == CUSTODIAN else [caller]
         shares = {holder.name: holder.share for holder in holders if not holder.revoked}
-        accounts = {who: Account(who, 0, 0, None) for who, share in shares.items() if share}
+        accounts = {who: Spender(who, 0, 0, None) for who, share in shares.items() if share}
         accounts |= {each.who: each for each in found.accounts}
         return found._replace(
             accounts=[each._replace(share=shares.get(each.who)) for each in accounts.values()]

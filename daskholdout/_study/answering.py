@@ -15,16 +15,17 @@ from daskholdout._metrics.build import board_id, build, check_options, family, s
 from daskholdout._metrics.profile import Pending, Profile
 from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.measures import Measure
-from daskholdout._query.query import DEFAULT, Query
+from daskholdout._query.query import DEFAULT, Spec
 from daskholdout._query.registry import metrics
+from daskholdout._query.verdicts import Decision
 from daskholdout._study.batch import Batch
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.state import State
 from daskholdout.errors import QueryError
 
 
-def question_of(query: Query, title: str | None = None) -> Question:
-    return Question(query, Traits.of(query._kind, query._arguments), title)
+def question_of(query: Spec, title: str | None = None) -> Question:
+    return Question(query, Traits.of(query.kind, query.arguments), title)
 
 
 def questions_of(batch: Batch) -> list[Question]:
@@ -67,11 +68,11 @@ def _build(question: Question, profile: Profile) -> None:
         question.parts, question.groups = list(recipe.values()), list(recipe)
     else:
         question.parts, question.family = [recipe], family(query, recipe)
-    if query._kind == "ladder":
+    if query.kind == "ladder":
         question.board = board_id(
-            query._arguments["board"], query._arguments["metric"], question.traits.direction
+            query.arguments["board"], query.arguments["metric"], question.traits.direction
         )
-    check_options(query._kind, question.parts)
+    check_options(query.kind, question.parts)
 
 
 def prepare(questions: Sequence[Question], state: State, scanner: Scanner) -> None:
@@ -108,7 +109,7 @@ class Answers:
             decided = gate_decision(part.decision for part in parts)
         groups = dict(zip(map(group_named, question.groups), parts, strict=True))
         spent = sum(part.spent for part in parts)
-        answer = Answer(question.query._label, None, *ends, verdict, span, decided, None, groups, None, spent)
+        answer = Answer(question.query.label, None, *ends, verdict, span, decided, None, groups, None, spent)
         answer.kind, answer.limit, answer.direction = question.traits
         answer.withheld = any(part.withheld for part in parts)
         return answer
@@ -120,7 +121,7 @@ class Answers:
         if verdict == "confirmed" and traits.kind not in DECISIONS and statistic.options is DEFAULT:
             # Nearly every answer of a large batch.
             span = statistic.span if statistic.link is None else statistic.range
-            answer = Answer(question.query._label, value, low, high, verdict, span, None, note, None, guess)
+            answer = Answer(question.query.label, value, low, high, verdict, span, None, note, None, guess)
             answer.kind, answer.limit, answer.direction = traits
             return answer
         if verdict == "too_small":
@@ -142,13 +143,13 @@ class Answers:
         if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):
             remark = joined(remark, "the holdout is too unlike the guess for the margin to be kept")
         shown, note = None if value != value else value, joined(note, remark) if remark else note
-        label, span = question.query._label, statistic.range
+        label, span = question.query.label, statistic.range
         answer = Answer(label, shown, low, high, verdict, span, decided, note, None, guess, spent)
         answer.kind, answer.limit, answer.direction = traits
         answer.withheld = bool(left_out)
         return answer
 
-    def _rank(self, question: Question, value: float) -> tuple[float, str, str | None]:
+    def _rank(self, question: Question, value: float) -> tuple[float, Decision, str | None]:
         """Blum and Hardt's leaderboard repeats the best so far, unless the submission clearly beats it."""
         board = str(question.board)
         best = self._bests[board] if board in self._bests else self._past.best(board)
@@ -160,8 +161,8 @@ class Answers:
         return best, "not_improved", "the value is the best so far, not this submission's"
 
 
-def _on_direction(ladder: Query) -> str | None:
-    is_known = "better" in ladder._arguments or metrics()[ladder._arguments["metric"]._kind].better
+def _on_direction(ladder: Spec) -> str | None:
+    is_known = "better" in ladder.arguments or metrics()[ladder.arguments["metric"].kind].better
     return None if is_known else "higher is taken as better: for a cost, give better='lower'"
 
 

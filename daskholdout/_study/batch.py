@@ -9,14 +9,14 @@ from daskholdout._answers.runs import RunBatch, RunHeader
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Answer, Preview, Status, Verification
-from daskholdout._query.query import Query
+from daskholdout._query.query import Spec
 from daskholdout.errors import BatchStopped
 
 LOCAL = "local"
 
 
 class Batch(NamedTuple):
-    queries: Sequence[Query]
+    queries: Sequence[Spec]
     names: Sequence[str | None]
     request_id: str | None = None
     max_spend: int | None = None
@@ -59,7 +59,7 @@ class Backend(Protocol):
 
     def finish(self, batch: Batch) -> list[Answer]: ...
 
-    def release(self, batch: Batch, terms: ReleaseOptions) -> Release: ...
+    def release(self, batch: Batch, options: ReleaseOptions) -> Release: ...
 
     def status(self) -> Status: ...
 

@@ -74,7 +74,7 @@ class Coordinator:
 
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
-        keys = [digest(query._text) for query in batch.queries]
+        keys = [digest(query.text) for query in batch.queries]
         with self._current():
             if replayed := self._replay(batch, keys):
                 return replayed
@@ -107,7 +107,7 @@ class Coordinator:
         return [self._conclude(*pair, new_accountant) for pair in zip(works, planners, strict=True)]
 
     def _prepare(self, batch: Batch, prefix: str = "") -> _Work:
-        keys = [digest(prefix + query._text) for query in batch.queries]
+        keys = [digest(prefix + query.text) for query in batch.queries]
         fresh: dict[bytes, Question] = {}
         with self._current() as state:
             known = self._ledger.answers(keys)
@@ -197,7 +197,7 @@ class Coordinator:
             answer.name, answer.time, answer.who = name, time, batch.who
             answers.append(answer)
             entries.append(
-                Entry(key, query._text, fresh[key].board, answer, [each.source for each in results[key]])
+                Entry(key, query.text, fresh[key].board, answer, [each.source for each in results[key]])
             )
         stop = plan.stop if plan and len(answers) < len(keys) else None
         if stop:
@@ -219,7 +219,7 @@ class Coordinator:
                 stopped_by = accounting.limit_reached(stop, batch, self._state) if stop else None
                 self._ledger.add_run(batch.run, stopped_by)
             self._ledger.add_models(
-                {model for query in batch.queries[: len(answers)] for model in query._models}
+                {model for query in batch.queries[: len(answers)] for model in query.models}
             )
         if stop:
             return Reply(answers, stop, self._state.advice())
@@ -231,8 +231,8 @@ class Coordinator:
         spent = sum(check.number > work.last_check for check in self._ledger.spent_checks())
         spent -= sum(answer.spent for answer in answers)
         query, name = work.batch.queries[len(answers)], work.batch.names[len(answers)]
-        unanswered = Answer(query._label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
-        return [Entry(None, query._text, None, unanswered, [])] if spent > 0 else []
+        unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
+        return [Entry(None, query.text, None, unanswered, [])] if spent > 0 else []
 
     def finish(self, batch: Batch) -> list[Answer]:
         if not batch.queries:
@@ -281,19 +281,19 @@ class Coordinator:
             doubts = self._model_checks.check(self._scanner.types.models.values())
         return replace(found, warnings=[*doubts, *found.warnings])
 
-    def release(self, batch: Batch, terms: ReleaseOptions) -> Release:
-        key = releasing.key_of(batch, terms)
+    def release(self, batch: Batch, options: ReleaseOptions) -> Release:
+        key = releasing.key_of(batch, options)
         with self._lock:
             with self._current() as state:
                 self._scanner.begin()
                 if earlier := self._ledger.draws(key):
                     return releasing.deliver(earlier[0], state, batch, repeat=True)
-                releasing.require_room(state, batch, terms)
-            drawn = releasing.draw(state, self._scanner, batch, terms)
+                releasing.require_room(state, batch, options)
+            drawn = releasing.draw(state, self._scanner, batch, options)
             # If another process got there first, this draw is dropped unseen.
             with self._current(write=True):
                 if not (earlier := self._ledger.draws(key)):
-                    releasing.require_room(state, batch, terms)
+                    releasing.require_room(state, batch, options)
                     self._ledger.add_draw(drawn)
             return releasing.deliver(earlier[0] if earlier else drawn, state, batch, repeat=bool(earlier))
 

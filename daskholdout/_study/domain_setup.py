@@ -14,7 +14,7 @@ from daskholdout._mechanisms.median import fallback_tolerance
 from daskholdout._mechanisms.oracle import new_guesser
 from daskholdout._mechanisms.settings import Mechanism, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.domain import Domain
-from daskholdout._query.expr import col
+from daskholdout._query.expr import as_node, col
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.requests import MAX_GROUPS, Cells, Groups
 from daskholdout._query.singles import Singles, nearest_single
@@ -46,7 +46,7 @@ def complete(
             )
         if not isinstance(mechanism, NetMechanism):
             guesser = new_guesser(mechanism, n, lambda: scan([Cells(domain.cell, domain.size)])[0])
-            budget = guesser.terms.budget
+            budget = guesser.limits.budget
     for doubt in doubts:
         warnings.warn(doubt, HoldoutWarning, stacklevel=4)
     return mechanism, budget
@@ -95,7 +95,7 @@ def _compared_with_train(domain: Domain, scan: Scan, has_train: bool) -> tuple[D
     every = {name: Groups((column(name),), None) for name in listed}
     # The values of a column are cut short if they are many, so those listed are looked for on their own.
     among = {
-        name: Groups((column(name),), col(name).is_in(marks)._node)
+        name: Groups((column(name),), as_node(col(name).is_in(marks)))
         for name, marks in listed.items()
         if marks and len(marks) <= MAX_GROUPS
     }

@@ -6,7 +6,7 @@ from functools import partial
 
 from daskholdout._models.original import original_of
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import on_unseen_null
+from daskholdout._query.spellings import on_unseen_null
 from daskholdout._study.own_rows import NullWords, sample
 from daskholdout._study.state import State
 from daskholdout.errors import HoldoutWarning, QueryError

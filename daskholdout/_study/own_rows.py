@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from daskholdout._data import reading
 from daskholdout._query.dtypes import TEXT
-from daskholdout._query.models.spellings import NULL_WORDS
+from daskholdout._query.spellings import NULL_WORDS
 from daskholdout._study.state import State
 
 # The holdout is not among them, so neither a refusal nor a warning can tell anything of it.

@@ -22,7 +22,7 @@ from daskholdout._query.dtypes import BOOLEAN, DATE, TEXT, UNSUPPORTED
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External, Pickled, Python
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, prediction
-from daskholdout._query.query import Query
+from daskholdout._query.query import Spec
 from daskholdout._query.typecheck import Types
 from daskholdout._study.own_rows import NullWords, sample
 from daskholdout._study.state import State
@@ -59,13 +59,13 @@ class Predictions:
             self._intact[kept.path] = stamp
         return kept
 
-    def admit(self, queries: Iterable[Query], fresh: Iterable[Question]) -> None:
+    def admit(self, queries: Iterable[Spec], fresh: Iterable[Question]) -> None:
         """Check a batch's models and score the analyst's own splits, or refuse the batch for free."""
-        if not (models := _external(model for query in queries for model in query._models)):
+        if not (models := _external(model for query in queries for model in query.models)):
             return
         self._admitted |= {model.digest: model for model in models if model.pickled}
-        asked = [question.query for question in fresh if question.query._models]
-        needed = {model for query in asked for model in query._models}
+        asked = [question.query for question in fresh if question.query.models]
+        needed = {model for query in asked for model in query.models}
         labelled = {pair for query in asked for pair in _labelled(query)} - self._ignored_labels
         for model in filter(needed.__contains__, models):
             self._require_fit(model)
@@ -199,15 +199,15 @@ class Predictions:
         return files.is_file(self._place(model, split).path)
 
 
-def _labelled(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _labelled(query: Spec) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each model's hash, with the columns of a label that it is measured against.
 
     A hand-written loss names no label. There, a model that gets every column must ignore those beside it.
     """
-    label = query._arguments.get("label")
-    for name, value in query._arguments.items():
+    label = query.arguments.get("label")
+    for name, value in query.arguments.items():
         for part in value if type(value) is tuple else [value]:
-            if isinstance(part, Query):
+            if isinstance(part, Spec):
                 yield from _labelled(part)
             elif not isinstance(part, Node):
                 continue

@@ -18,7 +18,7 @@ from daskholdout._study.state import State
 
 
 def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
-    keys, ledger = [digest(query._text) for query in batch.queries], state.ledger
+    keys, ledger = [digest(query.text) for query in batch.queries], state.ledger
     known = ledger.answers(keys)
     fresh = {
         key: each for key, each in zip(keys, answering.questions_of(batch), strict=True) if key not in known
@@ -46,7 +46,7 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     if source == "validation":
         names = dict(zip(keys, batch.names, strict=True))
         disagreeing = _disagreeing(fresh, sums, scanner).items()
-        warnings += [advice.on_disagreement(names[key] or each.query._label) for key, each in disagreeing]
+        warnings += [advice.on_disagreement(names[key] or each.query.label) for key, each in disagreeing]
     if source == "train":
         warnings += [
             advice.on_flexible_model(model)

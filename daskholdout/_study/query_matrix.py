@@ -8,7 +8,7 @@ import numpy as np
 from daskholdout._arrays import Floats
 from daskholdout._core.scale import U
 from daskholdout._query.domain import Domain
-from daskholdout._query.query import Query
+from daskholdout._query.query import Query, spec_of
 from daskholdout._theory.geometry import MAX_COUNTS
 from daskholdout.errors import QueryError, UsageError
 
@@ -42,13 +42,13 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
     profile, means = Profile(Types(schema)), []
     for query in listed:
         try:
-            term = build(query, profile)
+            statistic = build(spec_of(query), profile)
         except Pending:
-            term = None
-        if not (isinstance(term, Statistic) and term.is_plain and isinstance(term.tree, Mean)):
+            statistic = None
+        if not (isinstance(statistic, Statistic) and statistic.is_plain and isinstance(statistic.tree, Mean)):
             raise QueryError(
                 f"{query} is not one row of a matrix. Give dh.mean of a condition, "
                 "or of a number with its range=, and no by=."
             )
-        means.append(term.tree)
+        means.append(statistic.tree)
     return np.array([values / U for values in Points(domain, schema).values(means)])

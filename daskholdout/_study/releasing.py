@@ -19,9 +19,9 @@ from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.private import ReleasePlan
 from daskholdout._mechanisms.settings import NetMechanism
 from daskholdout._query.decisions import DECISIONS
-from daskholdout._query.decoding import parse_json
 from daskholdout._query.dtypes import Schema
-from daskholdout._query.query import DEFAULT, from_data
+from daskholdout._query.json_text import parse_json
+from daskholdout._query.query import DEFAULT, from_data, spec_of
 from daskholdout._study import answering
 from daskholdout._study.batch import Batch
 from daskholdout._study.scanner import Scanner
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from daskholdout._mechanisms.workload import Workload
 
 
-def key_of(batch: Batch, terms: ReleaseOptions) -> bytes:
-    return digest(json.dumps([terms, [query._text for query in batch.queries]]))
+def key_of(batch: Batch, options: ReleaseOptions) -> bytes:
+    return digest(json.dumps([options, [query.text for query in batch.queries]]))
 
 
-def require_room(state: State, batch: Batch, terms: ReleaseOptions) -> None:
+def require_room(state: State, batch: Batch, options: ReleaseOptions) -> None:
     mechanism = state.settings.mechanism
     if not isinstance(mechanism, NetMechanism):
         raise UsageError(
@@ -44,32 +44,30 @@ def require_room(state: State, batch: Batch, terms: ReleaseOptions) -> None:
             "Create a study with mechanism=dh.NetMechanism(domain, epsilon=...) on other rows."
         )
     state.require_active()
-    cap, wanted = as_written(mechanism.epsilon), as_written(terms.epsilon)
+    cap, wanted = as_written(mechanism.epsilon), as_written(options.epsilon)
     left = cap - state.epsilon_spent()
     if batch.share is not None:
         left = min(left, cap * as_written(batch.share) - state.epsilon_spent(batch.who))
     if wanted > left:
         raise BudgetExhausted(
-            f"The release needs epsilon {terms.epsilon:g}, "
+            f"The release needs epsilon {options.epsilon:g}, "
             f"but {float(max(left, Decimal())):g} is left to you "
             f"of the study's cap, {mechanism.epsilon:g}. Lower epsilon, or use an earlier release."
         )
 
 
-def draw(state: State, scanner: Scanner, batch: Batch, terms: ReleaseOptions) -> Draw:
+def draw(state: State, scanner: Scanner, batch: Batch, options: ReleaseOptions) -> Draw:
     assert state.settings.domain
     workload = _workload(batch, state, scanner, state.settings.domain._schema)
-    plan = ReleasePlan(workload, n=state.settings.sizes["holdout"], **terms._asdict())
+    plan = ReleasePlan(workload, n=state.settings.sizes["holdout"], **options._asdict())
     counts, values, guarantee = scanner.release(plan)
     cells = np.flatnonzero(counts)
     result = _Result(
         cells.tolist(), counts[cells].tolist(), values, guarantee and guarantee.error, plan.statement
     )
-    asked = [
-        (query._text, query._label, name) for query, name in zip(batch.queries, batch.names, strict=True)
-    ]
+    asked = [(query.text, query.label, name) for query, name in zip(batch.queries, batch.names, strict=True)]
     return Draw(
-        key_of(batch, terms), now(), batch.who, terms.epsilon, *map(json.dumps, (terms, asked, result))
+        key_of(batch, options), now(), batch.who, options.epsilon, *map(json.dumps, (options, asked, result))
     )
 
 
@@ -118,7 +116,7 @@ def deliver(drawn: Draw, state: State, batch: Batch, repeat: bool) -> Release:
 
     domain = state.settings.domain
     assert domain
-    result, beta = _Result(*json.loads(drawn.result)), ReleaseOptions(*json.loads(drawn.terms)).beta
+    result, beta = _Result(*json.loads(drawn.result)), ReleaseOptions(*json.loads(drawn.options)).beta
     pq.write_table(points(domain, domain._schema, result.cells), table := io.BytesIO())
     given = answers(drawn)
     for answer, name in zip(given, batch.names, strict=True):
@@ -134,12 +132,15 @@ def verify(state: State, scanner: Scanner) -> int:
     assert isinstance(mechanism, NetMechanism)
     for drawn in state.ledger.draws():
         asked, result = json.loads(drawn.queries), _Result(*json.loads(drawn.result))
-        batch = Batch([from_data(parse_json(text)) for text, _, _ in asked], [None] * len(asked))
-        terms, counts = ReleaseOptions(*json.loads(drawn.terms)), np.zeros(mechanism.domain.size, np.int64)
+        batch = Batch([spec_of(from_data(parse_json(text))) for text, _, _ in asked], [None] * len(asked))
+        options, counts = (
+            ReleaseOptions(*json.loads(drawn.options)),
+            np.zeros(mechanism.domain.size, np.int64),
+        )
         counts[result.cells] = result.counts
         # Earlier releases took `age > 29` on a stored integer, which the domain's own types refuse.
         totals = _workload(batch, state, scanner, state.manifest.schema).totals(counts)
-        if (key_of(batch, terms), terms.epsilon, (totals / counts.sum()).tolist()) != (
+        if (key_of(batch, options), options.epsilon, (totals / counts.sum()).tolist()) != (
             drawn.key,
             drawn.epsilon,
             result.values,

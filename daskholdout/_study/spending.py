@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 
-from daskholdout._answers.spending import Account, Charge, Spending
+from daskholdout._answers.spending import Charge, Spender, Spending
 from daskholdout._core import account
 from daskholdout._ledger.store import Draw, Ledger
 from daskholdout._mechanisms.reusable import policy, wear
@@ -29,7 +29,7 @@ def read(state: State) -> Spending:
         paid = each.paid
     shares = ledger.shares()
     accounts = [
-        Account(who, spent.get(who, 0), nats.get(who, 0), shares.get(who)) for who in shares | spent | nats
+        Spender(who, spent.get(who, 0), nats.get(who, 0), shares.get(who)) for who in shares | spent | nats
     ]
     if not (state.settings.is_default and rounds):
         return Spending(charges, accounts, [])

@@ -32,7 +32,7 @@ from daskholdout._arguments import shorten
 from daskholdout._mechanisms.settings import MECHANISMS, Mechanism, ReusableHoldout
 from daskholdout._query.domain import Domain
 from daskholdout._query.expr import Expr
-from daskholdout._query.query import Query
+from daskholdout._query.query import Query, spec_of
 from daskholdout._study.batch import Backend, Batch
 from daskholdout.errors import HoldoutWarning, QueryError, StudyError, UsageError
 
@@ -201,7 +201,7 @@ class Study:
             rounds: of MWEM.
         """
         arguments.choice("method", method, ["net", "mwem"])
-        terms = ReleaseOptions(
+        options = ReleaseOptions(
             arguments.positive("epsilon", epsilon),
             method,
             None if alpha is None else arguments.probability("alpha", alpha),
@@ -209,7 +209,7 @@ class Study:
             None if rounds is None else arguments.whole("rounds", rounds),
         )
         queries = [queries] if isinstance(queries, Query) else queries
-        release = self._open.release(_batch(queries), terms)
+        release = self._open.release(_batch(queries), options)
         return replace(release, answers=_shaped(queries, release.answers))
 
     @property
@@ -290,8 +290,9 @@ def _query(value: object) -> Query:
 def _batch(queries: Queries, request_id: str | None = None, max_spend: int | None = None) -> Batch:
     if not isinstance(queries, Iterable) or isinstance(queries, str):
         raise QueryError("A batch is a list or a dict of queries. Put a single query in a list, or use ask.")
-    listed = list(map(_query, queries.values() if isinstance(queries, Mapping) else queries))
-    names = [query._name for query in listed]
+    given = queries.values() if isinstance(queries, Mapping) else queries
+    listed = [spec_of(_query(each)) for each in given]
+    names = [spec.name for spec in listed]
     if isinstance(queries, Mapping):
         names = [shorten(str(name), arguments.MAX_NAME).encode(errors="replace").decode() for name in queries]
     return Batch(

@@ -17,7 +17,7 @@ from daskholdout._mechanisms.settings import LectureHoldout, NetMechanism
 from daskholdout._mechanisms.statistics import compile_tree
 from daskholdout._progress import track
 from daskholdout._query.measures import Measure
-from daskholdout._query.query import from_data
+from daskholdout._query.query import from_data, spec_of
 from daskholdout._study import answering, releasing
 from daskholdout._study.scanner import Scanner
 from daskholdout._study.state import State
@@ -60,7 +60,9 @@ def _verify_format_1(state: State, scanner: Scanner) -> None:
     rows = ledger.rows("SELECT query FROM answers WHERE sources IS NULL AND +key IS NOT NULL ORDER BY id")
     for texts in few_models_at_a_time(text for (text,) in rows):
         find_model = functools.cache(ledger.model)
-        questions = [answering.question_of(from_data(json.loads(text), find_model)) for text in texts]
+        questions = [
+            answering.question_of(spec_of(from_data(json.loads(text), find_model))) for text in texts
+        ]
         scanner.begin()
         answering.build_recipes(questions, state, scanner, as_in_format_1=True)
         measures = list(answering.measures_of(questions))

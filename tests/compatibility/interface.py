@@ -18,7 +18,7 @@ from daskholdout._answers.types import AnswerList, AnswerMap, Preview, Status, V
 from daskholdout._cli.app import app
 from daskholdout._data.splitting import Splits
 from daskholdout._jobs import jobfile
-from daskholdout._jobs.running import Result
+from daskholdout._jobs.running import JobResult
 from daskholdout._query.models.probabilities import Probabilities
 from daskholdout._service.app import build
 
@@ -105,7 +105,7 @@ def _python():
         "Preview": Preview,
         "Verification": Verification,
         "Release": Release,
-        "JobResult": Result,
+        "JobResult": JobResult,
         "Splits": Splits,
     }
     for path, kind in returned.items():

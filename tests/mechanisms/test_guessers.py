@@ -17,7 +17,7 @@ from daskholdout.errors import UsageError
 
 def play(guesser, histogram, queries, after_correction=lambda: None):
     """Runs the queries through real checks, and returns the account and the corrections."""
-    n, (tolerance, budget) = int(histogram.sum()), guesser.terms
+    n, (tolerance, budget) = int(histogram.sum()), guesser.limits
     account, corrections = Account(0.05), []
     for values in queries:
         guess, total = guesser.guess(values), int(values @ histogram)
@@ -38,7 +38,7 @@ def adversary(guesser, histogram, rounds, seed=0):
     for _ in range(rounds):
         pool = [*rng.integers(0, 2, (8, len(histogram))) * U, *rng.integers(0, U + 1, (8, len(histogram)))]
         gaps = [
-            abs(guesser.guess(values) - values @ histogram / n) - guesser.terms.tolerance for values in pool
+            abs(guesser.guess(values) - values @ histogram / n) - guesser.limits.tolerance for values in pool
         ]
         yield pool[min(range(len(pool)), key=lambda at: (gaps[at] <= 0, abs(gaps[at])))]
 
@@ -78,8 +78,8 @@ def test_the_guess_is_the_lower_median_of_all_ordered_datasets(cells):
 
 def test_the_counterexample_to_the_lectures_update_does_not_halt():
     space = VersionSpace(2, n=768, queries=100, tolerance=0.25)
-    assert (space.points, space.terms.budget) == (48, 49)
-    assert VersionSpace(2, n=768, queries=100).terms.tolerance / U == pytest.approx(0.25, abs=1e-3)
+    assert (space.points, space.limits.budget) == (48, 49)
+    assert VersionSpace(2, n=768, queries=100).limits.tolerance / U == pytest.approx(0.25, abs=1e-3)
     account, _ = play(space, np.array([8, 760]), [np.array([0, U])] * 100)
     assert account.checks == 100
     # The lectures keep every dataset within the tolerance of the answer 7/8, and their median stays wrong.
@@ -118,7 +118,7 @@ def test_weights_never_halt_and_replay_exactly(start):
     prior = np.ones(8) if counts is None else counts / 1000 + 0.05 / 32
     shares, seen = histogram / 1000, histogram > 0
     entropy = np.sum(shares[seen] * np.log(shares[seen] * prior.sum() / prior[seen]))
-    assert account.spent <= entropy / (2 * 0.05**2) < guesser.terms.budget
+    assert account.spent <= entropy / (2 * 0.05**2) < guesser.limits.budget
     assert account.spent == 0 if start == "right" else account.spent > 50
 
     replayed = Weights(8, tolerance=0.05, start=counts)
@@ -141,7 +141,7 @@ def test_weights_find_one_cell_in_a_million():
     account, _ = play(guesser, histogram, [histogram * U] * 20)
     # Each correction multiplies the cell's odds by e, until they pass 3 to 1.
     assert account.spent == math.ceil(math.log(3 * (10**6 - 1)))
-    assert guesser.terms.budget == 111
+    assert guesser.limits.budget == 111
 
 
 def test_a_weight_that_underflows_recovers():

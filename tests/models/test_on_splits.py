@@ -19,7 +19,7 @@ from daskholdout._models.importing import import_model
 from daskholdout._query import nodes
 from daskholdout._query.dtypes import BOOLEAN, DATE, INTEGER, TEXT
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import features_for
+from daskholdout._query.spellings import features_for
 from daskholdout._study.model_checks import ModelChecks
 from daskholdout._study.state import State
 from daskholdout.errors import HoldoutWarning, QueryError

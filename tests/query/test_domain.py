@@ -69,7 +69,7 @@ def histogram_of(table, domain=DOMAIN):
 
 
 def means_of(queries):
-    return [Mean(query._arguments["value"], None, UNIT) for query in queries.values()]
+    return [Mean(query._spec.arguments["value"], None, UNIT) for query in queries.values()]
 
 
 def values_of(expr, span=UNIT, where=None):

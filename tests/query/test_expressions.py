@@ -25,7 +25,7 @@ def test_the_json_form_is_pinned():
     )
     assert pickle.loads(pickle.dumps(query)) == copy.deepcopy(query) == query
     with pytest.raises(AttributeError):
-        query._text = ""
+        query._spec = None
 
 
 @pytest.mark.parametrize(

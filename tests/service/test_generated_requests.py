@@ -94,9 +94,9 @@ def test_sound_batches_with_one_part_changed(serve, create):
     for _ in range(400):
         query = chance.choice(QUERIES)
         body = {
-            "queries": [json.loads(query._text)],
+            "queries": [json.loads(query._spec.text)],
             "names": ["mine"],
-            "models": [each.digest for each in query._models],
+            "models": [each.digest for each in query._spec.models],
         }
         route, options = chance.choice(
             [("batches", {"request_id": str(len(statuses)), "max_spend": 9}), ("previews", {})]
@@ -122,7 +122,7 @@ def test_damaged_models_and_tables(server):
         return data[:at] + chance.choice([b"", chance.randbytes(1) + data[at + 1 :]])
 
     for _ in range(40):
-        model = damaged(QUERIES[6]._models[0].to_bytes())
+        model = damaged(QUERIES[6]._spec.models[0].to_bytes())
         assert keeper.put(f"/v1/models/{hashlib.sha256(model).hexdigest()}", content=model).status_code < 500
         assert keeper.post(
             "/v1/custody/attachments?key=id", content=damaged(bytes(sink.getvalue()))

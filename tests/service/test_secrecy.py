@@ -52,8 +52,8 @@ def session(server, holdout):
         replies.append(analyst.request(method, path, **options))
 
     def ask(*queries, **options):
-        body = {"queries": [json.loads(query._text) for query in queries]}
-        body["models"] = [model.digest for query in queries for model in query._models]
+        body = {"queries": [json.loads(query._spec.text) for query in queries]}
+        body["models"] = [model.digest for query in queries for model in query._spec.models]
         send("POST", "/v1/previews", json=body)
         send("POST", "/v1/batches", json=body | options)
 
@@ -76,7 +76,7 @@ def session(server, holdout):
     ask(dh.mean(dh.col("nope")))
     ask(dh.mean(y).using(margin=1e-6))
     ask(MODEL)
-    [model] = MODEL._models
+    [model] = MODEL._spec.models
     send("PUT", f"/v1/models/{model.digest}", content=model.to_bytes())
     ask(MODEL, dh.ladder(MODEL, name="tree"))
     ask(dh.mean(dh.col("torn") == "plain"))

@@ -15,6 +15,7 @@ from service.team import costly, free, http, in_this_process, x
 
 import daskholdout as dh
 from daskholdout import errors
+from daskholdout._query.models import packing
 from daskholdout._service import protocol
 from daskholdout._service.tokens import Tokens
 
@@ -132,7 +133,7 @@ def test_input_past_a_limit_is_refused_and_spends_nothing(server):
     # The reply comes although no byte of the body is ever sent.
     for route, most in [
         ("POST /v1/batches", protocol.MOST_JSON_BYTES),
-        ("PUT /v1/models/0", protocol.MOST_MODEL_BYTES),
+        ("PUT /v1/models/0", packing.MAX_BYTES),
     ]:
         with socket.create_connection((address.host, address.port), timeout=60) as line:
             headers = f"Host: here\r\nAuthorization: Bearer {server.token()}\r\nContent-Length: {most + 1}"

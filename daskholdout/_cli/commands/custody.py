@@ -176,7 +176,7 @@ def init(
 
 
 def _domain(file: Path) -> "dh.Domain":
-    from daskholdout._query.decoding import parse_json
+    from daskholdout._query.json_text import parse_json
 
     return dh.Domain.from_data(parse_json(read_text(file)))
 

@@ -12,7 +12,7 @@ from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
     from daskholdout._answers.types import Preview
-    from daskholdout._jobs.running import Result
+    from daskholdout._jobs.running import JobResult
     from daskholdout._report.runs import Run
 
 app = typer.Typer()
@@ -67,7 +67,7 @@ def _print_items(run: "Run") -> None:
             terminal.say("")
 
 
-def _conclude(result: "Result", json: bool) -> None:
+def _conclude(result: "JobResult", json: bool) -> None:
     from daskholdout._jobs.outputs import as_data
     from daskholdout._report import wording
 

@@ -16,7 +16,7 @@ from daskholdout._arrays import Floats
 from daskholdout._engine.external.helpers import Refused
 from daskholdout._engine.external.independence import differing
 from daskholdout._engine.external.messages import RETYPED
-from daskholdout._query.models.spellings import BOOLEAN_WORDS, on_unseen_null
+from daskholdout._query.spellings import BOOLEAN_WORDS, on_unseen_null
 
 Score = Callable[[pa.Table], Floats]
 Respell = Callable[[pa.ChunkedArray], pa.ChunkedArray]

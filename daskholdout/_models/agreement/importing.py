@@ -11,7 +11,7 @@ import pandas as pd
 from daskholdout._models.agreement import probes
 from daskholdout._models.agreement.comparison import compare
 from daskholdout._models.original import Original
-from daskholdout._query.expr import col
+from daskholdout._query.expr import as_node, col
 from daskholdout._query.models.model import Model
 
 _MOST_ROWS = 500
@@ -27,7 +27,7 @@ def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -
     if key in passed:
         return []
     # An expression's value cannot be chosen, so a twin of the model reads each input from its own column.
-    if len({each.given._node for each in inputs if each.given._node.op == "col"}) < len(inputs):
+    if len({as_node(each.given) for each in inputs if as_node(each.given).op == "col"}) < len(inputs):
         inputs = [replace(each, given=col(str(at))) for at, each in enumerate(inputs)]
         model = original.convert(inputs)
     made, source = probes.generate(model, inputs), "made from its own thresholds and categories"
@@ -37,7 +37,7 @@ def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -
         # A library's time goes mostly to each call, and little to each row.
         made = pd.concat([given, made], ignore_index=True).infer_objects()
         source = f"taken from columns= or {source}"
-    names = [each.given._node.value for each in inputs]
+    names = [as_node(each.given).value for each in inputs]
     if not (doubts := compare(model, original, made, names, f"rows {source}")):
         passed.add(key)
     return doubts

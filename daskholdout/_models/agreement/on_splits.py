@@ -16,9 +16,10 @@ from daskholdout._models.frame import SINGLE, Input
 from daskholdout._models.inputs import columns_in
 from daskholdout._models.original import Original
 from daskholdout._query.dtypes import BOOLEAN
+from daskholdout._query.expr import as_node
 from daskholdout._query.models.model import Model
-from daskholdout._query.models.spellings import words_for
 from daskholdout._query.printing import show
+from daskholdout._query.spellings import words_for
 from daskholdout.errors import QueryError
 
 # From the names of columns to a sample of them for each split.
@@ -31,13 +32,13 @@ def check_on_splits(model: Model, original: Original, read: Read) -> list[str]:
     """Refuse a model that differs from its library on these rows. Returns any warnings."""
     needed = columns_in(model.features)
     # The study need not have the inputs that the model ignores.
-    inputs = [each for each in original.inputs if columns_in([each.given._node]) <= needed]
+    inputs = [each for each in original.inputs if columns_in([as_node(each.given)]) <= needed]
     samples = read(needed) if needed else {}
     if not samples:
         return []
     splits = np.repeat(list(samples), list(map(len, samples.values())))
     table = pa.concat_tables(samples.values(), promote_options="permissive")
-    arrays = engine.values([each.given._node for each in inputs], table)
+    arrays = engine.values([as_node(each.given) for each in inputs], table)
     columns = dict(zip(inputs, map(_as_fitted, inputs, arrays), strict=True))
     every = (columns[each] if each in columns else _filler(each, len(table)) for each in original.inputs)
     rows = pd.DataFrame(dict(enumerate(every)))
@@ -85,7 +86,7 @@ def _is_unchanged(model: Model, original: Original) -> bool:
 
 
 def _name(each: Input) -> str:
-    node = each.given._node
+    node = as_node(each.given)
     return node.value if node.op == "col" else show(node)
 
 

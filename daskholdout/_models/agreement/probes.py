@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from daskholdout._models.frame import DOUBLE, Input
+from daskholdout._query.expr import as_node
 from daskholdout._query.models.cores import CATEGORICAL, LEAF, Dense, Trees
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node
@@ -32,7 +33,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
             for name, found in _undone(model.features[feature], points):
                 edges[name].append(found[np.abs(found) < _LARGEST])
     # Inputs that the model ignores get no odd cells, in case they are many.
-    read = [each for each in inputs if each.categories or each.given._node.value in edges]
+    read = [each for each in inputs if each.categories or as_node(each.given).value in edges]
     odd = dict(zip(read, np.array_split(_USUAL_ROWS + np.arange(_ODD_ROWS), len(read) or 1), strict=False))
     columns = []
     for each in inputs:
@@ -40,7 +41,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
         if each.categories:
             columns.append(_categories(each, places, random))
         else:
-            points = np.concatenate([np.zeros(0), *edges.get(each.given._node.value, ())])
+            points = np.concatenate([np.zeros(0), *edges.get(as_node(each.given).value, ())])
             columns.append(_numbers(each, points if len(points) else np.arange(2.0), places, random))
     return pd.DataFrame(dict(enumerate(columns)))
 

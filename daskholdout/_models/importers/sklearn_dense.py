@@ -11,7 +11,7 @@ from daskholdout._models.frame import Estimator, Frame
 from daskholdout._models.importers.sklearn_losses import head_of_loss
 from daskholdout._models.labels import classes_of
 from daskholdout._models.recognition import kinds, several_targets
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.cores import Dense
 from daskholdout._query.models.head import Head
 from daskholdout._query.nodes import Node
@@ -25,7 +25,7 @@ def _fold_one_hot(frame: Frame, weights: NDArray[Any]) -> tuple[list[Expr], NDAr
     groups: dict[Node, list[tuple[int, int]]] = {}
     for position, column in enumerate(frame.columns):
         if column.one_hot is not None:
-            groups.setdefault(column.one_hot[0]._node, []).append((position, column.one_hot[1]))
+            groups.setdefault(as_node(column.one_hot[0]), []).append((position, column.one_hot[1]))
     units = len(weights)
     kept = np.ones(len(frame.columns), bool)
     lookups: list[Expr] = []

@@ -4,7 +4,7 @@ import reprlib
 from typing import Any
 
 from daskholdout._query import nodes
-from daskholdout._query.expr import Expr
+from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.external import External
 from daskholdout._query.models.head import Label
 from daskholdout._query.models.model import Model
@@ -53,4 +53,4 @@ class Probabilities(Expr):
                 f"The model has {len(self.classes)} classes, so its probabilities are not one expression. "
                 f"Pick a class, as in dh.predict_proba(model)[{self.classes[0]!r}]."
             )
-        return self[self.classes[1]]._node
+        return as_node(self[self.classes[1]])

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, lit, when
+from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.nodes import COMPARISONS, call
 from daskholdout._query.sql.refusals import only, refuse
 
@@ -55,7 +55,7 @@ def cast(node: exp.Cast, value: Expr) -> Expr:
     if target == _TYPE.BIGINT or target in _NARROW:
         return _to_integer(_rounded_constant(node.this, value), target)
     if target == _TYPE.FLOAT:
-        single = Expr(call("to_single", (real := value.cast(float))._node))
+        single = Expr(call("to_single", as_node(real := value.cast(float))))
         return when(single.is_in([-math.inf, math.inf]) & (single != real)).then(None).otherwise(single)
     if target in (_TYPE.DOUBLE, _TYPE.BOOLEAN):
         return value.cast(bool if target == _TYPE.BOOLEAN else float)
@@ -63,7 +63,7 @@ def cast(node: exp.Cast, value: Expr) -> Expr:
 
 
 def as_condition(value: Expr) -> Expr:
-    return value if value._node.op in _CONDITIONS else value.cast(bool)
+    return value if as_node(value).op in _CONDITIONS else value.cast(bool)
 
 
 def _target(node: exp.Cast) -> Any:
@@ -84,7 +84,7 @@ def _rounded_constant(written: Any, value: Expr) -> Expr:
 
 def _to_integer(value: Expr, target: Any) -> Expr:
     real = value.cast(float)
-    if target in _NARROW and value._node.op not in _CONDITIONS:
+    if target in _NARROW and as_node(value).op not in _CONDITIONS:
         return when(real.round().is_between(*_NARROW[target])).then(real.round().cast(int))
     # Past 2^53 nothing is left to round, and a float would lose an integer's digits.
     return when(abs(real) < 2**53).then(real.round().cast(int)).otherwise(value.cast(int))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, date_diff, lit
+from daskholdout._query.expr import Expr, as_node, date_diff, lit
 from daskholdout._query.nodes import call, literal
 from daskholdout._query.periods import UNITS
 from daskholdout._query.sql.refusals import only, refuse
@@ -83,7 +83,7 @@ def _unit(node: Any, written: str, known: Collection[str]) -> str:
 
 def _at_time_zone(moment: Expr, zone: object) -> Expr:
     """Which way it converts depends on whether the timestamp has a zone, which only the study knows."""
-    return Expr(call("at_time_zone", moment._node, literal(zone)))
+    return Expr(call("at_time_zone", as_node(moment), literal(zone)))
 
 
 def _interval(node: exp.Interval, count: float) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, col, lit, when
+from daskholdout._query.expr import Expr, as_node, col, lit, when
 from daskholdout._query.nodes import call
 from daskholdout._query.sql import casts, moments
 from daskholdout._query.sql.refusals import only, refuse
@@ -18,12 +18,12 @@ _MAX_EXTREME_OPERANDS = 50
 
 def _flat(op: str, operands: Iterable[Expr]) -> Expr:
     """What a chain of the builder's operators gives, in time that is linear in its length."""
-    first, *rest = (operand._node for operand in operands)
+    first, *rest = (as_node(operand) for operand in operands)
     return Expr(call(op, *(first.args if first.op == op else [first]), *rest) if rest else first)
 
 
 def _choice(cases: Iterable[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
-    return Expr(call("when", *(part._node for case in cases for part in case), otherwise._node))
+    return Expr(call("when", *(as_node(part) for case in cases for part in case), as_node(otherwise)))
 
 
 def _extreme(values: list[Expr], holds: Callable[[Expr, Expr], Expr]) -> Expr:
@@ -122,7 +122,7 @@ class Scalars:
     def constant(self, node: exp.Expression) -> Any:
         if isinstance(node, exp.Literal):
             return node.this if node.is_string else node.to_py()
-        if (value := self(node)._node).op != "lit":
+        if (value := as_node(self(node))).op != "lit":
             raise refuse(node, "It must be a constant.")
         return value.value
 
@@ -150,8 +150,10 @@ class Scalars:
             case exp.In():
                 only(node, "this", "expressions")
                 subject, listed = self(node.this), [self(each) for each in node.expressions]
-                among = subject.is_in(each._node.value for each in listed if each._node.op == "lit")
-                return _flat("or", [among, *(subject == each for each in listed if each._node.op != "lit")])
+                among = subject.is_in(as_node(each).value for each in listed if as_node(each).op == "lit")
+                return _flat(
+                    "or", [among, *(subject == each for each in listed if as_node(each).op != "lit")]
+                )
             case exp.Between():
                 only(node, "this", "low", "high")
                 return self(node.this).is_between(self(args["low"]), self(args["high"]))

@@ -4,7 +4,6 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import sqlglot
@@ -12,8 +11,8 @@ from sqlglot import exp
 
 from daskholdout._arguments import did_you_mean, shorten
 from daskholdout._query.decisions import select
-from daskholdout._query.expr import Expr
-from daskholdout._query.query import Query
+from daskholdout._query.expr import Expr, as_node
+from daskholdout._query.query import Query, named
 from daskholdout._query.registry import metrics
 from daskholdout._query.sql.refusals import only, refuse
 from daskholdout._query.sql.scalars import Scalars
@@ -118,7 +117,7 @@ def _query(statement: exp.Select, columns: Mapping[str, Expr] | None) -> Query:
     scalar = Scalars(columns, _table_name(statement))
     where = scalar(clause.this) if (clause := statement.args.get("where")) else None
     aggregates = [item for item in statement.expressions if _is_aggregate(item)]
-    keys = {key._node: key for key in map(scalar, _group_keys(statement))}
+    keys = {as_node(key): key for key in map(scalar, _group_keys(statement))}
     for item in statement.expressions:
         if _is_aggregate(item):
             continue
@@ -126,7 +125,7 @@ def _query(statement: exp.Select, columns: Mapping[str, Expr] | None) -> Query:
             raise refuse(call, f"There is no such aggregate. {did_you_mean(call.name.lower(), _METRICS)}")
         if item.is_star or not (keys or aggregates):
             raise refuse(item, _WOULD_RETURN_ROWS)
-        if not keys or scalar(item.unalias())._node not in keys:
+        if not keys or as_node(scalar(item.unalias())) not in keys:
             raise refuse(item, "It would return rows of the holdout. Add it to GROUP BY, or drop it.")
     if not aggregates:
         raise QueryError(
@@ -135,7 +134,7 @@ def _query(statement: exp.Select, columns: Mapping[str, Expr] | None) -> Query:
     by = list(keys.values())
     queries = [_aggregate(item.unalias(), scalar, where, by) for item in aggregates]
     if len(queries) == 1:
-        return replace(queries[0], _name=aggregates[0].alias or None)
+        return named(queries[0], aggregates[0].alias or None)
     return select(tuple(item.alias or shorten(item.sql("duckdb")) for item in aggregates), tuple(queries))
 
 

@@ -17,7 +17,7 @@ from daskholdout._answers.runs import LATEST_RUNS, RunHeader
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer, Status
 from daskholdout._ledger import old_runs
-from daskholdout._query.query import from_data
+from daskholdout._query.query import from_data, spec_of
 from daskholdout._service import protocol, schemas
 from daskholdout._service.batch_queue import Outcome
 from daskholdout._service.model_store import ModelStore
@@ -72,8 +72,10 @@ async def release(body: schemas.ReleaseRequest, service: Served, caller: Caller)
     """A private synthetic table, from a study with a `NetMechanism`. An identical repeat is free."""
     batch = await run_in_threadpool(decode_batch, body, service.model_store)
     batch = batch._replace(who=caller.name, share=caller.share)
-    terms = ReleaseOptions(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
-    made = await asyncio.wrap_future(service.queue.run(lambda coordinator: coordinator.release(batch, terms)))
+    options = ReleaseOptions(body.epsilon, body.method, body.alpha, body.beta, body.rounds)
+    made = await asyncio.wrap_future(
+        service.queue.run(lambda coordinator: coordinator.release(batch, options))
+    )
     plain = {name: getattr(made, name) for name in protocol.RELEASE_FIELDS}
     points = base64.b64encode(made._points).decode()
     return await run_in_threadpool(reply_with, made.answers, **plain, points=points, counts=made._counts)
@@ -160,7 +162,7 @@ async def _while_connected(queued: Future[Outcome], request: Request, service: S
 def _run_header(body: schemas.Batch, batch: Batch) -> RunHeader | None:
     if body.run is None:
         # A job on an earlier release sends no header, and its runs belong in the report too.
-        return old_runs.header(body.request_id, batch.names, [query._text for query in batch.queries])
+        return old_runs.header(body.request_id, batch.names, [query.text for query in batch.queries])
     if not body.request_id or len(body.run.purposes) != len(batch.queries):
         raise UsageError("A run needs a request_id, and one purpose for each query.")
     return RunHeader.from_data(body.run.model_dump())
@@ -181,9 +183,9 @@ def decode_batch(body: schemas.Queries, model_store: ModelStore) -> Batch:
     queries = []
     for at, data in enumerate(body.queries, 1):
         try:
-            queries.append(from_data(data, models.get))
+            queries.append(spec_of(from_data(data, models.get)))
             # A model may also come inside its query, or from the ledger.
-            for model in queries[-1]._models:
+            for model in queries[-1].models:
                 model_store.require_allowed(model)
         except QueryError as error:
             raise QueryError(f"Query {at} of {len(names)}: {error}" if len(names) > 1 else error) from None
