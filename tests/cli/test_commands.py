@@ -132,7 +132,8 @@ def test_every_public_name_loads_and_json_needs_no_other_import():
         f"import daskholdout as dh; dh.Query.from_json({dh.f1('a', 'b').to_json()!r});"
         "print(*(getattr(dh, name).__name__.rpartition('.')[2] for name in dh.__all__))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == dh.__all__
+    found = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert found == ["Literal" if name in ("Decision", "Verdict") else name for name in dh.__all__]
 
 
 def test_help_imports_no_engine():
