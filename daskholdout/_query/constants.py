@@ -38,7 +38,7 @@ def type_of(value: Any) -> DType:
 
 
 def read_as(value: Any, dtype: DType) -> Any:
-    """Beside a date or a time, ISO text stands for one."""
+    """Parse ISO text that stands beside a date, a timestamp or a time. Any other value is unchanged."""
     if not isinstance(value, str) or dtype.kind not in ("date", "timestamp", "time"):
         return value
     try:
@@ -53,12 +53,12 @@ def read_as(value: Any, dtype: DType) -> Any:
 
 
 def as_number(value: Any, dtype: DType) -> float:
-    """The engine's form of a constant beside values of this type. An integer stays exact."""
+    """A constant as the engine holds it beside values of this type. An integer stays exact."""
     return value if isinstance(value, int | float) else _microseconds(read_as(value, dtype), dtype.zone)
 
 
 def _microseconds(value: dt.date | dt.time | dt.timedelta, zone: str | None) -> int:
-    """A moment without a zone is read in `zone`."""
+    """A duration, a time since midnight or a moment since 1970. A naive moment is read in `zone`."""
     if isinstance(value, dt.timedelta):
         return value // MICROSECOND
     if isinstance(value, dt.time):
@@ -71,7 +71,7 @@ def _microseconds(value: dt.date | dt.time | dt.timedelta, zone: str | None) -> 
 
 
 def as_text(microseconds: int, dtype: DType) -> str:
-    """A date or a timestamp in ISO 8601, which `read_as` reads back. A zoned one shows its own clocks."""
+    """A date or a timestamp in ISO 8601, which `read_as` reads back. A zoned one is in its local time."""
     moment = dt.datetime(1970, 1, 1) + microseconds * MICROSECOND
     if dtype.zone:
         moment = moment.replace(tzinfo=dt.UTC).astimezone(zones.zone(dtype.zone))

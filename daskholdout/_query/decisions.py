@@ -15,7 +15,7 @@ DECISIONS = ("compare", "gap", "gate", "ladder")
 
 
 class Traits(NamedTuple):
-    """The fields of an answer that its query fixes."""
+    """The fields of an answer that follow from its query alone."""
 
     kind: str
     limit: float | None
@@ -23,7 +23,7 @@ class Traits(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, given: Mapping[str, Any]) -> "Traits":
-        """From a query's arguments, or from its JSON data."""
+        """`given` is the query's arguments, or its JSON data."""
         if kind == "gate":
             side = "at_least" if "at_least" in given else "at_most"
             return cls(kind, float(given[side]), "higher" if side == "at_least" else "lower")
@@ -40,7 +40,7 @@ def _of_metric(kind: str) -> Traits:
 
 
 def _metric(user: str, metric: object, takes: tuple[str, ...] = (), takes_curves: bool = False) -> Spec:
-    """`takes` names the decisions that may stand in place of a metric."""
+    """Check an argument of the decision `user`. `takes` names the decisions that it also accepts."""
     if not isinstance(metric, Query):
         raise QueryError(
             f"{user} takes queries, such as dh.accuracy(label, prediction), not {reprlib.repr(metric)}."
@@ -55,7 +55,7 @@ def _metric(user: str, metric: object, takes: tuple[str, ...] = (), takes_curves
 
 
 def _direction(metric: Spec, better: object) -> object:
-    """As it is stored, which is not at all if the metric knows it."""
+    """Check `better`, and return the value to store: None if the metric has a direction of its own."""
     if better is not None:
         arguments.choice("better", better, ("higher", "lower"), QueryError)
     known = _of_metric(metric.kind).direction
@@ -72,7 +72,7 @@ def grouping(query: Spec) -> tuple[Node, ...]:
 
 
 def levels(metric: Spec) -> dict[str, float]:
-    """The options that make a model's metric a different one, such as a pinball loss's alpha."""
+    """The options that change what a model's metric measures, such as a pinball loss's alpha."""
     given = metric.arguments if "label" in metric.arguments else {}
     return {
         name: each for name, each in given.items() if type(each) is float and name not in ("cap", "pos_label")
@@ -99,7 +99,16 @@ def compare(a: Query, b: Query, *, better: Direction | None = None) -> Query:
 
 @named_in_json
 def gate(metric: Query, *, at_least: float | None = None, at_most: float | None = None) -> Query:
-    """Decide by the interval, never by the estimate: the `decision` is "passed", "failed" or "undecided"."""
+    """Test whether a metric, a comparison or a gap is on the right side of a limit.
+
+    The interval decides, never the estimate: the answer's `decision` is "passed", "failed" or "undecided".
+    The answer is true only if it passed. With `by=`, every group must pass.
+
+    Examples:
+        >>> accuracy = dh.accuracy("label", "pred")
+        >>> [study.ask(dh.gate(accuracy, at_least=limit)).decision for limit in (0.8, 0.95)]
+        ['passed', 'failed']
+    """
     if (at_least is None) == (at_most is None):
         raise QueryError("A gate takes exactly one of at_least= and at_most=.")
     name, limit = ("at_most", at_most) if at_least is None else ("at_least", at_least)
@@ -112,7 +121,13 @@ def gate(metric: Query, *, at_least: float | None = None, at_most: float | None 
 
 @named_in_json
 def gap(metric: Query) -> Query:
-    """The largest value of a metric over its groups, minus the least."""
+    """The largest value of a metric over its groups, minus the least.
+
+    Examples:
+        >>> unfairness = dh.gap(dh.recall("label", "pred", by="region"))
+        >>> study.ask(dh.gate(unfairness, at_most=0.25)).decision
+        'passed'
+    """
     if not grouping(spec := _metric("gap", metric, ("compare",))):
         raise QueryError("A gap is between groups. Give the metric by=, as in dh.recall(y, p, by='sex').")
     return make("gap", metric=spec)
@@ -120,9 +135,19 @@ def gap(metric: Query) -> Query:
 
 @named_in_json
 def ladder(metric: Query, *, name: str, board: str = "default", better: Direction | None = None) -> Query:
-    """Submit a metric to a leaderboard. It spends 1 only if it clearly beats the best so far.
+    """Submit a metric to a leaderboard. It spends 1 of the budget only if it clearly beats the best so far.
 
-    A mean or a rate is taken to be better when higher. For a cost, give `better="lower"`.
+    Args:
+        metric: one unweighted mean or AUC, such as accuracy, F1 or a loss.
+        name: the submission's name on the board.
+        board: submissions compete only with those of the same board, metric and `where=`.
+        better: for a mean or a rate, which is otherwise taken to be better when higher.
+
+    Examples:
+        >>> for name in ("pred", "old"):
+        ...     print(study.ask(dh.ladder(dh.accuracy("label", name), name=name)).decision)
+        improved
+        not_improved
     """
     if grouping(spec := _metric("ladder", metric)):
         raise QueryError("A leaderboard ranks one number. Drop by=.")
@@ -138,8 +163,4 @@ def select(names: tuple[str, ...], metrics: tuple[Query, ...]) -> Query:
     names = tuple(arguments.text("A name", name, QueryError) for name in names)
     if not 0 < len(metrics) == len(names) == len(set(names)):
         raise QueryError("Each selected metric needs a name of its own. Give each another with AS.")
-    return make(
-        "select",
-        names=names,
-        metrics=tuple(_metric("select", each) for each in metrics),
-    )
+    return make("select", names=names, metrics=tuple(_metric("select", each) for each in metrics))

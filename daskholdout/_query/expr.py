@@ -1,9 +1,9 @@
-"""The expression builder. Its names are those of Polars, its logic that of SQL."""
+"""The expression builder. It has the method names of Polars, and the three-valued logic of SQL."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, reduce
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
@@ -16,12 +16,14 @@ from daskholdout.errors import QueryError
 
 
 def as_node(value: object) -> Node:
+    """The tree of an expression, or a constant as a tree."""
     if isinstance(value, When):
         raise QueryError("when(condition) needs a .then(value) before it can be used.")
     return value._node if isinstance(value, Expr) else literal(value)
 
 
-def _apply(op: str, *operands: object) -> Expr:
+def apply(op: str, *operands: object) -> Expr:
+    """The expression of an operator, by its name in `typecheck.OPERATORS`."""
     return Expr(call(op, *map(as_node, operands)))
 
 
@@ -29,16 +31,30 @@ def _chain(op: str, left: object, right: object) -> Expr:
     return Expr(chain(op, as_node(left), as_node(right)))
 
 
-def _operator(op: str, build: Callable[..., Expr] = _apply) -> Callable[[Expr, object], Expr]:
-    return lambda self, other: build(op, self, other)
-
-
-def _reflected(op: str, build: Callable[..., Expr] = _apply) -> Callable[[Expr, object], Expr]:
-    return lambda self, other: build(op, other, self)
-
-
 class Expr:
-    """A value for each row. Start from `dh.col`, `dh.lit` or `dh.when`."""
+    """A value for each row. Start from `dh.col`, `dh.lit`, `dh.when` or `dh.predict`.
+
+    Combine expressions with arithmetic, comparisons, and `&`, `|`, `^` and `~`. As in SQL, a null operand
+    usually gives null. NaN counts as null, and so does the result of arithmetic that is not finite.
+
+    Examples:
+        >>> def mean(value):
+        ...     return round(study.ask(dh.mean(value)).value, 1)
+        >>> x, region = dh.col("x"), dh.col("region")  # x is standard normal
+        >>> mean(x.is_between(-1, 1)), mean((x > 0) | region.is_in(["north"]) & (x > 1))
+        (0.7, 0.5)
+        >>> mean(x.abs()), mean(x.pow(2)), mean(x.clip(0)), mean(x.exp().log().abs())
+        (0.8, 1.0, 0.4, 0.8)
+        >>> mean(x.floor()), mean(x.ceil()), mean(x.round() == 0), mean(x.cast(int) == 0)
+        (-0.5, 0.5, 0.4, 0.7)
+        >>> root = x.sqrt()  # null where x is negative
+        >>> mean(root.is_null()), mean(root.is_not_null()), mean(root.fill_null(0))
+        (0.5, 0.5, 0.4)
+        >>> mean(region.replace_strict({"north": 3}, default=1))
+        2.0
+        >>> mean(region.str.starts_with("n")), mean(dh.col("day").dt.weekday() >= 6)
+        (0.5, 0.3)
+    """
 
     __slots__ = ("_node",)
     # Makes `numpy_scalar * expr` come here instead of building an array.
@@ -52,7 +68,7 @@ class Expr:
         return f"<Expr {show(self._node)}>"
 
     def __dir__(self) -> Iterable[builtins.str]:
-        return {*super().__dir__()} - _OURS_FOR.keys()
+        return {*super().__dir__()} - _SUGGESTIONS.keys()
 
     def __bool__(self) -> NoReturn:
         raise QueryError(
@@ -60,50 +76,110 @@ class Expr:
             "with brackets around each comparison: (a > 1) & (b < 2). For `in`, use .is_in([...])."
         )
 
-    __add__, __radd__ = _operator("add", _chain), _reflected("add", _chain)
-    __and__, __rand__ = _operator("and", _chain), _reflected("and", _chain)
-    __or__, __ror__ = _operator("or", _chain), _reflected("or", _chain)
-    __xor__, __rxor__ = _operator("xor"), _reflected("xor")
-    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
-    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
-    __floordiv__, __rfloordiv__ = _operator("floordiv"), _reflected("floordiv")
-    __mod__, __rmod__ = _operator("mod"), _reflected("mod")
-    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
-    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    def __add__(self, other: object) -> Expr:
+        return _chain("add", self, other)
+
+    def __radd__(self, other: object) -> Expr:
+        return _chain("add", other, self)
+
+    def __and__(self, other: object) -> Expr:
+        return _chain("and", self, other)
+
+    def __rand__(self, other: object) -> Expr:
+        return _chain("and", other, self)
+
+    def __or__(self, other: object) -> Expr:
+        return _chain("or", self, other)
+
+    def __ror__(self, other: object) -> Expr:
+        return _chain("or", other, self)
+
+    def __xor__(self, other: object) -> Expr:
+        return apply("xor", self, other)
+
+    def __rxor__(self, other: object) -> Expr:
+        return apply("xor", other, self)
+
+    def __mul__(self, other: object) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: object) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: object) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: object) -> Expr:
+        return apply("div", other, self)
+
+    def __floordiv__(self, other: object) -> Expr:
+        return apply("floordiv", self, other)
+
+    def __rfloordiv__(self, other: object) -> Expr:
+        return apply("floordiv", other, self)
+
+    def __mod__(self, other: object) -> Expr:
+        return apply("mod", self, other)
+
+    def __rmod__(self, other: object) -> Expr:
+        return apply("mod", other, self)
+
+    def __pow__(self, other: object) -> Expr:
+        return apply("pow", self, other)
+
+    def __rpow__(self, other: object) -> Expr:
+        return apply("pow", other, self)
+
+    def __lt__(self, other: object) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: object) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: object) -> Expr:
+        return apply("gt", self, other)
+
+    def __ge__(self, other: object) -> Expr:
+        return apply("ge", self, other)
 
     def __eq__(self, other: object) -> Expr:  # type: ignore[override]
-        return _apply("eq", self, _not_none(other))
+        return apply("eq", self, _not_none(other))
 
     def __ne__(self, other: object) -> Expr:  # type: ignore[override]
-        return _apply("ne", self, _not_none(other))
+        return apply("ne", self, _not_none(other))
 
     def __sub__(self, other: object) -> Expr:
-        return _chain("add", self, _apply("neg", other))
+        return _chain("add", self, apply("neg", other))
 
     def __rsub__(self, other: object) -> Expr:
         return _chain("add", other, -self)
 
     def __neg__(self) -> Expr:
-        return _apply("neg", self)
+        return apply("neg", self)
 
     def __invert__(self) -> Expr:
-        return _apply("not", self)
+        return apply("not", self)
 
     def __abs__(self) -> Expr:
         return self.abs()
 
     def is_null(self) -> Expr:
         """True where the value is null or NaN."""
-        return _apply("is_null", self)
+        return apply("is_null", self)
 
     def is_not_null(self) -> Expr:
+        """True where the value is neither null nor NaN."""
         return ~self.is_null()
 
     def fill_null(self, value: object) -> Expr:
+        """Replace nulls with a constant, or with the value of another expression."""
         return _chain("fill_null", self, value)
 
     def is_in(self, values: Iterable[object]) -> Expr:
-        """As SQL's IN: null for a null value, and for a value not found in a list that holds None."""
+        """True where the value is one of these constants.
+
+        As with SQL's IN, a null value gives null. So does one that is missing from a list that holds None.
+        """
         if not isinstance(values, Iterable) or isinstance(values, str | bytes):
             raise QueryError("is_in takes a list of constants, such as is_in(['JFK', 'LGA']).")
         listed = list(islice(values, nodes.MAX_LISTED + 1))
@@ -111,7 +187,7 @@ class Expr:
         return Expr(call("is_in", self._node, *sorted(nodes.bounded(_distinct(listed)))))
 
     def replace_strict(self, mapping: Mapping[Any, float | None], *, default: float | None = None) -> Expr:
-        """Look each value up in a table of numbers. A missing one gives `default`; null stays null."""
+        """Map each value to a number. One that `mapping` lacks gives `default`, and null stays null."""
         if not isinstance(mapping, Mapping):
             raise QueryError("replace_strict takes a dict, such as {'JFK': 1.5, 'LGA': 2.0}.")
         nodes.check_listed("replace_strict", len(mapping))
@@ -125,41 +201,48 @@ class Expr:
         upper_bound: object,
         closed: Literal["both", "left", "right", "none"] = "both",
     ) -> Expr:
+        """True where the value lies between the bounds. `closed` says which of them are included."""
         arguments.choice("closed", closed, ("both", "left", "right", "none"), QueryError)
         above = self >= lower_bound if closed in ("both", "left") else self > lower_bound
         below = self <= upper_bound if closed in ("both", "right") else self < upper_bound
         return above & below
 
     def abs(self) -> Expr:
-        return _apply("abs", self)
+        """The absolute value of a number or a duration."""
+        return apply("abs", self)
 
     def clip(self, lower_bound: object = None, upper_bound: object = None) -> Expr:
         """Limit a number to the bounds. A null bound is no bound."""
-        return _apply("clip", self, lower_bound, upper_bound)
+        return apply("clip", self, lower_bound, upper_bound)
 
     def log(self, base: float | None = None) -> Expr:
         """The natural logarithm, unless a base is given."""
-        return _apply("log", self) if base is None else self.log() / lit(base).log()
+        return apply("log", self) if base is None else self.log() / lit(base).log()
 
     def exp(self) -> Expr:
-        return _apply("exp", self)
+        """The exponential, e to the power of the value."""
+        return apply("exp", self)
 
     def sqrt(self) -> Expr:
-        return _apply("sqrt", self)
+        """The square root, which is null for a negative number."""
+        return apply("sqrt", self)
 
     def pow(self, exponent: object) -> Expr:
-        return _apply("pow", self, exponent)
+        """The value to a power, as `**` gives it."""
+        return apply("pow", self, exponent)
 
     def floor(self) -> Expr:
-        return _apply("floor", self)
+        """Round down to a whole number."""
+        return apply("floor", self)
 
     def ceil(self) -> Expr:
-        return _apply("ceil", self)
+        """Round up to a whole number."""
+        return apply("ceil", self)
 
     def round(self, decimals: int = 0) -> Expr:
-        """Round half to even."""
+        """Round to so many decimal places, with halves going to the even digit."""
         if arguments.whole("decimals", decimals, 0, QueryError) == 0:
-            return _apply("round", self)
+            return apply("round", self)
         factor = 10.0 ** min(decimals, 300)
         return ((self * factor).round() / factor).fill_null(self)
 
@@ -167,20 +250,23 @@ class Expr:
         """Convert to `int` (toward zero), `float` or `bool`. What cannot be converted becomes null."""
         for target, op in ((int, "to_integer"), (float, "to_float"), (bool, "to_boolean")):
             if dtype is target:
-                return _apply(op, self)
+                return apply(op, self)
         raise QueryError(f"cast takes int, float or bool, not {dtype!r}.")
 
     @property
     def dt(self) -> TimeMethods:
+        """The methods for dates, timestamps, times and durations."""
         return TimeMethods(self)
 
     @property
     def str(self) -> TextMethods:
+        """The methods for text."""
         return TextMethods(self)
 
 
-# Names from pandas and Polars. A __getattr__ would catch more, but would slow every expression down.
-_OURS_FOR = {
+# Methods of pandas and Polars that we lack, each with the name to suggest in its place.
+# A __getattr__ would catch more, but would slow every expression down.
+_SUGGESTIONS = {
     "isin": ".is_in",
     "between": ".is_between",
     "fillna": ".fill_null",
@@ -196,18 +282,22 @@ _OURS_FOR = {
 }
 
 
-def _signpost(name: str) -> property:
+def _suggesting(name: str) -> property:
     def refuse(_: Expr) -> NoReturn:
-        raise AttributeError(f"An expression has no {name!r}. Did you mean {_OURS_FOR[name]}(...)?", name="")
+        raise AttributeError(
+            f"An expression has no {name!r}. Did you mean {_SUGGESTIONS[name]}(...)?", name=""
+        )
 
     return property(refuse)
 
 
-for _name in _OURS_FOR:
-    setattr(Expr, _name, _signpost(_name))
+for _name in _SUGGESTIONS:
+    setattr(Expr, _name, _suggesting(_name))
 
 
 class _Methods:
+    """Suggests the nearest name for a method that does not exist."""
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
@@ -218,77 +308,174 @@ class _Methods:
 
 
 class TextMethods(_Methods):
+    """The methods of `Expr.str`. Their arguments are constants, and a null value gives null.
+
+    Examples:
+        >>> def values(key):
+        ...     return list(study.ask(dh.rate("label", by=key)))
+        >>> region = dh.col("region")  # "north" or "south"
+        >>> values(region.str.slice(0, 1).str.to_uppercase()), values(region.str.len_chars())
+        (['N', 'S'], [5])
+        >>> tidy = region.str.strip_chars().str.to_lowercase()
+        >>> values(tidy.str.ends_with("th")), values(tidy.str.starts_with("th"))
+        ([True], [False])
+        >>> values(region.str.contains("^[ns]")), values(region.str.contains("^[ns]", literal=True))
+        ([True], [False])
+    """
+
     def __init__(self, text: Expr) -> None:
         self._text = text
 
     def starts_with(self, prefix: str) -> Expr:
-        return _apply("starts_with", self._text, prefix)
+        """True where the text begins with `prefix`."""
+        return apply("starts_with", self._text, prefix)
 
     def ends_with(self, suffix: str) -> Expr:
-        return _apply("ends_with", self._text, suffix)
+        """True where the text ends with `suffix`."""
+        return apply("ends_with", self._text, suffix)
 
     def contains(self, pattern: str, *, literal: bool = False) -> Expr:
-        """Search for a regular expression (RE2 syntax), or with `literal` for the text as it is."""
-        return _apply("contains" if literal else "matches", self._text, pattern)
+        """True where the text holds a match of a regular expression (RE2), or with `literal` that text."""
+        return apply("contains" if literal else "matches", self._text, pattern)
 
     def to_lowercase(self) -> Expr:
-        return _apply("to_lowercase", self._text)
+        """The text in lower case."""
+        return apply("to_lowercase", self._text)
 
     def to_uppercase(self) -> Expr:
-        return _apply("to_uppercase", self._text)
+        """The text in upper case."""
+        return apply("to_uppercase", self._text)
 
     def strip_chars(self) -> Expr:
         """Remove white space from both ends."""
-        return _apply("strip_chars", self._text)
+        return apply("strip_chars", self._text)
 
     def slice(self, offset: int, length: int | None = None) -> Expr:
-        return _apply("slice", self._text, offset, length)
+        """`length` characters from `offset` on, or all the rest. A negative offset counts from the end."""
+        return apply("slice", self._text, offset, length)
 
     def len_chars(self) -> Expr:
-        return _apply("len_chars", self._text)
-
-
-def _part(op: str) -> Callable[[TimeMethods], Expr]:
-    return lambda self: _apply(op, self._moment)
+        """The number of characters."""
+        return apply("len_chars", self._text)
 
 
 class TimeMethods(_Methods):
-    """Parts of a date or time, in the column's own zone. Monday is weekday 1."""
+    """The methods of `Expr.dt`. Dates and times are read in the column's own time zone.
+
+    Examples:
+        >>> def on_leap_day(*keys):
+        ...     [values] = study.ask(dh.rate("label", by=keys, where=dh.col("day") == "2024-02-29"))
+        ...     return values
+        >>> day = dh.col("day").dt
+        >>> on_leap_day(day.year(), day.quarter(), day.month(), day.day(), day.ordinal_day())
+        (2024, 1, 2, 29, 60)
+        >>> on_leap_day(day.iso_year(), day.week(), day.weekday(), day.truncate("1w").dt.strftime("%d %b"))
+        (2024, 9, 4, '26 Feb')
+        >>> delhi = day.replace_time_zone("UTC").dt.convert_time_zone("Asia/Kolkata").dt
+        >>> on_leap_day(delhi.hour(), delhi.minute(), delhi.second(), delhi.time() < "06:00")
+        (5, 30, 0, True)
+        >>> since = (day.date() - pd.Timestamp("2024-02-28")).dt
+        >>> on_leap_day(since.total_days(), since.total_hours(), since.total_minutes(), since.total_seconds())
+        (1, 24, 1440, 86400)
+    """
 
     def __init__(self, moment: Expr) -> None:
         self._moment = moment
 
-    year, quarter, month, day = _part("year"), _part("quarter"), _part("month"), _part("day")
-    weekday, ordinal_day = _part("weekday"), _part("ordinal_day")
-    hour, minute, second = _part("hour"), _part("minute"), _part("second")
-    date, time = _part("date"), _part("time")
-    total_days, total_hours = _part("total_days"), _part("total_hours")
-    total_minutes, total_seconds = _part("total_minutes"), _part("total_seconds")
-    week, iso_year = _part("week"), _part("iso_year")
+    def year(self) -> Expr:
+        """The calendar year."""
+        return apply("year", self._moment)
+
+    def quarter(self) -> Expr:
+        """The quarter of the year, from 1 to 4."""
+        return apply("quarter", self._moment)
+
+    def month(self) -> Expr:
+        """The month, from 1 to 12."""
+        return apply("month", self._moment)
+
+    def day(self) -> Expr:
+        """The day of the month, from 1 to 31."""
+        return apply("day", self._moment)
+
+    def ordinal_day(self) -> Expr:
+        """The day of the year, from 1 to 366."""
+        return apply("ordinal_day", self._moment)
+
+    def weekday(self) -> Expr:
+        """The day of the week, from 1 for Monday to 7 for Sunday."""
+        return apply("weekday", self._moment)
+
+    def week(self) -> Expr:
+        """The ISO 8601 week, from 1 to 53."""
+        return apply("week", self._moment)
+
+    def iso_year(self) -> Expr:
+        """The year to which the ISO 8601 week belongs."""
+        return apply("iso_year", self._moment)
+
+    def hour(self) -> Expr:
+        """The hour, from 0 to 23."""
+        return apply("hour", self._moment)
+
+    def minute(self) -> Expr:
+        """The minute, from 0 to 59."""
+        return apply("minute", self._moment)
+
+    def second(self) -> Expr:
+        """The whole second, from 0 to 59."""
+        return apply("second", self._moment)
+
+    def date(self) -> Expr:
+        """The date, without the time of day."""
+        return apply("date", self._moment)
+
+    def time(self) -> Expr:
+        """The time of day, without the date."""
+        return apply("time", self._moment)
+
+    def total_days(self) -> Expr:
+        """The number of whole days in a duration."""
+        return apply("total_days", self._moment)
+
+    def total_hours(self) -> Expr:
+        """The number of whole hours in a duration."""
+        return apply("total_hours", self._moment)
+
+    def total_minutes(self) -> Expr:
+        """The number of whole minutes in a duration."""
+        return apply("total_minutes", self._moment)
+
+    def total_seconds(self) -> Expr:
+        """The number of whole seconds in a duration."""
+        return apply("total_seconds", self._moment)
 
     def truncate(self, every: str) -> Expr:
-        """The start of the period, such as "1mo", "1w" or "15m", that holds it. Weeks start on Monday."""
+        """Round down to the start of a period, such as "1mo", "1w" or "15m". Weeks start on Monday."""
         periods.period(every)
-        return _apply("truncate", self._moment, every)
+        return apply("truncate", self._moment, every)
 
     def strftime(self, format: str) -> Expr:
-        """As text, such as "2024-03" for the format "%Y-%m"."""
+        """Format the value as text, such as "2024-03" for the format "%Y-%m"."""
         periods.resolution(format)
-        return _apply("strftime", self._moment, format)
+        return apply("strftime", self._moment, format)
 
     def convert_time_zone(self, time_zone: str) -> Expr:
-        """The same instant on that zone's clocks. A timestamp without a zone is taken to be in UTC."""
-        return _apply("convert_time_zone", self._moment, time_zone)
+        """The same instant in another time zone. A timestamp without a zone is taken to be in UTC."""
+        return apply("convert_time_zone", self._moment, time_zone)
 
     def replace_time_zone(
         self, time_zone: str | None, *, ambiguous: Literal["earliest", "latest", "null"] = "null"
     ) -> Expr:
-        """The same clock time in that zone, or in none. A time that its clocks skipped becomes null."""
-        return _apply("replace_time_zone", self._moment, time_zone, ambiguous)
+        """The same clock time in another time zone, or in none.
+
+        A time that the zone's clocks skipped becomes null. `ambiguous` decides one that they showed twice.
+        """
+        return apply("replace_time_zone", self._moment, time_zone, ambiguous)
 
 
 class _Operands:
-    """Those of a `when` so far. Each links to the one before, so a chain is built in linear time."""
+    """The operands of a `when` so far, as a linked list, so that a long chain is built in linear time."""
 
     __slots__ = ("before", "characters", "last")
 
@@ -298,7 +485,7 @@ class _Operands:
         nodes.check_depth(self.last.depth)
         nodes.check_length(self.characters)
 
-    def closed_by(self, otherwise: object) -> Node:
+    def as_node_with(self, otherwise: object) -> Node:
         found, link = [as_node(otherwise), self.last], self
         while link.before:
             link = link.before
@@ -307,33 +494,37 @@ class _Operands:
 
 
 class When:
+    """A condition of `dh.when` that still needs its value."""
+
     def __init__(self, operands: _Operands) -> None:
         self._operands = operands
 
     def then(self, value: object) -> Then:
-        """Text here is a constant; write dh.col(name) for a column."""
+        """The value where the condition holds. Text here is a constant; write `dh.col(name)` for a column."""
         return Then(_Operands(self._operands, value))
 
 
 class Then(Expr):
-    """Null wherever no condition holds, unless `otherwise` says more."""
+    """A `dh.when` without an `otherwise`, which is null wherever none of its conditions holds."""
 
     def __init__(self, operands: _Operands) -> None:
         self._operands = operands
 
     @cached_property
     def _node(self) -> Node:  # type: ignore[override]
-        return self._operands.closed_by(None)
+        return self._operands.as_node_with(None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The links are deeper than `pickle` and `copy` can follow.
+        # The linked list is nested deeper than `pickle` and `copy` can follow.
         return _then, (self._node.args[:-1],)
 
     def when(self, condition: object) -> When:
+        """Add a condition, for the rows where no earlier one holds."""
         return When(_Operands(self._operands, condition))
 
     def otherwise(self, value: object) -> Expr:
-        return Expr(self._operands.closed_by(value))
+        """The value where none of the conditions holds."""
+        return Expr(self._operands.as_node_with(value))
 
 
 def _then(cases: tuple[Node, ...]) -> Then:
@@ -342,27 +533,55 @@ def _then(cases: tuple[Node, ...]) -> Then:
 
 
 def col(name: str) -> Expr:
-    """The column of this name."""
+    """The column of this name. As an argument of a metric, the plain name will do too.
+
+    Examples:
+        >>> round(study.ask(dh.rate(dh.col("amount") > dh.col("fit"))).value, 1)
+        0.5
+    """
     return Expr(column(name))
 
 
 def lit(value: object) -> Expr:
-    """A constant."""
+    """A constant: a number, text, boolean, date, datetime, time, timedelta or None.
+
+    Operators take plain constants too. `lit` is needed where text would be read as the name of a column.
+
+    Examples:
+        >>> round(study.ask(dh.accuracy("region", dh.lit("north"))).value, 1)  # always predict "north"
+        0.5
+    """
     return Expr(as_node(value))
 
 
 def when(condition: object) -> When:
-    """Start a choice: `when(a).then(x).when(b).then(y).otherwise(z)`. A null condition does not hold."""
+    """Choose a value for each row by the first condition that holds. A null condition does not hold.
+
+    Examples:
+        >>> x = dh.col("x")
+        >>> size = dh.when(x > 1).then("high").when(x < -1).then("low").otherwise("middle")
+        >>> {name: round(part.value, 1) for name, part in study.ask(dh.rate("label", by=size)).items()}
+        {'high': 1.0, 'low': 0.0, 'middle': 0.2}
+    """
     return When(_Operands(None, condition))
 
 
 def date_diff(unit: str, start: object, end: object) -> Expr:
-    """How many years, quarters, months, days, hours, minutes or seconds begin after `start` and by `end`.
+    """The number of calendar boundaries that are crossed from `start` to `end`, as in DuckDB.
 
-    Weeks are whole runs of seven days. Both rules are DuckDB's. Text here is a constant.
+    Args:
+        unit: "year", "quarter", "month", "week", "day", "hour", "minute" or "second".
+            Weeks alone are counted as whole runs of seven days.
+        start: a date or a timestamp. Text here is a constant; write `dh.col(name)` for a column.
+        end: the same for the other end.
+
+    Examples:
+        >>> quarters = dh.date_diff("quarter", "2023-12-31", dh.col("day"))  # the days are those of 2024
+        >>> list(study.ask(dh.rate("label", by=quarters)))
+        [1, 2, 3, 4]
     """
     arguments.choice("unit", unit, list(periods.UNITS), QueryError)
-    return _apply("date_diff", start, end, unit)
+    return apply("date_diff", start, end, unit)
 
 
 def _distinct(values: Iterable[object]) -> Iterator[Node]:

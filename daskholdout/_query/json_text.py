@@ -1,4 +1,4 @@
-"""JSON text from users, with errors that say what is wrong with it."""
+"""Parses JSON text from users, with errors that say what is wrong with it."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a scan sums over a split. Every statistic is one of these, or a formula of several."""
+"""Measures: the sums that a scan takes over a split. Every statistic is one, or a formula of several."""
 
 import hashlib
 from functools import lru_cache
@@ -8,7 +8,7 @@ from daskholdout._core.scale import UNIT, Range
 from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.nodes import Node
 
-# Arithmetic on infinity gives null, which would leave the row out. This stands in, and can still be squared.
+# Replaces infinity, on which arithmetic gives null and would leave the row out. It can still be squared.
 HUGE = 1e150
 
 
@@ -20,7 +20,8 @@ def _spelled(span: Range, is_open: bool) -> str:
 class Mean(NamedTuple):
     """The sums of `value` on the fixed-point scale, over rows where it is not null and `where` is true.
 
-    It is open if the study chose the range. Then the scan also finds how far clipping moved the mean.
+    `is_open` means that the study chose the range, and not the user. Values may then lie beyond the range,
+    and the scan also finds how far clipping them moved the mean.
     """
 
     value: Node
@@ -34,7 +35,7 @@ class Mean(NamedTuple):
 
     @property
     def number(self) -> Expr:
-        """What a row counts as, for use in another mean. That mean is open if this one is."""
+        """A row's value as a float, for use in another mean. That mean must be open if this one is."""
         low, high = self.range
         return (
             Expr(self.value)
@@ -43,7 +44,7 @@ class Mean(NamedTuple):
         )
 
     def minus(self, other: "Mean") -> "Mean":
-        """Row by row, on this one's slice."""
+        """The mean of the difference on each row, over this mean's slice."""
         span = Range(self.range.low - other.range.high, self.range.high - other.range.low)
         return Mean(as_node(self.number - other.number), self.where, span, self.is_open or other.is_open)
 
@@ -53,14 +54,16 @@ class Mean(NamedTuple):
 
 
 class Binned(NamedTuple):
+    """A score, and the edges of the bins in which it is ranked."""
+
     score: Node
-    edges: bytes  # of float64, since bytes remember their hash
+    edges: bytes  # float64 values, held as bytes because bytes cache their hash
 
 
 class Ranking(NamedTuple):
-    """The AUC of one binned score. Of two, the first's AUC minus the second's, on the rows that have both.
+    """The AUC of one binned score, or of two the first's AUC minus the second's, on the rows that have both.
 
-    If it is open, the scan also finds how far binning may have moved it.
+    If `is_open`, the scan also finds how far binning may have moved the result.
     """
 
     positive: Node

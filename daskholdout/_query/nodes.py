@@ -15,7 +15,7 @@ from daskholdout.errors import QueryError
 
 MAX_DEPTH = 100
 MAX_TEXT = 4_000_000
-# About the most distinct constants that fit in so many characters.
+# About the most distinct constants that fit in MAX_TEXT characters.
 MAX_LISTED = 600_000
 MICROSECOND = dt.timedelta(microseconds=1)
 
@@ -49,7 +49,7 @@ class Node(NamedTuple):
     never_null: bool = False
     models: tuple[Any, ...] = ()
 
-    # The text stands for the whole tree, and a string remembers its hash.
+    # The text identifies the whole tree, and a string caches its hash.
     def __hash__(self) -> int:
         return hash(self.text)
 
@@ -101,6 +101,7 @@ def with_operands(node: Node, args: Sequence[Node]) -> Node:
 
 
 def check_depth(of_operand: int) -> None:
+    """Refuse to put an operator above an operand of this depth."""
     if of_operand >= MAX_DEPTH:
         raise QueryError(
             f"The expression is nested more than {MAX_DEPTH} deep. "
@@ -122,7 +123,7 @@ def check_listed(op: str, count: int) -> None:
 
 
 def bounded(operands: Iterable[Node]) -> Iterator[Node]:
-    """Refuse operands as soon as they are too long together, and not after building the rest."""
+    """Yield the operands, and raise as soon as their total text is too long, before the rest are built."""
     characters = 0
     for operand in operands:
         check_length(characters := characters + len(operand.text) + 1)
@@ -135,7 +136,7 @@ def prediction(model: Any, output: int) -> Node:
 
 
 def class_of(index: Node, classes: Sequence[Any]) -> Node:
-    """The class whose place in `classes` a classifier gives."""
+    """The expression that turns a classifier's class index into its label."""
     if tuple(classes) == (False, True) and type(classes[0]) is bool:
         return call("eq", index, literal(1))
     if all(type(label) is int and label == at for at, label in enumerate(classes)):
@@ -147,6 +148,7 @@ def class_of(index: Node, classes: Sequence[Any]) -> Node:
 
 
 def models_in(parts: Iterable[Any]) -> tuple[Any, ...]:
+    """The distinct models that these nodes use."""
     return tuple({model.digest: model for part in parts for model in part.models}.values())
 
 
@@ -154,7 +156,7 @@ def chain(op: str, left: Node, right: Node) -> Node:
     """Extend a left-to-right chain, so that a sum of a thousand terms is one level deep."""
     if left.op != op:
         return call(op, left, right)
-    # From what the chain knows of its operands, since visiting them all again would take quadratic time.
+    # Built from the chain's own fields, since visiting all its operands again would take quadratic time.
     check_depth(right.depth)
     text, both = _within_limit(f"{left.text[:-2]},{right.text}]}}"), (left, right)
     depth, models = max(left.depth, right.depth + 1), models_in(both) if right.models else left.models
@@ -176,7 +178,7 @@ def _never_null(op: str, args: tuple[Node, ...]) -> bool:
         return all(arg.never_null for arg in (*args[1::2], args[-1]))
     if op == "fill_null":
         return any(arg.never_null for arg in args)
-    # The first operand nearly always settles it, for less than starting the loop.
+    # Testing the first operand nearly always decides it, and costs less than starting the loop.
     return op == "is_null" or (
         op in _NEVER_FAIL and args[0].never_null and all(arg.never_null for arg in args)
     )

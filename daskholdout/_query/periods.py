@@ -23,7 +23,7 @@ UNITS = {
 }
 _MONTHS = {"y": 12, "q": 3, "mo": 1}
 _LENGTHS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
-# The codes that mean the same in DuckDB, Polars and C, each with the shortest period that it shows.
+# The strftime codes that mean the same in DuckDB, Polars and C, each with the shortest period that it shows.
 _CODES = {
     **dict.fromkeys("YyGmbBdjVUWaAuwF%", DAY),
     **dict.fromkeys("HIp", HOUR),
@@ -33,11 +33,11 @@ _CODES = {
 
 
 class Period(NamedTuple):
-    """So many months, or else so many microseconds."""
+    """A number of months or, if that is 0, a length in microseconds."""
 
     months: int
     length: int
-    origin: int = 0  # the start of one of them
+    origin: int = 0  # a moment at which such a period starts
     is_of_days: bool = True
 
 
@@ -56,7 +56,7 @@ def period(every: object) -> Period:
 
 
 def resolution(format: object) -> int:
-    """The longest period within which a format gives one text."""
+    """Check a strftime format, and return the longest period within which its text cannot change."""
     if not isinstance(format, str) or len(format) > _MOST_FORMAT_CHARACTERS or not format.isprintable():
         raise QueryError(
             f"strftime takes a format of up to {_MOST_FORMAT_CHARACTERS} printable characters, such as "

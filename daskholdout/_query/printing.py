@@ -1,4 +1,4 @@
-"""Expressions as people read them, for messages and tables."""
+"""Prints expressions for people, in messages and tables."""
 
 import datetime as dt
 
@@ -40,14 +40,14 @@ def show(node: Node) -> str:
     if op in ("neg", "not"):
         return ("-" if op == "neg" else "~") + _operand(args[0])
     if op in SYMBOLS:
-        terms = [
+        rest = [
             f"- {_operand(arg.args[0])}"
             if (op, arg.op) == ("add", "neg")
             else f"{SYMBOLS[op]} {_operand(arg)}"
             for arg in args[1:]
         ]
         first = _tight_operand(args[0]) if op == "pow" else _operand(args[0])
-        return shorten(" ".join([first, *terms, *["…"] * more]))
+        return shorten(" ".join([first, *rest, *["…"] * more]))
     if op == "date_diff":
         return shorten(f"date_diff({show(args[2])}, {show(args[0])}, {show(args[1])})")
     if op == "when":
@@ -67,7 +67,7 @@ def _tight_operand(node: Node) -> str:
 
 
 def predicted_class(node: Node) -> Node | None:
-    """The classifier's output, if the node does no more than `dh.predict` does to name its class."""
+    """If the node is just `dh.predict` of a classifier, the class index that it names. Otherwise None."""
     if len(node.models) != 1 or not (classes := node.models[0].head.classes):
         return None
     output = prediction(node.models[0], 0)

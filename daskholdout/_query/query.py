@@ -1,4 +1,4 @@
-"""A query: a named statistic and its arguments, frozen, with one JSON spelling."""
+"""Queries: a kind of statistic and its arguments, frozen, with one canonical JSON form."""
 
 from __future__ import annotations
 
@@ -39,15 +39,15 @@ DEFAULT = Options()
 
 @dataclass(frozen=True)
 class Spec:
-    """What a query asks. Users hold it inside a `Query`, and the rest of the package reads it directly."""
+    """The contents of a query. Users hold it inside a `Query`, and the package reads it directly."""
 
     kind: str = field(compare=False)  # the name of its builder, such as "accuracy"
     arguments: Mapping[str, Any] = field(compare=False)  # nodes, specs, constants, and tuples of these
     options: Options = field(compare=False)
-    label: str = field(compare=False)  # for people
+    label: str = field(compare=False)  # the query as it is printed
     text: str  # canonical JSON, with a hash in place of each model
     models: tuple[Model, ...] = field(compare=False)
-    name: str | None = field(default=None, compare=False)  # for its answer, unless the batch gives one
+    name: str | None = field(default=None, compare=False)  # the answer's name, unless the batch gives one
 
     def __str__(self) -> str:
         return self.label
@@ -55,7 +55,19 @@ class Spec:
 
 @dataclass(frozen=True, repr=False)
 class Query:
-    """A question for the holdout. Build one with `dh.mean` or a metric."""
+    """A question for the holdout, as a metric, a decision or `dh.sql` builds it. Pass it to `Study.ask`.
+
+    A query is immutable, holds no rows and belongs to no study. Queries are equal if their JSON is.
+
+    Examples:
+        >>> query = dh.accuracy("label", "pred", by="region")
+        >>> query
+        <Query accuracy(label, pred, by=region)>
+        >>> dh.Query.from_json(query.to_json()) == query
+        True
+        >>> print(dh.rate("label").using(margin=0.05).to_json())
+        {"version":1,"query":"rate","condition":{"col":"label"},"margin":0.05}
+    """
 
     _spec: Spec
 
@@ -76,7 +88,7 @@ class Query:
         margin: float | None = None,
         precise: bool = False,
     ) -> Query:
-        """This query with the options of `Study.ask`, so that each query of a batch can have its own."""
+        """A copy with the options of `Study.ask`, so that each query of a batch can have its own."""
         if guess is None and tolerance is None and margin is None and precise is False:
             return self
         if not isinstance(precise, bool):
@@ -95,7 +107,7 @@ class Query:
         return named(make(spec.kind, options, **spec.arguments), spec.name)
 
     def to_json(self) -> str:
-        """The canonical form: equal queries give equal text. It holds the query's models, if any."""
+        """The canonical JSON, with the query's models inside it. Equal queries give equal text."""
         text, models = self._spec.text, self._spec.models
         if not models:
             return text
@@ -104,6 +116,7 @@ class Query:
 
     @staticmethod
     def from_json(text: str | bytes) -> Query:
+        """Read a query from JSON. It passes the same checks as one that is built in Python."""
         return from_data(parse_json(text))
 
 
@@ -116,7 +129,7 @@ def named(query: Query, name: str | None) -> Query:
 
 
 def operand(value: object) -> Node:
-    """An argument of a statistic, where plain text names a column."""
+    """An argument of a metric as a node. Plain text names a column."""
     return column(value) if isinstance(value, str) else as_node(value)
 
 
@@ -125,7 +138,7 @@ def optional(value: object) -> Node | None:
 
 
 def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
-    """A query from checked arguments, given in the order of its builder's parameters. None is left out."""
+    """Build a query from checked arguments, in the order of its builder's parameters. None is left out."""
     given = {name: value for name, value in given.items() if value is not None}
     fields = [f'"version":{VERSION},"query":"{kind}"']
     fields += [f'"{name}":{_spell(value)}' for name, value in sorted(given.items())]
@@ -158,7 +171,7 @@ def _models_of(values: Iterable[Any]) -> tuple[Model, ...]:
 
 def _spell(value: Any) -> str:
     if isinstance(value, Node):
-        # Bare, a constant would be read back as a setting or a column's name.
+        # Without the wrapper, a constant would be read back as a setting or as a column's name.
         return f'{{"lit":{value.text}}}' if value.op == "lit" and value.text[0] != "{" else value.text
     if isinstance(value, Spec):
         return value.text

@@ -30,14 +30,15 @@ def metric(
     is_table: bool = False,
     axes: tuple[str, str] | None = None,
 ) -> Callable[[Builder], Builder]:
-    """Record a metric, under the name of the public function that builds its query.
+    """Register a metric, under the name of the decorated function, which builds its query.
 
     Args:
-        recipe: gives its statistic, from the rows and the query's other arguments.
-        better: the way in which it is better, or None if only the user can know.
-        is_share: it lies between 0 and 1, so a gate's limit must too.
-        is_table: its answer has several parts, which no decision takes.
-        axes: for a curve, what its keys and its values are. Unless it is a table, decisions take each point.
+        recipe: returns the metric's statistic, given a `Rows` and the query's other arguments.
+        better: the direction in which the metric improves, or None if only the user can know.
+        is_share: the metric lies between 0 and 1, so a gate's limit must too.
+        is_table: the answer has several parts, and no decision accepts it.
+        axes: for a curve, the names of its keys and of its values. Decisions take a curve point by point,
+            unless it is a table.
     """
 
     def record(builder: Builder) -> Builder:
@@ -48,14 +49,14 @@ def metric(
 
 
 def named_in_json(builder: Builder) -> Builder:
-    """So that a query from JSON passes the same checks as one from Python."""
+    """Register a builder under its name, so that a query from JSON is checked like one from Python."""
     _BUILDERS[builder.__name__] = builder
     return builder
 
 
 @cache
 def metrics() -> Mapping[str, Metric]:
-    # The records lie in a layer above this one, and add themselves when it is imported.
+    # The metrics are in a layer above this one, and register themselves when it is imported.
     import_module("daskholdout._metrics")
     return _METRICS
 

@@ -1,4 +1,4 @@
-"""The slices, groups and weights that every metric takes."""
+"""The arguments `where=`, `by=` and `sample_weight=`, which all metrics share."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,16 @@ By = Operand | Bins | Sequence[Operand | Bins]
 
 
 def bins(edges: Iterable[float], value: Operand | None = None) -> Bins:
-    """Cut `value` at the edges, for `by=`. An edge belongs to the bin above it, and both ends are open."""
+    """Cut a number into bins, for `by=` or for a column of a `Domain`.
+
+    Args:
+        edges: rising numbers. An edge belongs to the bin above it. There is also a bin below the first edge.
+        value: the column or expression to cut. A `Domain` names the column itself.
+
+    Examples:
+        >>> list(study.ask(dh.accuracy("label", "pred", by=dh.bins([45, 60], "amount"))))
+        ['< 45', '[45, 60)', '>= 60']
+    """
     listed = list(edges) if isinstance(edges, Iterable) and not isinstance(edges, str) else []
     if not 1 <= len(listed) < MAX_BINS:
         raise QueryError(

@@ -16,7 +16,8 @@ from daskholdout._query.typecheck import Types
 _ARITHMETIC = {"add", "mul", "div", "floordiv", "mod"}
 _KEEP_PRECISION = {"neg", "abs", "clip", "floor", "ceil", "round", "when", "fill_null"}
 _MATCHES = {*COMPARISONS, "is_in", "bin", "replace"}
-# Only under these can a last digit change a row's value by much. Elsewhere float64 is quicker, and no worse.
+# The step functions. Only under one of these can a last digit change a row's value by much.
+# Elsewhere float64 is quicker, and no worse.
 _STEPS = {*_MATCHES, "floor", "ceil", "round", "floordiv", "mod", "to_integer", "to_float", "to_boolean"}
 # Rounding after each term nests a sum deeper, so a longer one is rounded once.
 _MOST_ROUNDED_TERMS = 8
@@ -24,13 +25,13 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def nearest_single(number: float) -> float:
-    """The number itself if it is a float32 already, or is too large for one."""
+    """Round to float32. A number that is a float32 already, or is too large for one, is returned as it is."""
     rounded = float(np.float32(number)) if abs(number) <= _LARGEST else math.inf
     return number if rounded in (number, math.inf) else rounded
 
 
 class Singles:
-    """`columns` are those stored as float32."""
+    """Rewrites expressions over one schema. `columns` names those that are stored as float32."""
 
     def __init__(self, types: Types, columns: Collection[str]) -> None:
         self._types, self.columns = types, columns
@@ -45,6 +46,7 @@ class Singles:
         return found
 
     def as_written(self, rewritten: Node) -> Node:
+        """The analyst's own form of a rewritten `bins` key. Any other node is returned as it is."""
         return self._written.get(rewritten, rewritten)
 
     def is_single(self, node: Node) -> bool:
@@ -77,7 +79,7 @@ class Singles:
         return call("to_single", call(op, *args)), True
 
     def _adapts(self, node: Node) -> bool:
-        """Whether it takes the type of what stands beside it: a number, a choice of numbers, or a boolean."""
+        """Whether the node takes its neighbours' type, as a number, a choice of numbers or a boolean does."""
         if node.op == "lit":
             return isinstance(node.value, int | float | None)
         if node.op in ("neg", "when", "fill_null"):
@@ -86,7 +88,7 @@ class Singles:
 
 
 def _value_places(node: Node) -> Collection[int]:
-    """Of the operands that must agree on a type."""
+    """The positions of the operands that must agree on a type."""
     count = len(node.args)
     if node.op == "when":
         return [*range(1, count, 2), count - 1]

@@ -1,4 +1,4 @@
-"""Fits a model's categories to the study's columns, which `split` may have read otherwise than pandas did."""
+"""Matches a model's categories to the study's columns, which `split` and pandas may have read differently."""
 
 import reprlib
 from collections.abc import Collection, Iterator
@@ -58,7 +58,10 @@ def features_for(model: "Model", schema: Schema) -> tuple[Node, ...]:
 
 
 def words_for(name: str, categories: Collection[Any], dtype: DType) -> tuple[str, str] | None:
-    """The categories that false and true stand for, if they need any. A column that cannot fit is refused."""
+    """The categories that a boolean column's false and true stand for, or None if the column fits as it is.
+
+    Raises if the column cannot match the categories.
+    """
     words = sorted(category for category in categories if isinstance(category, str))
     if dtype == TEXT and len(words) < len(categories):
         raise QueryError(
@@ -70,7 +73,7 @@ def words_for(name: str, categories: Collection[Any], dtype: DType) -> tuple[str
         return None
     no, yes = ([word for word in words if word.strip().lower() in side] for side in (_FALSE, _TRUE))
     if dtype == BOOLEAN and max(len(no), len(yes)) == 1:
-        # A side that the model has no word for must match none of its words.
+        # If the model has no word for false or for true, use one that matches none of its categories.
         return (no or [words[-1] + "?"])[0], (yes or [words[-1] + "?"])[0]
     raise QueryError(
         f"The model was fitted on {name!r} as text, such as {reprlib.repr(words[:4])}, but the study holds "
@@ -84,7 +87,7 @@ def is_boolean_word(word: object) -> bool:
 
 
 def on_unseen_null(name: str, words: list[str]) -> str:
-    """The cause and one fix, for a model that was fitted with these words read as missing."""
+    """The error message for a model that was fitted with these words read as missing."""
     return (
         f"The study's column {name!r} holds {', '.join(map(repr, words))} as text, which pandas reads as "
         "missing. The model takes it for an unseen category, and treats missing values otherwise. "
@@ -100,7 +103,7 @@ def _are_moments(words: list[str], dtype: DType) -> bool:
 
 
 def _categories(model: "Model") -> dict[str, set[Any]]:
-    """The constants with which each column is matched."""
+    """For each column, the constants with which the model's features compare it."""
     if (found := _compared.get(model)) is not None:
         return found
     found, seen, waiting = {}, set(), list(model.features)

@@ -45,6 +45,7 @@ class Types:
         return dtype
 
     def expect(self, node: Node, kinds: Sequence[str], user: str, hint: str = "") -> DType:
+        """The node's type, which must be of one of these kinds. `user` names what needs it, for the error."""
         dtype = self.of(node)
         if dtype.kind not in kinds and dtype != NULL:
             wanted = " or ".join(kind for kind in kinds if kind != "null")
@@ -230,7 +231,7 @@ def _text(types: Types, node: Node) -> DType:
 
 
 def _moment(types: Types, node: Node) -> tuple[DType, list[Any]]:
-    """The type of a date or timestamp, and the settings that follow it."""
+    """The type of the first operand, a date or a timestamp, and the values of the constants after it."""
     _constants_only(node)
     return types.expect(node.args[0], _MOMENTS, _name(node)), [arg.value for arg in node.args[1:]]
 
@@ -269,10 +270,10 @@ def _date_diff(types: Types, node: Node) -> DType:
     return INTEGER
 
 
-Rule = Callable[[Types, Node], DType]
+TypeRule = Callable[[Types, Node], DType]
 
 
-def _from(kinds: Sequence[str], result: DType) -> Rule:
+def _from(kinds: Sequence[str], result: DType) -> TypeRule:
     def rule(types: Types, node: Node) -> DType:
         types.expect(node.args[0], kinds, _name(node))
         return result
@@ -287,10 +288,10 @@ def _is_null(types: Types, node: Node) -> DType:
 
 class Operator(NamedTuple):
     operands: range
-    rule: Rule
+    rule: TypeRule
 
 
-def _each(names: Sequence[str], operands: range, rule: Rule) -> dict[str, Operator]:
+def _each(names: Sequence[str], operands: range, rule: TypeRule) -> dict[str, Operator]:
     return dict.fromkeys(names, Operator(operands, rule))
 
 

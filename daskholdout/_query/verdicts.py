@@ -1,4 +1,4 @@
-"""The words in which an answer says how its guess fared, and what it decided."""
+"""The values that an answer's `verdict` and `decision` can take."""
 
 from typing import Literal
 

@@ -20,8 +20,8 @@ REPEATS_FROM, CYCLE = _ONLY_RULES * 10**6, _CYCLE * 10**6
 
 
 class Offsets(NamedTuple):
-    changes: list[int]  # in UTC, through the first whole cycle
-    values: list[int]  # before each change, and after the last
+    changes: list[int]  # the moments of change in UTC, up to the end of the first 400-year cycle
+    values: list[int]  # the offset before each change, and after the last
 
 
 @cache
@@ -46,7 +46,7 @@ def zone(name: str) -> dt.tzinfo:
 
 @lru_cache(maxsize=1000)
 def offsets(name: str) -> Offsets:
-    """`zoneinfo` does not list a zone's changes, so they are searched for."""
+    """Find a zone's changes of offset by searching, since `zoneinfo` does not list them."""
     tzinfo, epoch = zone(name), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
     def at(second: int) -> int:
@@ -54,7 +54,7 @@ def offsets(name: str) -> Offsets:
         return (offset or dt.timedelta()) // dt.timedelta.resolution
 
     found = Offsets([], [at(_FIRST_CHANGE)])
-    # The closest two changes on record are nearly four days apart, and those of a yearly rule are months.
+    # No step skips a change: the closest two on record are nearly four days apart, and yearly ones months.
     probes = chain(
         range(_FIRST_CHANGE, _ONLY_RULES, 3 * _DAY), range(_ONLY_RULES, _ONLY_RULES + _CYCLE, 14 * _DAY)
     )

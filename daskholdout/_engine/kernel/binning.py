@@ -1,7 +1,7 @@
 """Adds one block to sums and counts that are kept for each bin.
 
-Each row adds one 16-byte cell to its bin, without a branch. A cell packs several fields, which are
-unpacked into the results before any can overflow. A bin has four cells, which rows take in turn, so that
+Each row adds to a 16-byte counter of its bin, without a branch. A counter packs several fields, which are
+unpacked into the results before any can overflow. A bin has four counters, which rows take in turn, so that
 a run of rows in one bin does not wait on its own stores.
 """
 
@@ -20,32 +20,32 @@ from daskholdout._engine.kernel.reductions import chosen_and_squared
 BIN_BYTES = 64
 BLOCKS_BETWEEN_UNPACKING = 32
 
-# For each byte of flags, a cell with a 16-bit field for each bit.
-_FLAG_CELLS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little").astype(np.int16)
+# For each byte of flags, a counter with a 16-bit field for each bit.
+_FLAG_COUNTERS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little").astype(np.int16)
 
 
-def _add_cell(b: Any, cells: Any, bins: Any, row: Any, turn: int, cell: Any) -> None:
+def _add_counter(b: Any, counters: Any, bins: Any, row: Any, turn: int, counter: Any) -> None:
     # The shift takes a null bin to bin 0, where its row adds nothing.
-    at = b.add(cells, b.shl(vc.load(b, bins, row, I64), I64(BIN_BYTES.bit_length() - 1)))
-    vc.store(b, at, turn % 4, b.add(vc.load(b, at, turn % 4, I64, 2), cell))
+    at = b.add(counters, b.shl(vc.load(b, bins, row, I64), I64(BIN_BYTES.bit_length() - 1)))
+    vc.store(b, at, turn % 4, b.add(vc.load(b, at, turn % 4, I64, 2), counter))
 
 
-def _add_values(b: Any, cells: Any, values: Any, chosen: Any, bins: Any) -> None:
+def _add_values(b: Any, counters: Any, values: Any, chosen: Any, bins: Any) -> None:
     with (
         vc.repeat(b, WORDS * 4) as index,
         b.if_then(b.icmp_signed("!=", word := vc.load(b, chosen, index, mc.I16), word.type(0))),
     ):
         value, square = chosen_and_squared(b, values, chosen, index)
         for lane, row in enumerate(vc.parts(b, index, 16)):
-            _add_cell(b, cells, bins, row, lane, vc.pick(b, value, square, [lane, 16 + lane]))
+            _add_counter(b, counters, bins, row, lane, vc.pick(b, value, square, [lane, 16 + lane]))
 
 
-def _add_flags(b: Any, cells: Any, flags: Any, bins: Any, flag_cells: Any) -> None:
+def _add_flags(b: Any, counters: Any, flags: Any, bins: Any, flag_counters: Any) -> None:
     with vc.repeat(b, WORDS * 8) as index:
         eight = vc.load(b, flags, index, I64)
         for lane, row in enumerate(vc.parts(b, index, 8)):
             byte = b.and_(b.lshr(eight, I64(8 * lane)), I64(0xFF))
-            _add_cell(b, cells, bins, row, lane, vc.load(b, flag_cells, byte, I64, 2))
+            _add_counter(b, counters, bins, row, lane, vc.load(b, flag_counters, byte, I64, 2))
 
 
 def _set_flags(b: Any, out: Any, before: Any, first: Any, second: Any, place: Any) -> None:
@@ -63,17 +63,18 @@ _two_flags = instruction(types.void, 5, _set_flags)
 
 
 @compiled
-def add(op: int, cells: int, a: int, chosen: int, bins: int) -> None:
+def add(op: int, counters: int, a: int, chosen: int, bins: int) -> None:
     if op == SUM_BY:
-        _values_to_bins(cells, a, chosen, bins)
+        _values_to_bins(counters, a, chosen, bins)
     else:
-        _flags_to_bins(cells, a, bins, np.int64(_FLAG_CELLS.ctypes.data))
+        _flags_to_bins(counters, a, bins, np.int64(_FLAG_COUNTERS.ctypes.data))
 
 
 @compiled
 def set_flags(
     out: int, before: int, true_at: int, known_at: int, where_at: int, place: int, scratch: int
 ) -> None:
+    """Set flag `place` on the rows of `where` that are known, and the next flag on those that are true."""
     true, known, where, both = ints(true_at), ints(known_at), ints(where_at), ints(scratch)
     for w in range(WORDS):
         both[w], both[WORDS + w] = known[w] & where[w], true[w] & where[w]
@@ -81,25 +82,25 @@ def set_flags(
 
 
 @compiled
-def _unpack_values(results: int, cells_at: int, bins: int) -> None:
+def _unpack_values(results: int, counters_at: int, bins: int) -> None:
     for at in range(bins):
-        slots, cells = ints(results + 24 * at), ints(cells_at + BIN_BYTES * at)
+        slots, counters = ints(results + 24 * at), ints(counters_at + BIN_BYTES * at)
         for word in range(0, BIN_BYTES // 8, 2):
-            slots[0] += cells[word] // ROW
-            slots[1] += cells[word] % ROW
-            slots[2] += cells[word + 1]
-            cells[word] = cells[word + 1] = 0
+            slots[0] += counters[word] // ROW
+            slots[1] += counters[word] % ROW
+            slots[2] += counters[word + 1]
+            counters[word] = counters[word + 1] = 0
 
 
 @compiled
-def _unpack_flags(results: int, cells_at: int, bins: int) -> None:
+def _unpack_flags(results: int, counters_at: int, bins: int) -> None:
     for at in range(bins):
-        slots, fields = ints(results + 8 * FLAGS * at), mc.ints16(cells_at + BIN_BYTES * at)
+        slots, fields = ints(results + 8 * FLAGS * at), mc.ints16(counters_at + BIN_BYTES * at)
         for field in range(BIN_BYTES // 2):
             slots[field % FLAGS] += fields[field] & 0xFFFF
             fields[field] = 0
 
 
 @compiled
-def unpack(op: int, results: int, cells: int, bins: int) -> None:
-    _unpack_values(results, cells, bins) if op == SUM_BY else _unpack_flags(results, cells, bins)
+def unpack(op: int, results: int, counters: int, bins: int) -> None:
+    _unpack_values(results, counters, bins) if op == SUM_BY else _unpack_flags(results, counters, bins)

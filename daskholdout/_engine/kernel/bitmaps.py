@@ -18,7 +18,7 @@ _WORDS_AT_ONCE = 4
 def _compare_word(
     b: Any, bitmap: Any, word: Any, element: Any, relation: str, left_at: Any, right: Any
 ) -> None:
-    """`right(index, lanes)` gives the other side."""
+    """Compare 64 rows. `right(index, lanes)` generates the right-hand side."""
     integer = isinstance(element, ir.IntType)
     # Sixteen wide lanes fill one mask register; more would only be shuffled together again.
     lanes = 64 if element == I8 else 32 if element == I16 else 16
@@ -36,7 +36,7 @@ def _constant(b: Any, k: Any, element: Any) -> Any:
 
 
 def _comparison(element: Any, relation: str, *, with_constant: bool) -> Any:
-    """(bitmap, a, b): sets a bit for each row of a block where `a relation b` holds."""
+    """Make an intrinsic (bitmap, a, b) that sets a bit for each row of a block where `a relation b`."""
 
     def generate(b: Any, bitmap: Any, left_at: Any, right: Any) -> None:
         def stored(index: Any, lanes: int) -> Any:
@@ -50,7 +50,7 @@ def _comparison(element: Any, relation: str, *, with_constant: bool) -> Any:
 
 
 def _at_least_by_code(element: Any) -> Any:
-    """(bitmap, a, k, codes, k's code). It reads `a` only near where some row shares k's code."""
+    """Make an intrinsic (bitmap, a, k, codes, k's code) for `a >= k`. It reads `a` only to break ties."""
 
     def generate(b: Any, bitmap: Any, values: Any, k: Any, codes_at: Any, code: Any) -> None:
         own = vc.splat(b, b.trunc(code, I16), 32)
@@ -86,7 +86,7 @@ at_least_coded_single, at_least_coded_double = map(_at_least_by_code, (F32, F64)
 
 
 def _rows_in_all(b: Any, *bitmaps: Any) -> Any:
-    """Harley and Seal's count: a full adder turns three vectors into two, which leaves fewer to count."""
+    """Count the rows that are in every bitmap. Harley and Seal's full adders leave fewer vectors to count."""
     alike = [
         functools.reduce(b.and_, [vc.load(b, at, step, I64, 8) for at in bitmaps])
         for step in range(WORDS // 8)

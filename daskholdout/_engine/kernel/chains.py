@@ -1,6 +1,7 @@
 """Gathers neighbouring float instructions into one chain of steps for `tiles`.
 
-A chain is the address of its length, the instruction whose value it holds, its steps and their constants.
+A chain is a buffer, passed by address. It holds its length, the number of the instruction whose value it
+computes, its steps and their constants.
 """
 
 from typing import Any
@@ -32,7 +33,7 @@ def finish(chain: int) -> None:
 
 @compiled
 def _step(chain: int, op: int, operand: int, is_constant: bool, bitmap: int) -> None:
-    """The operand is an address, or a constant's bits."""
+    """Append one step. The operand is an address, or a constant's bits."""
     length = ints(chain)[LENGTH]
     ints(chain)[LENGTH] += 1
     step, tile = ints(chain + _STEPS + length * STEP_BYTES), chain + _CONSTANTS + length * 8 * LANES
@@ -53,7 +54,7 @@ def _step_on(chain: int, op: int, program: Any, at: Any, operand: int, bitmap: i
 def append(
     chain: int, program: Any, i: int, at: Any, known: Any, readers: Any, live: int, results: int
 ) -> None:
-    """Add instruction `i`. `live` is 0 if the block is whole."""
+    """Append the steps of instruction `i`. `live` is the bitmap of existing rows, or 0 for a full block."""
     if ints(chain)[LENGTH] > _MOST_STEPS - _STEPS_OF_AN_INSTRUCTION:
         finish(chain)
     op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
@@ -75,7 +76,7 @@ def append(
         if a != held:
             _step_on(chain, tiles.LOAD, program, at, a, 0)
         elif readers[a] == 1 and b != a:
-            # Nothing else will look for the value in memory, so its STORE goes.
+            # No other instruction reads this value from memory, so drop the STORE before.
             ints(chain)[LENGTH] -= 1
         if op == oc.EXTENT:
             if live:

@@ -1,7 +1,8 @@
-"""Two-byte codes that keep the order of floats, and so settle nearly every comparison with a constant.
+"""Two-byte codes that keep the order of floats, and so decide nearly every comparison with a constant.
 
-A grid is a float array of its centre and its cells per unit. Any grid gives right results: a poor one only
-makes more rows share the constant's code, and those are compared as floats.
+A grid is an array of two floats: its centre, and its buckets per unit. A code is the number of a bucket.
+Any grid gives right results: a poor one only makes more rows share the constant's code, and those are
+compared as floats.
 """
 
 import math
@@ -18,7 +19,7 @@ _LAST = 2**15 - 1
 
 
 def grid_over(values: NDArray[Any]) -> NDArray[np.float64]:
-    """A little wider than the values, without the outermost hundredth on each side."""
+    """Return a grid a little wider than the values, ignoring the outermost 1% on each side."""
     finite = np.sort(values[np.isfinite(values)]).tolist() or [0.0]
     low, high = finite[len(finite) // 100], finite[-1 - len(finite) // 100]
     width = high - low if 1e-300 < high - low < 1e300 else 1.0
@@ -28,10 +29,10 @@ def grid_over(values: NDArray[Any]) -> NDArray[np.float64]:
 @mc.inlined
 def code_of(x: float, centre: float, scale: float) -> int:
     """NaN gets the least code, which no number has."""
-    cell = (x - centre) * scale
-    cell = -_LAST if cell < -_LAST else cell
-    cell = _LAST if cell > _LAST else cell
-    return np.int32(cell if cell > -math.inf else -_LAST - 1)  # type: ignore[return-value]
+    bucket = (x - centre) * scale
+    bucket = -_LAST if bucket < -_LAST else bucket
+    bucket = _LAST if bucket > _LAST else bucket
+    return np.int32(bucket if bucket > -math.inf else -_LAST - 1)  # type: ignore[return-value]
 
 
 @compiled

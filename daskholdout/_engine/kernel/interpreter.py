@@ -20,7 +20,7 @@ _CHAIN = _SCRATCH + 8 * BLOCK
 _FRAME = _CHAIN + chains.BYTES
 _REGISTERS = _FRAME + rt.FRAME_BYTES
 
-# Another thread sets its one entry to stop this thread's work.
+# Another thread sets the flag's only entry to stop this thread's work.
 _NEVER_SET = np.zeros(1, np.int64)
 stop_flag: ContextVar[Ints] = ContextVar("stop_flag", default=_NEVER_SET)
 
@@ -34,11 +34,12 @@ def _run(
     first: int,
     stop: int,
     results: int,
-    all_cells: int,
+    all_counters: int,
     routines: Ints,
     flag: Ints,
 ) -> None:
     offsets, readers = placed[OFFSETS], placed[READERS]
+    # For each instruction: its result's address, that of its known rows, and its bytes per row.
     # The last entries stand for NONE, the truth that holds on every row.
     at, known, width = state[0], state[1], state[2]
     live, scratch, chain, frame = memory, memory + _SCRATCH, memory + _CHAIN, memory + _FRAME
@@ -47,7 +48,7 @@ def _run(
     for start in range(first, stop, BLOCK):
         if flag[0]:
             return
-        rows, cells = BLOCK if stop - start > BLOCK else stop - start, all_cells
+        rows, counters = BLOCK if stop - start > BLOCK else stop - start, all_counters
         is_last = start + rows == stop
         unpacks = is_last or (start - first) // BLOCK % binning.BLOCKS_BETWEEN_UNPACKING == 0
         for w in range(WORDS):
@@ -56,7 +57,7 @@ def _run(
         for i in range(len(program)):
             op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
             k, m = program[i, 4], program[i, 5]
-            # It comes first since a batch has so many. No chain makes a truth, so it need not wait for one.
+            # Tested first because batches have many. It reads only truths, which no pending chain makes.
             if op == oc.COUNT_AND:
                 slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
                 if (known[a] == live) & (known[b] == live) & (known[c] == live):
@@ -105,10 +106,10 @@ def _run(
             elif op == oc.SUM:
                 reductions.add_values(results + 8 * k, at[a], at[b], scratch)
             elif op == oc.SUM_BY or op == oc.COUNT_BY:
-                binning.add(op, cells, at[a], at[b], at[c])
+                binning.add(op, counters, at[a], at[b], at[c])
                 if unpacks:
-                    binning.unpack(op, results + 8 * k, cells, m)
-                cells += m * binning.BIN_BYTES
+                    binning.unpack(op, results + 8 * k, counters, m)
+                counters += m * binning.BIN_BYTES
             elif op == oc.FLAG:
                 binning.set_flags(out, at[a], at[b], known[b], at[c], k, scratch)
             elif op == oc.EMIT:
@@ -126,7 +127,7 @@ def _run(
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
-    """Uninitialised bytes that start on a cache line."""
+    """Allocate uninitialised bytes that start on a cache line."""
     memory = np.empty(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size]
 
@@ -135,8 +136,8 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints) -> No
     """Run rows `first` to `stop`. Every column must be padded to a whole block."""
     memory = aligned(_REGISTERS + int(placed[OFFSETS, -1]))
     is_binned = (program[:, 0] == oc.SUM_BY) | (program[:, 0] == oc.COUNT_BY)
-    cells = aligned(binning.BIN_BYTES * int(program[is_binned, 5].sum()))
-    cells.fill(0)
+    counters = aligned(binning.BIN_BYTES * int(program[is_binned, 5].sum()))
+    counters.fill(0)
     state = np.full((3, len(program) + 1), 8, np.int64)
     _run(
         program,
@@ -146,7 +147,7 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints) -> No
         first,
         stop,
         results.ctypes.data,
-        cells.ctypes.data,
+        counters.ctypes.data,
         rt.addresses(program[:, 0]),
         stop_flag.get(),
     )

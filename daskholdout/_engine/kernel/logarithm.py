@@ -1,4 +1,4 @@
-"""A logarithm within 2 units in the last place, which runs in vectors and alike on every machine."""
+"""A vectorised logarithm, accurate to 2 units in the last place and identical on every machine."""
 
 import math
 

@@ -26,18 +26,18 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 
 
 def compiled(function: Function) -> Function:
-    """A function that only other compiled functions call."""
+    """Compile a function that only other compiled functions call."""
     # With `njit`, each constant argument would get a copy of its own.
     return cast(Function, register_jitable(**_INNER)(function))
 
 
 def inlined(function: Function) -> Function:
-    """A function that becomes part of its caller's loop, which can then be vectorised."""
+    """Compile a function into its caller's loop, which can then be vectorised."""
     return cast(Function, register_jitable(forceinline=True, **_INNER)(function))
 
 
 def _kept_on_disk(compiler: Callable[..., Any], sources: Iterable[Path]) -> Callable[[Any], Any]:
-    """The machine code is kept if any folder is writable, until one of these files changes."""
+    """Make a decorator that caches machine code, if any folder is writable, until a source file changes."""
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:12]
 
     def decorate(function: Any) -> Any:
@@ -52,7 +52,7 @@ def _kept_on_disk(compiler: Callable[..., Any], sources: Iterable[Path]) -> Call
 
 
 def entry_points(*sources: Path) -> Callable[[Function], Function]:
-    """A decorator for functions that Python calls, whose machine code comes from these files."""
+    """Make a decorator for functions that Python calls, whose machine code comes from these files."""
     return _kept_on_disk(partial(numba.njit, no_cfunc_wrapper=True, **_OPTIONS), sources)
 
 
@@ -63,7 +63,7 @@ routine = _kept_on_disk(partial(numba.cfunc, types.void(types.int64), error_mode
 
 
 def instruction(result: Any, operands: int, generate: Callable[..., Any]) -> Any:
-    """An intrinsic of int64 operands, whose code is `generate(builder, *operands)`."""
+    """Make an intrinsic with int64 operands, whose code is `generate(builder, *operands)`."""
     typed = result(*[types.int64] * operands), lambda _, builder, __, args: generate(builder, *args)
     definitions = {
         1: lambda _, a: typed,

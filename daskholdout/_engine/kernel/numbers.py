@@ -1,4 +1,4 @@
-"""Arithmetic on one block. It is total: overflow, division by zero and bad casts give null."""
+"""Arithmetic on one block. It never fails: overflow, division by zero and bad casts give null."""
 
 import math
 from typing import Any
@@ -117,7 +117,7 @@ def from_ints(op: int, out: int, a: int, width: int, k: int, m: int) -> None:
 
 @compiled
 def _edges_at_most(edges: Any, count: int, x: float) -> int:
-    """A binary search without branches that depend on the data."""
+    """Count the edges that are at most `x`, by a binary search with no branch that depends on the data."""
     base = 0
     while count > 1:
         half = count >> 1

@@ -5,7 +5,7 @@ or NONE; `k` and `m` are constants, a float being held as its bits. Each yields 
 
     a truth     two bitmaps: the rows where it is true, and the rows where it is not null
     numbers     int64 with the least value as null, or float64 with NaN as null
-    nothing     it adds to the results, from slot `k` on
+        nothing     an effect, which adds to the results from slot `k` on
 
 Only COLUMN, CODES, RANK and FLAG yield numbers narrower than 8 bytes. Instructions marked * accept those.
 """
@@ -14,7 +14,7 @@ BLOCK = 4096
 WORDS = BLOCK // 64
 NONE = -1
 NULL_INT = -(2**63)
-# Added to each value on the scale, so that one sum also counts the rows.
+# Added to each quantised value, so that one sum also counts the rows.
 ROW = 2**47
 
 # Truths
@@ -45,13 +45,13 @@ SEARCH_RUN = 23  # * how many of the m integers from k on are at most a; 0 for n
 WIDEN_FLOAT = 24  # *
 FLOAT_TO_INT = 25
 SEARCH_INT = 26  # how many of the m sorted edges at k are at most a
-SEARCH_FLOAT = 27  # * the same, with a `search_table` at k. Rows where b is not true may get anything
-CALENDAR = 28  # part k of the moment a
+SEARCH_FLOAT = 27  # * the same, with a `search_table` at k. Undefined on rows where b is not true
+CALENDAR = 28  # part k of the timestamp a
 TO_SINGLE = 29  # a rounded to float32
-CODES = 30  # * the codes of a on the grid at k. If m is an address, they are there already
+CODES = 30  # * the codes of a on the grid at k. A nonzero m is the address of cached codes
 QUICK_LOG = 31  # may differ from LOG in the last place
 RANK = 32  # * as SEARCH_FLOAT, in two bytes and without a null
-FLAG = 33  # the flags a, with flag k set where c is true and b is known, and the next where both are true
+FLAG = 33  # flags a, plus flag k where c is true and b is known, and flag k + 1 where both are true
 
 FIRST_INT_ARITHMETIC = 40
 INT_ADD, INT_SUB, INT_MUL, INT_FLOORDIV, INT_MOD, INT_ABS, INT_RAISE_TO, INT_LOWER_TO = range(40, 48)
@@ -59,17 +59,17 @@ INT_ADD, INT_SUB, INT_MUL, INT_FLOORDIV, INT_MOD, INT_ABS, INT_RAISE_TO, INT_LOW
 FIRST_RARE_ARITHMETIC = 50
 FLOORDIV, MOD, POW, LOG, EXP, SQRT, FLOOR, CEIL, ROUND = range(50, 59)
 
-# Neighbours among these run as one chain
+# Consecutive instructions of this group run as one chain
 FIRST_CHAINED = 68
 ADD, SUB, MUL, DIV, ABS, RAISE_TO, LOWER_TO = range(68, 75)
 CONSTANT = 75  # k
 CHOOSE = 76  # b where a is true, else c
 FROM_TRUTH = 77  # k where a is true, 0 where false, m where null
-QUANTISE = 78  # the share a on the fixed-point scale, plus ROW; 0 for null
+QUANTISE = 78  # a, which is in [0, 1], on the fixed-point scale, plus ROW; 0 for null
 
-# No register of their own
+# Instructions without a register for their result
 FIRST_EFFECT = 79
-EXTENT = 79  # lane by lane as floats, the least finite a and then the least finite -a. It is chained too
+EXTENT = 79  # updates, lane by lane, the least finite a and the least finite -a. It is chained too
 END_OF_CHAINED = 80
 COLUMN = 80  # the array at address k, of m bytes a row
 COUNT = 81  # rows where b is true and a is known; those of them where a is true

@@ -1,4 +1,4 @@
-"""Adds one block to the results."""
+"""Instructions that add one block of rows to the result slots."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _ZEROS = ir.Constant(ir.VectorType(I64, 16), None)
 
 
 def chosen_and_squared(b: Any, values: Any, chosen: Any, index: Any) -> tuple[Any, Any]:
-    """Vector code for 16 quantised values and their squares, which are 0 on rows that are not chosen."""
+    """Generate code for 16 quantised values and their squares, which are 0 on rows that are not chosen."""
     value = b.select(vc.mask(b, chosen, index, 16), vc.load(b, values, index, I64, 16), _ZEROS)
     # Keeping the low half drops ROW, and tells LLVM that a 32-bit multiply will do.
     low = b.and_(value, vc.splat(b, I64(2**32 - 1), 16))
@@ -67,7 +67,7 @@ def _close_unit(slots: Any) -> None:
 
 @compiled
 def add_units(results: int, values_at: int, chosen_at: int, ids_at: int, is_last_block: bool) -> None:
-    """As `add_values`, of each unit's mean. Three more slots carry the open unit's id, total and rows."""
+    """Sum the units' means as `add_values` sums rows. Slots 3 to 5 hold this unit's id, total and rows."""
     slots, values, chosen, ids = ints(results), ints(values_at), ints(chosen_at), ints(ids_at)
     for w in range(WORDS):
         word = chosen[w]
@@ -99,7 +99,11 @@ def _close_tally(slots: Any, bins: int) -> None:
 
 @compiled
 def tally(results: int, binned_at: int, chosen_at: int, ids_at: int, bins: int, is_last_block: bool) -> None:
-    """The slots: units, the open unit's id, its rows, each bin's weight, the open unit's rows by bin."""
+    """Count rows, or units, by bin.
+
+    The slots hold the number of units, the current unit's id and rows, each bin's weight, and the current
+    unit's rows in each bin.
+    """
     slots, binned, chosen, ids = ints(results), ints(binned_at), ints(chosen_at), ints(ids_at)
     for w in range(WORDS):
         word = chosen[w]

@@ -13,7 +13,7 @@ _SIZES = 2 * BITMAP_BYTES + 64, 8 * oc.BLOCK + 320
 
 
 def layout(program: Ints) -> Ints:
-    """Two rows: each instruction's offset and then the size of all, and how many instructions read it."""
+    """Return two rows: each instruction's offset, followed by the total size, and its number of readers."""
     # Numba takes a second to compile NumPy's `zeros`.
     placed = np.zeros((2, len(program) + 1), np.int64)
     _place(program, placed[OFFSETS], placed[READERS], np.zeros_like(placed), *np.zeros_like(placed))

@@ -1,4 +1,4 @@
-"""The instructions that many programs do without. Each group is compiled when a program first needs it.
+"""The less common instructions. Each group is compiled when a program first needs it.
 
 The interpreter calls a routine by its address, with the address of a frame that holds the operands.
 """
@@ -13,7 +13,7 @@ from daskholdout._engine.kernel import coding, logarithm, numbers, reductions, s
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.machine import ints, routine
 
-# A frame's words. A, B and C are addresses, and WIDTH is the bytes to a row of A.
+# The fields of a frame. A, B and C are addresses, and WIDTH is A's bytes per row.
 OP, OUT, A, B, C, HAS_B, HAS_C, K, M, WIDTH, SCRATCH, SLOTS, IS_LAST = range(13)
 FRAME_BYTES = 128
 
@@ -78,7 +78,7 @@ _compiled = cache(routine)
 
 
 def addresses(ops: Ints) -> Ints:
-    """A table by opcode, which has the routines of these."""
+    """Return a table of routine addresses by opcode, filled in for the opcodes in `ops`."""
     table = np.zeros(oc.SKIP + 1, np.int64)
     for op in _ROUTINES.keys() & np.flatnonzero(np.bincount(ops)).tolist():
         table[op] = _compiled(_ROUTINES[op]).address

@@ -1,6 +1,6 @@
 """Counts the sorted edges that are at most each float.
 
-An even grid over the edges finds the neighbourhood, a binary search as deep as the most crowded cell needs
+An even grid over the edges finds the value's bucket. A binary search, as deep as the fullest bucket needs,
 leaves four edges, and those are compared at once. No branch depends on the data.
 """
 
@@ -18,19 +18,19 @@ from daskholdout._engine.kernel.machine import F64, I64, compiled, floats, ints
 from daskholdout._engine.kernel.opcodes import BLOCK, NULL_INT, WORDS
 
 _HEAD = 4
-_MOST_CELLS = 2048
+_MOST_BUCKETS = 2048
 _WINDOW = 4
 _FEW_ROWS = BLOCK // 4
 
 
 def search_table(edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The grid's start, scale and last cell; the first step; the edges before each cell; the edges."""
+    """Pack the grid (start, scale, last bucket), the first step, the counts before each bucket, the edges."""
     finite = edges[np.isfinite(edges)].tolist() or [0.0]
-    low, width, last = finite[0], finite[-1] - finite[0], min(_MOST_CELLS, 8 * len(edges))
+    low, width, last = finite[0], finite[-1] - finite[0], min(_MOST_BUCKETS, 8 * len(edges))
     scale = last / width if 1e-300 < width < math.inf else 0.0
     with np.errstate(all="ignore"):
-        cells = np.fmin(np.fmax((edges - low) * scale, 0), last).astype(np.int64)
-    crowds = np.bincount(cells, minlength=last + 1)
+        buckets = np.fmin(np.fmax((edges - low) * scale, 0), last).astype(np.int64)
+    crowds = np.bincount(buckets, minlength=last + 1)
     step = 1 << int(crowds.max() - 1).bit_length() >> 1
     before = np.append(np.cumsum(crowds) - crowds, NULL_INT).view(np.float64)
     return np.concatenate([[low, scale, last, step], before, edges, np.full(2 * step + _WINDOW, np.nan)])
@@ -52,12 +52,12 @@ def _through_window(edges: int, found: int, x: float) -> Any:
 
 
 @mc.inlined
-def _cell(x: float, low: float, scale: float, last: float) -> Any:
-    cell = (x - low) * scale
-    cell = cell if cell > 0 else 0.0
-    cell = cell if cell < last else last
-    # NaN has a cell of its own. Its null shifts to the first edge, and no edge is at most NaN.
-    return np.int32(last + 1 if math.isnan(x) else cell)
+def _bucket(x: float, low: float, scale: float, last: float) -> Any:
+    bucket = (x - low) * scale
+    bucket = bucket if bucket > 0 else 0.0
+    bucket = bucket if bucket < last else last
+    # NaN has its own bucket, whose NULL_INT becomes offset 0 when shifted. No edge is at most NaN.
+    return np.int32(last + 1 if math.isnan(x) else bucket)
 
 
 @mc.inlined
@@ -75,13 +75,13 @@ def _search(out_at: int, x: Any, table: int, wanted_at: int) -> None:
             word = wanted[w]
             while word:
                 i, word = 64 * w + mc.lowest_bit(word), word & (word - 1)
-                found, own_step = before[_cell(x[i], low, scale, last)], step
+                found, own_step = before[_bucket(x[i], low, scale, last)], step
                 while own_step >= _WINDOW:
                     found, own_step = _stepped(edges, found, own_step, x[i]), own_step >> 1
                 out[i] = _through_window(edges, found, x[i])
         return
     for i in range(BLOCK):
-        out[i] = _cell(x[i], low, scale, last)
+        out[i] = _bucket(x[i], low, scale, last)
     if step < _WINDOW:
         for i in range(BLOCK):
             out[i] = _through_window(edges, before[out[i]], x[i])

@@ -1,6 +1,6 @@
 """Runs a chain of steps on 32 rows at a time, so that a value stays in registers from step to step.
 
-A step is an operation and the address of its operand. It acts on the one value that is held.
+A step is an operation and the address of its operand. It updates a single accumulator.
 """
 
 from collections.abc import Callable
@@ -18,10 +18,10 @@ from daskholdout._engine.kernel.machine import F64, I64, instruction
 LANES = 32
 _TILES_AHEAD = 16
 
-# A step's words. A constant operand is one tile long, and its MOVES is 0, not -1.
+# The fields of a step. MOVES masks the tile's index: -1 for a column, 0 for a constant, which is one tile.
 OP, OPERAND, MOVES, BITMAP = range(4)
 STEP_BYTES = 32
-# Steps that are no instruction. The last two keep the value where the bitmap is set, and where it is clear.
+# Steps with no opcode. KEEP_IF keeps the value where the bitmap is set, and KEEP_UNLESS where it is clear.
 LOAD, STORE, SQUARE, SUB_FROM, DIV_INTO, KEEP_IF, KEEP_UNLESS = range(
     oc.END_OF_CHAINED, oc.END_OF_CHAINED + 7
 )
@@ -34,12 +34,12 @@ def _all(number: float) -> Any:
 
 
 def _finite(b: Any, x: Any) -> Any:
-    """Zero times infinity is NaN."""
+    """Turn infinities into NaN, by adding zero times `x`."""
     return vc.call(b, "fmuladd", x, _all(0.0), x)
 
 
 def _lesser(b: Any, x: Any, y: Any) -> Any:
-    """`y` unless `x` is less, which NaN never is."""
+    """Select the lesser of the two, or `y` if either is NaN."""
     return b.select(b.fcmp_ordered("<", x, y), x, y)
 
 
@@ -50,7 +50,7 @@ def _quantise(b: Any, x: Any) -> Any:
 
 
 class _Step:
-    """One step on one tile, as code is generated for it."""
+    """Generates the code of one step on one tile."""
 
     def __init__(self, b: Any, at: Any, tile: Any) -> None:
         self._b, self._at, self._tile = b, at, tile
@@ -63,7 +63,7 @@ class _Step:
         return vc.load(self._b, self._field(OPERAND), index, F64, LANES)
 
     def load(self) -> Any:
-        """The start of a chain is where it would wait for memory."""
+        """Load the operand and prefetch later tiles, since a chain waits for memory only at its start."""
         b = self._b
         for line in vc.parts(b, b.add(self._tile, I64(_TILES_AHEAD)), 8 * LANES // 64):
             vc.prefetch(b, self._field(OPERAND), line)

@@ -1,7 +1,7 @@
 """Comparisons and three-valued logic on one block.
 
-A truth is the address of its true rows and the address of its known rows. True rows are always known,
-and known rows always exist. Without nulls the second address is `live`, the bitmap of existing rows,
+A truth is the addresses of two bitmaps: its true rows, and its known (not null) rows. True rows are always
+known, and known rows always exist. Without nulls the second address is `live`, the bitmap of existing rows,
 and half of the work is skipped. Each function fills `out` and returns the address of the known rows.
 """
 

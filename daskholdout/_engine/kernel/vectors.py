@@ -1,4 +1,4 @@
-"""Helpers for writing LLVM's vector code, which it lowers to whatever the processor has.
+"""Helpers that generate LLVM vector code, which LLVM lowers to whatever the processor has.
 
 `b` is an IR builder, `at` an address, and an index counts whole values of the type that is read or written.
 """
@@ -31,12 +31,12 @@ def splat(b: Any, value: Any, lanes: int) -> Any:
 
 
 def pick(b: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    """These lanes of the two vectors laid end to end."""
+    """Select these lanes from the concatenation of the two vectors."""
     return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
 
 def mask(b: Any, bitmap: Any, index: Any, lanes: int) -> Any:
-    """Some bits of a bitmap, as lanes to select by."""
+    """Load `lanes` bits of a bitmap as a mask for `select`."""
     return b.bitcast(load(b, bitmap, index, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
 
 
@@ -45,7 +45,7 @@ def as_bits(b: Any, lanes: Any) -> Any:
 
 
 def call(b: Any, name: str, *operands: Any, result: Any = None) -> Any:
-    """One of LLVM's own functions on vectors. By default it gives the type that it takes."""
+    """Call an LLVM intrinsic on vectors. By default the result has the first operand's type."""
     kind = operands[0].type
     signature = ir.FunctionType(result or kind, [each.type for each in operands])
     spelled = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
@@ -71,5 +71,5 @@ def repeat(b: Any, count: Any) -> Iterator[Any]:
 
 
 def parts(b: Any, index: Any, count: int) -> list[Any]:
-    """The indices of the `count` parts of item `index`."""
+    """Return the indices of the `count` equal parts of item `index`."""
     return [b.add(b.mul(index, I64(count)), I64(part)) for part in range(count)]

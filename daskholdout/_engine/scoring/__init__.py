@@ -1,4 +1,4 @@
-"""Runs a model's arrays over rows of features."""
+"""Computes the predictions of tree ensembles and dense networks from their arrays."""
 
 from daskholdout._engine.scoring.scores import score
 

@@ -1,4 +1,4 @@
-"""Keeps the scoring kernels' machine code on disk, and fresh."""
+"""Caches the scoring kernels' machine code on disk, until one of their sources changes."""
 
 from pathlib import Path
 

@@ -66,7 +66,7 @@ def _run_layers(
     widest = 0
     for width in widths:
         widest = max(widest, width)
-    # Blocks are always whole, so the last rows meet the same instructions as the first.
+    # Every block is processed in full, so that the last rows are computed exactly as the first.
     inputs, units = np.zeros((widest, _BLOCK)), np.zeros((widest, _BLOCK))
     for first in range(0, scores.shape[1], _BLOCK):
         rows = min(_BLOCK, scores.shape[1] - first)

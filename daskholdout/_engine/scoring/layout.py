@@ -2,7 +2,7 @@
 
 Each feature is copied into a tile as keys: integers in the order of the floats. A missing value becomes the
 least key or the greatest, and a split reads the copy that sends it the right way, so no step tests for NaN.
-A category's key is its place in a split's table of turns.
+A category's key is its index in a split's table of turns, which says whether to go left or right.
 """
 
 import threading
@@ -19,7 +19,7 @@ NODE_BYTES = 16
 # `test` is the key of a threshold, and `column` a byte offset in a row of the tile.
 # A leaf is its own `left`, and every key passes its `test`, so a walk that arrives there stays.
 _NODE = np.dtype([("test", np.int64), ("column", np.int32), ("left", np.int32)])
-# Up to this depth, taking every row to the bottom costs less than finding the ones that have arrived.
+# Up to this depth, walking every row to the bottom costs less than dropping those that have reached a leaf.
 SHALLOW = 8
 
 
@@ -85,7 +85,7 @@ def _depths(roots: NDArray[np.int64], ends: NDArray[np.int64], splits: NDArray[n
 def _turns(
     core: Trees, nodes: NDArray[np.intp], flags: NDArray[np.uint8]
 ) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-    """A categorical split has a turn for missing, one for each category, and one for all beyond them.
+    """Build the table of turns. A categorical split has one for missing, each category, and all others.
 
     Every other node reads the very first turn, which is 0.
     """

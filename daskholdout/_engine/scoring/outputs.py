@@ -1,4 +1,4 @@
-"""From raw scores to values, classes and probabilities."""
+"""Turns raw scores into values, classes and probabilities."""
 
 import math
 from typing import Any

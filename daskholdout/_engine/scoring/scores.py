@@ -1,4 +1,4 @@
-"""A model's outputs for rows of features."""
+"""Computes a model's outputs for rows of features."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from daskholdout._query.models.model import Model
 
 
 def score(model: Model, features: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From an array of shape (features, rows) to one of shape (outputs, rows). NaN is null in both.
+    """Map an array of shape (features, rows) to one of shape (outputs, rows). NaN is null in both.
 
     No row's result depends on another.
     """

@@ -79,7 +79,7 @@ def _step_with_sets(forest: _Addresses, node: int, keys: int) -> Any:
 def _advancing(step: Any) -> Any:
     @compiled
     def advance(forest: Any, steps: int, tile: Any, place: Any, walking: Any, rows: int) -> None:
-        """Eight rows go abreast, with their nodes in registers."""
+        """Walk eight rows at once, with their nodes in registers."""
         start, stride = np.int64(tile.ctypes.data), tile.strides[0]
         for i in range(0, rows, _ABREAST):
             r0, r1, r2, r3 = walking[i], walking[i + 1], walking[i + 2], walking[i + 3]
@@ -102,14 +102,14 @@ _advance, _advance_with_sets = _advancing(_step), _advancing(_step_with_sets)
 
 @compiled
 def _walk(forest: _Addresses, tree: Any, tile: Any, rows: int, work: Any) -> None:
-    """Leaves each row's leaf in `work[0]`."""
+    """Put each row's leaf in `work[0]`."""
     root, has_sets, depth = tree[0], tree[2], tree[3]
     place, walking = ints32(np.int64(work[0].ctypes.data)), ints32(np.int64(work[1].ctypes.data))
     for row in range(rows):
         place[row], walking[row] = root, row
     steps = depth if depth <= SHALLOW else _STEPS_BETWEEN_DROPS
     while rows:
-        # The last row fills up its group.
+        # Repeat the last row to fill its group of eight.
         for i in range(_ABREAST):
             walking[rows + i] = walking[rows - 1]
         if has_sets:

@@ -1,6 +1,6 @@
-"""The arrays of an estimator, which turn features into raw scores.
+"""Cores: the arrays of an estimator, which turn features into raw scores.
 
-The scoring kernel has no bounds checks, so `check` must prove every index that it will follow.
+The scoring kernel has no bounds checks, so `check` must validate every index that the kernel will follow.
 """
 
 from dataclasses import dataclass, replace
@@ -56,7 +56,7 @@ class Trees:
         return len(self.base)
 
     def left_children(self) -> NDArray[np.int64]:
-        """The node to the left of each split. The one to the right comes next."""
+        """The index of each split's left child. Its right child is the next node."""
         tree = np.repeat(np.arange(len(self.sizes)), self.sizes // 2)
         return 2 * np.arange(len(tree)) + tree + 1
 
@@ -122,6 +122,7 @@ class Dense:
         return int(self.widths[-1])
 
     def with_unused_input(self) -> "Dense":
+        """A copy that takes one more feature, with a weight of zero."""
         inputs, units = self.widths[:2].tolist()
         widths = np.array([inputs + 1, *self.widths[1:]], np.int32)
         weights = np.insert(self.weights, inputs * np.arange(1, units + 1), 0.0)

@@ -1,4 +1,4 @@
-"""The cores of models that their own library scores. The study keeps what they predict."""
+"""The cores of Python and ONNX models, which their own runtime scores. The study stores their predictions."""
 
 import math
 import re
@@ -37,7 +37,7 @@ class External:
 
 @dataclass(frozen=True, eq=False)
 class Python(External):
-    """Stands for a pickle by its hash. The pickle is no part of the model's bytes."""
+    """Identifies a pickled model by its hash. The pickle itself is not in the model's bytes."""
 
     sha256: str
 
@@ -48,7 +48,7 @@ class Python(External):
 
 @dataclass(frozen=True, eq=False)
 class Onnx(External):
-    """The graph's inputs take the columns in order. Whoever runs it checks it first."""
+    """An ONNX graph, whose inputs take the columns in order. Whoever runs it must check it first."""
 
     graph: NDArray[np.uint8]
     output: str
@@ -71,9 +71,11 @@ class Pickled:
 
     data: bytes
     method: str
-    takes_series: bool  # in place of a DataFrame of one column
+    takes_series: bool  # it takes a Series, and not a DataFrame of one column
     dtypes: dict[str, Any] | None  # pandas' types of its columns, if the user showed them
-    words: dict[str, list[str]]  # some values of each shown column of text, with all that `split` may respell
+    words: dict[
+        str, list[str]
+    ]  # for each text column: sample values, and all that `split` may read otherwise
     modules: list[str]
     path: list[str]
     folder: str

@@ -36,7 +36,7 @@ def assemble(trees: Sequence[Tree], base: ArrayLike, *, divisor: int = 1, single
     )
     tree_of = np.repeat(np.arange(len(trees)), counts)
 
-    # All the trees descend together. Nodes that were pruned away are never reached.
+    # Visit all the trees level by level. Nodes that were pruned away are never reached.
     levels = [roots]
     while len(parents := levels[-1][left[levels[-1]] >= 0]):
         children = np.column_stack([left[parents], right[parents]]) + roots[tree_of[parents], None]
@@ -69,7 +69,7 @@ def assemble(trees: Sequence[Tree], base: ArrayLike, *, divisor: int = 1, single
 
 
 def _trimmed(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """Without its last zeros. For thousands of short sets, np.trim_zeros would be most of an import."""
+    """Drop the trailing zeros. np.trim_zeros is too slow for thousands of short sets."""
     return words[: -(-len(words.tobytes().rstrip(b"\0")) // words.itemsize)]
 
 

@@ -1,4 +1,4 @@
-"""How raw scores become a model's outputs."""
+"""The head of a model, which turns raw scores into a prediction and probabilities."""
 
 import math
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ DECISIONS = ("score", "score_or_zero", "probability")
 
 @dataclass(frozen=True)
 class Head:
-    """A regressor has one output. A classifier has its class's index, then each class's probability.
+    """A regressor has one output. A classifier has the index of its class, then each class's probability.
 
-    Two classes may share one score, which then speaks for the second.
+    A binary classifier may have a single score, which is then that of its second class.
     """
 
     link: str = "identity"

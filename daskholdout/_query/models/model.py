@@ -23,7 +23,7 @@ _CORES = {"Trees": Trees, "Dense": Dense, "Python": Python, "Onnx": Onnx}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Features go into the core, and its scores into the head. Making one checks all of it.
+    """Features go into the core, and the core's scores into the head. The constructor validates all three.
 
     An `External` core has no features: it reads columns, and gives the head's outputs itself.
     """
@@ -38,7 +38,7 @@ class Model:
     # For each column of text, the words that pandas reads as missing and that the model never saw, if it
     # would treat a missing value otherwise. A study that holds such a word refuses the model.
     unseen_nulls: dict[str, list[str]] = field(default_factory=dict)
-    # A Python model's code. It is no part of the bytes, so no ledger, file or server ever gets it.
+    # A Python model's code. `to_bytes` leaves it out, so no ledger, file or server ever gets it.
     pickled: Pickled | None = None
 
     def __post_init__(self) -> None:
@@ -77,7 +77,7 @@ class Model:
 
     @property
     def columns(self) -> list[str]:
-        """Those that an external core names."""
+        """The columns that a Python or an ONNX model names. Any other model has none."""
         return self.core.columns or [] if isinstance(self.core, External) else []
 
     @property
@@ -108,7 +108,7 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        """Read bytes from anyone. Whatever is wrong with them is a QueryError."""
+        """Read a model from untrusted bytes. Any fault in them raises a QueryError."""
         try:
             settings, arrays = unpack(data)
             required = arrays.pop("required")

@@ -1,4 +1,4 @@
-"""What an ONNX graph may hold. The analyst's side checks it for a quick error, and the scoring side again."""
+"""The rules for an ONNX graph. They are checked on import for a quick error, and again before scoring."""
 
 import math
 from collections.abc import Iterator
@@ -44,12 +44,12 @@ class Port(NamedTuple):
 
     @property
     def width(self) -> int | None:
-        """Its number of values for each row."""
+        """The number of values for each row, or None if that is not fixed."""
         return None if None in self.shape[1:] else math.prod(each or 1 for each in self.shape[1:])
 
 
 def checked(data: bytes) -> Any:
-    """The ModelProto, if it keeps every rule."""
+    """Parse the bytes into a ModelProto, and raise if it breaks a rule."""
     try:
         import onnx
         from google.protobuf.message import DecodeError
@@ -83,7 +83,7 @@ def checked(data: bytes) -> Any:
 
 
 def inputs_of(graph: Any, columns: int | None) -> list[Port]:
-    """With their widths fixed, so that they take this many columns, one input after another."""
+    """The graph's inputs. If a number of `columns` is given, their widths must add up to it."""
     weights, ports = {each.name for each in graph.initializer}, []
     for value in graph.input:
         if value.name in weights:
@@ -105,7 +105,7 @@ def inputs_of(graph: Any, columns: int | None) -> list[Port]:
 
 
 def constant(graph: Any, name: str) -> Any:
-    """The array under this name, if the graph fixes it."""
+    """The array of this name if it is a constant of the graph, or else None."""
     from onnx.helper import get_attribute_value
     from onnx.numpy_helper import to_array
 

@@ -12,7 +12,20 @@ from daskholdout.errors import QueryError
 
 
 class Probabilities(Expr):
-    """`proba[label]` is one class's probability. With two classes, `proba` itself is the second's."""
+    """A classifier's probabilities, as `dh.predict_proba` returns them.
+
+    `proba[label]` is the expression for one class's probability. With two classes, `proba` itself is the
+    expression for the second's.
+
+    Examples:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> train = pd.read_parquet("splits/train")
+        >>> proba = dh.predict_proba(LogisticRegression().fit(train[["x"]], train["label"]))
+        >>> proba.classes
+        (False, True)
+        >>> [round(study.ask(dh.mean(each)).value, 1) for each in (proba[False], proba[True], proba)]
+        [0.7, 0.3, 0.3]
+    """
 
     __slots__ = ("_model",)
     # Otherwise Python would iterate by asking for the labels 0, 1, 2 and so on.
@@ -29,6 +42,7 @@ class Probabilities(Expr):
 
     @property
     def classes(self) -> tuple[Label, ...]:
+        """The model's labels, in its own order."""
         return self._model.head.classes
 
     def __getitem__(self, label: object) -> Expr:

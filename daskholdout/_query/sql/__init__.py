@@ -1,4 +1,4 @@
-"""SQL in DuckDB's dialect, read into ordinary queries. Only our own form is ever stored."""
+"""Translates SQL in DuckDB's dialect into ordinary queries. The SQL text itself is never stored."""
 
 from daskholdout._query.sql.statements import sql
 

@@ -1,4 +1,4 @@
-"""SQL's casts. One that DuckDB would fail gives null, and a type that we cannot match is refused."""
+"""SQL's casts. A value on which DuckDB would fail gives null, and a type that we cannot match is refused."""
 
 import datetime as dt
 import math
@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, as_node, lit, when
-from daskholdout._query.nodes import COMPARISONS, call
+from daskholdout._query.expr import Expr, apply, as_node, lit, when
+from daskholdout._query.nodes import COMPARISONS
 from daskholdout._query.sql.refusals import only, refuse
 
 _TYPE = exp.DataType.Type
@@ -55,7 +55,7 @@ def cast(node: exp.Cast, value: Expr) -> Expr:
     if target == _TYPE.BIGINT or target in _NARROW:
         return _to_integer(_rounded_constant(node.this, value), target)
     if target == _TYPE.FLOAT:
-        single = Expr(call("to_single", as_node(real := value.cast(float))))
+        single = apply("to_single", real := value.cast(float))
         return when(single.is_in([-math.inf, math.inf]) & (single != real)).then(None).otherwise(single)
     if target in (_TYPE.DOUBLE, _TYPE.BOOLEAN):
         return value.cast(bool if target == _TYPE.BOOLEAN else float)
@@ -76,7 +76,7 @@ def _target(node: exp.Cast) -> Any:
 
 
 def _rounded_constant(written: Any, value: Expr) -> Expr:
-    """A constant such as 2.5 is a decimal in DuckDB, which rounds half away from zero."""
+    """Round a constant such as 2.5 half away from zero, since it is a decimal in DuckDB."""
     if re.fullmatch(r"[-+]?[0-9]*\.[0-9]+", text := written.unnest().sql("duckdb").strip("'")):
         return lit(int(Decimal(text).to_integral_value(ROUND_HALF_UP)))
     return value

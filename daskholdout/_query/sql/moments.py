@@ -1,4 +1,4 @@
-"""SQL's functions of dates and times, each as the builder spells it."""
+"""Translates SQL's functions of dates and times into expressions."""
 
 import datetime as dt
 from collections.abc import Callable, Collection
@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, as_node, date_diff, lit
-from daskholdout._query.nodes import call, literal
+from daskholdout._query.expr import Expr, apply, date_diff, lit
 from daskholdout._query.periods import UNITS
 from daskholdout._query.sql.refusals import only, refuse
 
@@ -36,7 +35,7 @@ _DURATIONS = {unit: dt.timedelta(**{f"{unit}s": 1}) for unit in ("week", "day", 
 
 
 def read(node: Any, scalar: "Scalars") -> Expr | None:
-    """None if the node is no function of time."""
+    """The expression for a sqlglot node, or None if the node is not a function of dates or times."""
     if type(node) in _PART_OF:
         only(node, "this", "zero_based")
         return _PARTS[_PART_OF[type(node)]](scalar(node.this))
@@ -82,8 +81,8 @@ def _unit(node: Any, written: str, known: Collection[str]) -> str:
 
 
 def _at_time_zone(moment: Expr, zone: object) -> Expr:
-    """Which way it converts depends on whether the timestamp has a zone, which only the study knows."""
-    return Expr(call("at_time_zone", as_node(moment), literal(zone)))
+    """AT TIME ZONE has its own operator, since its direction depends on the column's type."""
+    return apply("at_time_zone", moment, zone)
 
 
 def _interval(node: exp.Interval, count: float) -> Expr:

@@ -1,4 +1,4 @@
-"""How SQL that is not understood in full is refused."""
+"""The errors for SQL that is not understood in full."""
 
 from typing import Any
 
@@ -24,6 +24,6 @@ def refuse(node: Any, reason: str = "See the manual's SQL page for what is suppo
 
 
 def only(node: exp.Expression, *understood: str) -> None:
-    """Refuse a node that has more to it than was understood, instead of ignoring the rest."""
+    """Refuse a node that has any part but the `understood` ones, so that none is silently ignored."""
     if any(value for name, value in node.args.items() if name not in (*understood, *_DIALECT_FLAGS)):
         raise refuse(node)

@@ -1,4 +1,4 @@
-"""The SQL expressions that are allowed, each as the builder spells it. All others are refused."""
+"""Translates the row-wise SQL expressions that are allowed, and refuses all others."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from daskholdout._query.expr import Expr, as_node, col, lit, when
+from daskholdout._query.expr import Expr, apply, as_node, col, lit, when
 from daskholdout._query.nodes import call
 from daskholdout._query.sql import casts, moments
 from daskholdout._query.sql.refusals import only, refuse
@@ -17,17 +17,17 @@ _MAX_EXTREME_OPERANDS = 50
 
 
 def _flat(op: str, operands: Iterable[Expr]) -> Expr:
-    """What a chain of the builder's operators gives, in time that is linear in its length."""
+    """The same expression as a chain of one operator, but built in linear time."""
     first, *rest = (as_node(operand) for operand in operands)
     return Expr(call(op, *(first.args if first.op == op else [first]), *rest) if rest else first)
 
 
 def _choice(cases: Iterable[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
-    return Expr(call("when", *(as_node(part) for case in cases for part in case), as_node(otherwise)))
+    return apply("when", *(part for case in cases for part in case), otherwise)
 
 
 def _extreme(values: list[Expr], holds: Callable[[Expr, Expr], Expr]) -> Expr:
-    """The first value that holds against all later ones. Nulls are skipped."""
+    """greatest() or least(): the first value that `holds` against all later ones. Nulls are skipped."""
     cases = [
         (_flat("and", [holds(value, later).fill_null(value.is_not_null()) for later in values[at:]]), value)
         for at, value in enumerate(values[:-1], 1)
@@ -36,13 +36,13 @@ def _extreme(values: list[Expr], holds: Callable[[Expr, Expr], Expr]) -> Expr:
 
 
 def _logarithm(value: Expr, base: Expr) -> Expr:
-    """Exact at whole powers, where a quotient of logarithms can fall just short."""
+    """A logarithm that is exact at whole powers, where a quotient of logarithms can fall just short."""
     power = value.log() / base.log()
     return when(base ** power.round() == value).then(power.round()).otherwise(power)
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    """SQL's takes the sign of the dividend."""
+    """SQL's remainder, which takes the sign of the dividend."""
     return when(a < 0).then(-(abs(a) % abs(b))).otherwise(a % abs(b))
 
 
@@ -86,10 +86,10 @@ _TEXT_TESTS = {exp.StartsWith: "starts_with", exp.EndsWith: "ends_with", exp.Reg
 
 
 class Scalars:
-    """Called with a sqlglot node, gives its expression. A name in `named` hides the column of that name."""
+    """Translates a sqlglot node when it is called. A name in `named` hides the column of that name."""
 
     def __init__(self, named: Mapping[str, Expr] | None, table: str = "holdout") -> None:
-        self._named, self._table = {} if named is None else named, table.lower()
+        self._named, self._tables = {} if named is None else named, ("", table.lower())
         if not isinstance(self._named, Mapping) or not all(isinstance(v, Expr) for v in self._named.values()):
             raise QueryError("columns= maps names to expressions, as in {'pred': dh.predict(model)}.")
 
@@ -129,10 +129,7 @@ class Scalars:
     def _other(self, node: Any) -> Expr:
         args = node.args
         match node:
-            case exp.Column() if isinstance(node.this, exp.Identifier) and node.table.lower() in (
-                "",
-                self._table,
-            ):
+            case exp.Column() if isinstance(node.this, exp.Identifier) and node.table.lower() in self._tables:
                 only(node, "this", "table")
                 return self._named[node.name] if node.name in self._named else col(node.name)
             case exp.Literal():

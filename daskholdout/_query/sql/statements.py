@@ -1,4 +1,4 @@
-"""A SELECT of aggregates, as a query. Anything that would return rows or counts is refused."""
+"""Translates a SELECT of aggregates into a query, and refuses anything that would return rows or counts."""
 
 import inspect
 import logging
@@ -39,9 +39,20 @@ _REFUSED_CLAUSES = {
 
 
 def sql(statement: str, *, columns: Mapping[str, Expr] | None = None) -> Query:
-    """Read `SELECT aggregates FROM holdout [WHERE ...] [GROUP BY ...]`, or just the aggregates.
+    """Build a query from `SELECT aggregates FROM holdout [WHERE ...] [GROUP BY ...]`, or just the aggregates.
 
-    `columns` gives names to expressions, such as a model's predictions, for the statement to use.
+    The dialect is DuckDB's. An aggregate is `avg`, `median`, a quantile, or a metric that takes a label.
+
+    Args:
+        statement: the SQL text.
+        columns: expressions, such as a model's predictions, that the statement may use by name.
+
+    Examples:
+        >>> query = dh.sql("SELECT recall(label, pred) FROM holdout GROUP BY region")
+        >>> query == dh.recall("label", "pred", by="region")
+        True
+        >>> dh.sql("avg(sure = label)", columns={"sure": dh.col("score") > 0.9})
+        <Query mean((score > 0.9) == label)>
     """
     with _explained():
         return _query(_parse(statement), columns)
@@ -69,6 +80,7 @@ def statements(script: str) -> list[str]:
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn whatever reading SQL raises into a QueryError that says what to do."""
     # sqlglot logs a warning for statements that it does not know, all of which are refused here.
     logger = logging.getLogger("sqlglot")
     was_disabled, logger.disabled = logger.disabled, True
@@ -189,7 +201,7 @@ def _group_keys(statement: exp.Select) -> list[Any]:
 
 
 def _options(metric: str, given: list[Any], scalar: Scalars) -> dict[str, Any]:
-    """Each is named, with =, := or =>. One without a name is the positive class."""
+    """A metric's options. Each is named with =, := or =>, but the positive class may go without a name."""
     parameters = list(inspect.signature(_METRICS[metric]).parameters.values())[2:]
     known = {each.name: each.default is each.empty for each in parameters if each.name not in _NOT_OPTIONS}
     listed = "".join(f", {name}=..." if is_needed else f"[, {name}=...]" for name, is_needed in known.items())
