@@ -1,5 +1,6 @@
 import importlib.util
 import itertools
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell starts background jobs with Ctrl-C ignored, and a test that sends one would wait for ever."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

@@ -26,8 +26,19 @@ class ReleaseOptions(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Release:
-    """A synthetic table and its answers. Except with probability `beta`, each is within `error` of the
-    protected table's. `error` is None where no guarantee holds, and `statement` says why.
+    """A private synthetic table, and its answers.
+
+    Except with probability `beta`, each answer is within `error` of the protected table's. `error` is None
+    where no guarantee holds, and `statement` says why.
+
+    Examples:
+        >>> domain = dh.Domain({"x": dh.bins([0, 1])})
+        >>> mechanism = dh.NetMechanism(domain, epsilon=1)
+        >>> table.to_parquet("people.parquet")
+        >>> with dh.create("private", holdout="people.parquet", mechanism=mechanism) as private:
+        ...     release = private.release(domain.thresholds(), epsilon=1)
+        >>> round(release.answers["x < 0"].value, 1), list(release.to_pandas())
+        (0.5, ['x'])
     """
 
     answers: Any  # a sequence or a mapping, like the queries

@@ -60,6 +60,7 @@ class Tabular:
         return table.drop_columns("time").append_column("time", table["time"].cast(pa.timestamp("s", "UTC")))
 
     def to_pandas(self) -> pd.DataFrame:
+        """The same table as `to_arrow`, as a DataFrame."""
         return self.to_arrow().to_pandas()
 
     def plot(self, ax: Axes | None = None) -> Axes:

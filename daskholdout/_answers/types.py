@@ -26,14 +26,29 @@ class NoSuchGroup(UsageError, KeyError):
 class Answer(Tabular):
     """An estimate, and an interval that holds the population's value however the query was chosen.
 
-    `verdict` is "confirmed" if the guess was right and "corrected" if it was not. There is no `value`
-    if it is "void" (the holdout lacked rows that were expected) or "too_small" (too few rows to say
-    anything). A "final" one, from `Study.finish`, has the holdout's own value. An answer with `by=` has no
-    value of its own: `answer[group]` is each group's answer.
+    An answer with `by=` has no value of its own: `answer[group]` is each group's answer.
 
-    `kind` names the query, such as "accuracy", "compare" or "gate". `limit` is a gate's. `direction` is
-    "higher" or "lower": the side of the limit that passes, or the way in which the metric is better.
-    `withheld` is true if a decision was not made because too many rows were left out.
+    Attributes:
+        value: the estimate, or None if there were too few rows.
+        low: the interval's lower end.
+        high: its upper end.
+        verdict: "confirmed" if the guess was right, and "corrected" if not. "void" if the holdout lacked
+            rows that were expected, and "too_small" if there are too few to say anything. "final" is
+            from `Study.finish`, and has the holdout's own value.
+        decision: of a comparison, a gate or a ladder, such as "better", "passed" or "undecided".
+        withheld: whether the decision was not made because too many rows were left out.
+        note: what to know before you rely on the answer.
+        spent: how much of the budget it took.
+        kind: the query's function, such as "accuracy", "compare" or "gate".
+        limit: a gate's limit.
+        direction: "higher" or "lower": the side of the limit that passes, or the metric's better way.
+
+    Examples:
+        >>> answer = study.ask(dh.recall("label", "pred", by="region"))
+        >>> for region, part in answer.items():
+        ...     print(region, part.verdict, f"{part.low:.2f} to {part.high:.2f}")
+        north confirmed 0.73 to 0.81
+        south confirmed 0.72 to 0.81
     """
 
     query: str
@@ -75,6 +90,7 @@ class Answer(Tabular):
         return iter(self._groups())
 
     def items(self) -> ItemsView[Any, Answer]:
+        """Each group, with its answer."""
         return self._groups().items()
 
     def __bool__(self) -> bool:
@@ -106,7 +122,13 @@ def _offer(wrong: object, groups: Mapping[Any, Answer]) -> str:
 
 
 class AnswerList(Tabular, Sequence[Answer]):
-    """Answers in the order of their queries."""
+    """Answers in the order of their queries.
+
+    Examples:
+        >>> answers = study.ask_many([dh.precision("label", "pred"), dh.recall("label", "pred")])
+        >>> answers.to_pandas()[["kind", "verdict"]].values.tolist()
+        [['precision', 'confirmed'], ['recall', 'confirmed']]
+    """
 
     def __init__(self, answers: Iterable[Answer]) -> None:
         self._list = list(answers)
@@ -136,7 +158,14 @@ class History(AnswerList):
 
 
 class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):
-    """Answers under the keys of their queries."""
+    """Answers under the keys of their queries.
+
+    Examples:
+        >>> answers = study.ask_many({name: dh.accuracy("label", name) for name in ("pred", "old")})
+        >>> round(answers["old"].value, 2)
+        0.81
+        >>> axes = answers.plot()
+    """
 
     def __init__(self, answers: Iterable[tuple[Key, Answer]]) -> None:
         self._dict = dict(answers)
@@ -156,6 +185,14 @@ class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):
 
 @dataclass(frozen=True)
 class Status:
+    """A study's budget, sizes and columns, and how far use has widened its intervals.
+
+    Examples:
+        >>> status = study.status()
+        >>> status.spent, status.remaining, status.sizes["holdout"]
+        (0, 100, 9822)
+    """
+
     checks: int
     spent: int
     budget: int
@@ -203,12 +240,19 @@ class Status:
 
     @property
     def remaining(self) -> int:
+        """How many more wrong guesses are allowed."""
         return self.budget - self.spent
 
 
 @dataclass(frozen=True, repr=False)
 class Preview:
-    """What a batch would give if every guess were confirmed."""
+    """What a batch would give if every guess were confirmed.
+
+    Examples:
+        >>> preview = study.preview([dh.accuracy("label", "pred")])
+        >>> preview.most_spent, round(preview.answers[0].value, 2)
+        (1, 0.86)
+    """
 
     answers: Any  # a sequence or a mapping, like the queries
     most_spent: int
@@ -218,6 +262,7 @@ class Preview:
 
     @property
     def cost(self) -> str:
+        """What the batch could spend, and how it would widen later intervals, in a sentence."""
         spending = f"It could spend at most {self.most_spent}"
         if self.widening is None:
             return f"{spending}."
@@ -229,6 +274,14 @@ class Preview:
 
 @dataclass(frozen=True)
 class Verification:
+    """What an audit of the ledger found to be in order.
+
+    Examples:
+        >>> answer = study.ask(dh.accuracy("label", "pred"))
+        >>> study.verify()
+        Verification(answers=1, checks=1, spent=0)
+    """
+
     answers: int
     checks: int
     spent: int

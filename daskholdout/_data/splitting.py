@@ -26,6 +26,11 @@ class Splits:
     """The folders that `split` wrote. It can stand wherever the path of their parent can.
 
     `seed` is as secret as the holdout.
+
+    Examples:
+        >>> splits = dh.split(table, "parts")
+        >>> len(pd.read_parquet(splits.train)) == splits.rows["train"]
+        True
     """
 
     path: files.Place
@@ -89,6 +94,13 @@ def split(
             offset is dropped, and each keeps its own local hour.
         snapshot: the version of a Delta table, or the snapshot id of an Iceberg table. By default the latest.
         client: a Dask client, whose workers then read the source and write the splits.
+
+    Examples:
+        >>> dh.split(table, "by-row", holdout=0.5, validation=0, seed=2).rows
+        {'train': 25040, 'holdout': 24960}
+        >>> later = dh.split(table, "by-day", time="day", cutoff="2024-09-01")
+        >>> str(pd.read_parquet(later.train).day.max().date())
+        '2024-08-31'
     """
     cluster.check_client(client)
     _check_time(time, cutoff)

@@ -42,6 +42,9 @@ def export(
         columns: as for `dh.predict`.
         classes: likewise.
         via: refused, since a file for a job holds no code.
+
+    Examples:
+        >>> dh.export(dh.col("score") > 0.5, "model.json", probability=dh.col("score"))
     """
     if via is not None:
         raise QueryError(LOCAL_ONLY)

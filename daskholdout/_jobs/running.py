@@ -41,7 +41,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class JobResult:
-    """What a run decided. It is true only if the run passed."""
+    """What a run decided. It is true only if the run passed.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> written = Path("job.toml").write_text('''
+        ... version = 1
+        ... study = "study"
+        ... output = "out"
+        ... gates = [{name = "accuracy", sql = "avg(pred = label)", at_least = 0.8}]
+        ... ''')
+        >>> result = dh.run("job.toml")
+        >>> bool(result), (result.output / "report.html").exists()
+        (True, True)
+    """
 
     passed: bool
     answers: AnswerMap[str] = field(repr=False)
@@ -63,6 +76,17 @@ def run(job: str | os.PathLike[str], *, client: Client | None = None) -> JobResu
 
     Raises:
         BudgetExhausted: at the job's `max_spend` or the study's budget, once the outputs are written.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> written = Path("job.toml").write_text('''
+        ... version = 1
+        ... study = "study"
+        ... output = "out"
+        ... gates = [{name = "accuracy", sql = "avg(pred = label)", at_least = 0.8}]
+        ... ''')
+        >>> dh.run("job.toml").passed
+        True
     """
     result = Runner(job).run(client)
     if result._stop:

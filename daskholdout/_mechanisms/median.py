@@ -26,7 +26,12 @@ _STEP = 1 << 16
 
 
 def median_oracle_bound(*, n: int, queries: int, cells: int, delta: float = 0.05) -> float:
-    """Theorem 6 with its constants: the half-width of all of MedianOracle's answers, known beforehand."""
+    """Theorem 6 with its constants: the half-width of all of MedianOracle's answers, known beforehand.
+
+    Examples:
+        >>> round(dh.theory.median_oracle_bound(n=10**6, queries=100, cells=4), 2)
+        0.15
+    """
     n, queries = arguments.whole("n", n), arguments.whole("queries", queries)
     tolerance = _oracle_tolerance(arguments.whole("cells", cells), n, queries)
     budget = math.floor(multisets.sample_size(queries, tolerance) * math.log2(cells)) + 1

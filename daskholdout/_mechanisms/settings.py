@@ -15,9 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ReusableHoldout:
-    """The default mechanism: sharp intervals that pay for what has been released, with no limit on queries.
+    """The default mechanism. It takes any number of queries, and intervals widen with what has been released.
 
-    `guess_noise` is the standard deviation of normal noise in the study's guesses, as a share of the range.
+    Args:
+        guess_noise: the standard deviation of normal noise in the study's guesses, as a share of the range.
+
+    Examples:
+        >>> mechanism = dh.ReusableHoldout(guess_noise=0.001)
+        >>> dh.create("noisy", splits=dh.split(table[:9000], "parts"), mechanism=mechanism).close()
     """
 
     guess_noise: float = 0.0
@@ -35,6 +40,14 @@ class LectureHoldout:
     """The lectures' form: equal splits, the tolerance sqrt(budget / n), and Theorem 4's bound.
 
     That bound holds for a number of `queries` fixed beforehand, so the study stops after so many checks.
+
+    Examples:
+        >>> table[:20_000].to_parquet("a.parquet")
+        >>> table[-20_000:].to_parquet("b.parquet")
+        >>> mechanism = dh.LectureHoldout(queries=50)
+        >>> with dh.create("lecture", train="a.parquet", holdout="b.parquet", mechanism=mechanism) as lecture:
+        ...     print(lecture.ask(dh.mean("label")).verdict)
+        confirmed
     """
 
     queries: int
@@ -58,9 +71,20 @@ class OnDomain:
 
 @dataclass(frozen=True)
 class MedianOracle(OnDomain):
-    """Guesses the median over all small datasets that fit the past. It never halts within `queries`.
+    """Guesses the median answer of all small datasets that agree with the answers so far.
 
-    `tolerance` is by default the lectures', or with a warning the finest that fits if that does not.
+    Args:
+        domain: the columns that queries may read.
+        queries: the budget cannot run out within this many.
+        tolerance: by default the lectures', or with a warning the finest that fits in memory.
+
+    Examples:
+        >>> table.to_parquet("people.parquet")
+        >>> mechanism = dh.MedianOracle(dh.Domain({"label": [False, True]}), queries=100)
+        >>> with dh.create("oracle", holdout="people.parquet", mechanism=mechanism) as oracle:
+        ...     answer = oracle.ask(dh.mean("label"))
+        >>> bool(answer.low < table.label.mean() < answer.high)
+        True
     """
 
     _: KW_ONLY
@@ -76,7 +100,20 @@ class MedianOracle(OnDomain):
 
 @dataclass(frozen=True)
 class MultiplicativeWeights(OnDomain):
-    """Guesses from a distribution over the cells, at first "uniform" or that of "train". It never halts."""
+    """Guesses from a distribution over the domain, which each correction improves. The budget never runs out.
+
+    Args:
+        domain: the columns that queries may read.
+        tolerance: how far an answer may be from the holdout's value.
+        start: the first distribution: "uniform", or that of "train".
+
+    Examples:
+        >>> table.to_parquet("people.parquet")
+        >>> mechanism = dh.MultiplicativeWeights(dh.Domain({"x": dh.bins([0, 1])}), tolerance=0.02)
+        >>> with dh.create("weights", holdout="people.parquet", mechanism=mechanism) as weights:
+        ...     print(round(weights.ask(dh.mean(dh.col("x") < 0)).value, 1))
+        0.5
+    """
 
     _: KW_ONLY
     tolerance: float
@@ -90,7 +127,20 @@ class MultiplicativeWeights(OnDomain):
 
 @dataclass(frozen=True)
 class NetMechanism(OnDomain):
-    """Answers only through `Study.release`, with differential privacy. `epsilon` caps their sum."""
+    """Answers only through `Study.release`, with differential privacy.
+
+    Args:
+        domain: the columns that queries may read.
+        epsilon: the most that all releases may spend together.
+
+    Examples:
+        >>> table.to_parquet("people.parquet")
+        >>> mechanism = dh.NetMechanism(dh.Domain({"x": dh.bins([0, 1])}), epsilon=2)
+        >>> with dh.create("private", holdout="people.parquet", mechanism=mechanism) as private:
+        ...     release = private.release(private.domain.thresholds(), epsilon=0.5)
+        ...     print(private.status().epsilon_spent)
+        0.5
+    """
 
     _: KW_ONLY
     epsilon: float

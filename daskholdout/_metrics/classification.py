@@ -114,7 +114,22 @@ def accuracy(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of rows whose prediction equals the label."""
+    """The share of rows whose prediction equals the label.
+
+    Args:
+        label: the true class, as a column's name or an expression.
+        prediction: the predicted class, such as `dh.predict(model)`.
+        where: count only the rows that meet this condition.
+        by: one answer for each group: a column, an expression, `dh.bins`, or a list of them.
+        sample_weight: each row's weight.
+
+    Examples:
+        >>> answer = study.ask(dh.accuracy("label", "pred"))
+        >>> answer.verdict, round(answer.low, 2), round(answer.high, 2)
+        ('confirmed', 0.86, 0.88)
+        >>> round(study.ask(dh.accuracy("label", "pred", by="region"))["north"].value, 2)
+        0.86
+    """
     return make("accuracy", **operands.predicted(label, prediction), **scope(where, by, sample_weight))
 
 
@@ -133,7 +148,16 @@ def precision(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of predicted positives that are positive."""
+    """The share of predicted positives that are positive.
+
+    Args:
+        pos_label: the class that counts as positive, by default true or 1.
+        average: for more than two classes, "macro" counts each alike and "weighted" by its share of labels.
+
+    Examples:
+        >>> round(study.ask(dh.precision("label", "pred")).value, 2)
+        0.81
+    """
     given = _of_classes(label, prediction, pos_label, average)
     return make("precision", **given, **scope(where, by, sample_weight))
 
@@ -153,7 +177,12 @@ def recall(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of positives that are predicted so."""
+    """The share of positives that are predicted positive. The arguments are those of `precision`.
+
+    Examples:
+        >>> round(study.ask(dh.recall("label", "pred")).value, 2)
+        0.77
+    """
     given = _of_classes(label, prediction, pos_label, average)
     return make("recall", **given, **scope(where, by, sample_weight))
 
@@ -173,7 +202,12 @@ def false_positive_rate(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of negatives that are predicted positive."""
+    """The share of negatives that are predicted positive. The arguments are those of `precision`.
+
+    Examples:
+        >>> round(study.ask(dh.false_positive_rate("label", "pred")).value, 2)
+        0.09
+    """
     given = _of_classes(label, prediction, pos_label, average)
     return make("false_positive_rate", **given, **scope(where, by, sample_weight))
 
@@ -194,7 +228,12 @@ def f1(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The harmonic mean of precision and recall."""
+    """The harmonic mean of precision and recall. The arguments are those of `precision`.
+
+    Examples:
+        >>> round(study.ask(dh.f1("label", "pred", average="macro")).value, 2)
+        0.85
+    """
     given = _of_classes(label, prediction, pos_label, average)
     return make("f1", **given, **scope(where, by, sample_weight))
 
@@ -215,7 +254,12 @@ def balanced_accuracy(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean of each class's recall."""
+    """The mean of each class's recall.
+
+    Examples:
+        >>> round(study.ask(dh.balanced_accuracy("label", "pred")).value, 2)
+        0.85
+    """
     return make(
         "balanced_accuracy", **operands.predicted(label, prediction), **scope(where, by, sample_weight)
     )
@@ -250,7 +294,16 @@ def confusion_matrix(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """For each (label, prediction), its share of all rows, of that label's, or of that prediction's."""
+    """The share of rows with each pair of label and prediction.
+
+    Args:
+        normalize: a share of "all" rows, of those with that label ("true"), or with that prediction ("pred").
+
+    Examples:
+        >>> matrix = study.ask(dh.confusion_matrix("label", "pred"))
+        >>> round(matrix[True, False].value, 2)  # the false negatives
+        0.08
+    """
     arguments.choice("normalize", normalize, ("all", "true", "pred"), QueryError)
     return make(
         "confusion_matrix",

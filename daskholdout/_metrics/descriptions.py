@@ -62,6 +62,10 @@ def mean(
     """The mean of a number, or the share of rows where a condition holds.
 
     Rows are left out where `value` is null or `where` is not true. With `range`, numbers are clipped to it.
+
+    Examples:
+        >>> round(study.ask(dh.mean("amount", where=dh.col("region") == "north")).value)
+        50
     """
     span = None if range is None else arguments.span("range", range, QueryError)
     return make("mean", value=operand(value), range=span, **scope(where, by, sample_weight))
@@ -80,7 +84,12 @@ def rate(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of rows where the condition holds, among those where it is not null."""
+    """The share of rows where the condition holds, among those where it is not null.
+
+    Examples:
+        >>> round(study.ask(dh.rate(dh.col("amount") > 60)).value, 2)
+        0.18
+    """
     return make("rate", condition=operand(condition), **scope(where, by, sample_weight))
 
 
@@ -115,7 +124,12 @@ def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
 
 @metric(_quantile, better=None)
 def quantile(value: Operand, q: float, *, where: Operand | None = None, by: By | None = None) -> Query:
-    """The least number that a share `q` of the values do not exceed."""
+    """The least number that a share `q` of the values do not exceed.
+
+    Examples:
+        >>> round(study.ask(dh.quantile("amount", 0.9)).value)
+        64
+    """
     return make(
         "quantile", value=operand(value), q=arguments.probability("q", q, QueryError), **scope(where, by)
     )
@@ -145,6 +159,12 @@ def histogram(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of rows in each bin, or without `bins` in each category seen on train and in all others."""
+    """The share of rows in each bin. Without `bins`, in each category seen on train and in "(other)".
+
+    Examples:
+        >>> shares = study.ask(dh.histogram("amount", bins=[40, 60]))
+        >>> {name: round(share.value, 1) for name, share in shares.items()}
+        {'< 40': 0.2, '[40, 60)': 0.6, '>= 60': 0.2}
+    """
     key = group_key(value if bins is None else scopes.bins(bins, value))
     return make("histogram", value=key, **scope(where, by, sample_weight))

@@ -55,7 +55,17 @@ def log_loss(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean of -ln(the probability given to the true class). A row counts as at most `cap`."""
+    """The mean of -ln(the probability given to the true class).
+
+    Args:
+        probability: that of the positive class, `dh.predict_proba(model)`, or a list with one for each class.
+        labels: the class of each entry of that list.
+        cap: the most that one row's loss counts as. By default it comes from train and validation.
+
+    Examples:
+        >>> round(study.ask(dh.log_loss("label", "score")).value, 2)
+        0.29
+    """
     given = operands.scored(label, probability, pos_label, labels)
     return make("log_loss", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
@@ -80,7 +90,12 @@ def brier_score(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean squared error of the probability, summed over the classes if there are more than two."""
+    """The mean squared error of the probability, summed over the classes if there are more than two.
+
+    Examples:
+        >>> round(study.ask(dh.brier_score("label", "score")).value, 2)
+        0.09
+    """
     given = operands.scored(label, probability, pos_label, labels)
     return make("brier_score", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
@@ -113,7 +128,13 @@ def calibration_curve(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """For each of `n_bins` equal bins of the probability, the share of its rows that are positive."""
+    """For each of `n_bins` equal bins of the probability, the share of its rows that are positive.
+
+    Examples:
+        >>> curve = study.ask(dh.calibration_curve("label", "score", n_bins=2))
+        >>> {name: round(point.value, 1) for name, point in curve.items()}
+        {'[0, 0.5]': 0.1, '(0.5, 1]': 0.8}
+    """
     if arguments.whole("n_bins", n_bins, 2, QueryError) > MAX_BINS:
         raise QueryError(f"n_bins can be at most {MAX_BINS}.")
     given = operands.scored_for_one_class("A calibration curve", label, probability, pos_label)

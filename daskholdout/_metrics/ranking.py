@@ -56,6 +56,10 @@ def roc_auc(
     """The chance that a positive row outscores a negative one. Any score will do for `probability`.
 
     With more than two classes it is the mean of each class's AUC against the rest.
+
+    Examples:
+        >>> round(study.ask(dh.roc_auc("label", "score")).value, 2)
+        0.94
     """
     return make("roc_auc", **operands.scored(label, probability, pos_label, labels), **scope(where, by))
 
@@ -73,6 +77,10 @@ def average_precision(
     """The mean, over the positive rows, of the precision among the rows that score at least as high.
 
     With more than two classes it is the mean of each class's against the rest.
+
+    Examples:
+        >>> round(study.ask(dh.average_precision("label", "score")).value, 2)
+        0.89
     """
     operands.require_positive(probability, pos_label)
     given = operands.scored(label, probability, pos_label, labels)
@@ -93,7 +101,12 @@ def recall_at(
     where: Operand | None = None,
     by: By | None = None,
 ) -> Query:
-    """The best recall of any threshold whose false positive rate is at most the one given."""
+    """The best recall of any threshold whose false positive rate is at most the one given.
+
+    Examples:
+        >>> round(study.ask(dh.recall_at("label", "score", false_positive_rate=0.05)).value, 2)
+        0.7
+    """
     operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("recall_at", label, probability, pos_label)
     rate = arguments.probability("false_positive_rate", false_positive_rate, QueryError)
@@ -114,7 +127,12 @@ def precision_at(
     where: Operand | None = None,
     by: By | None = None,
 ) -> Query:
-    """The precision in the given share of rows that score highest, such as 0.01 for the top 1%."""
+    """The precision in the given share of rows that score highest, such as 0.01 for the top 1%.
+
+    Examples:
+        >>> round(study.ask(dh.precision_at("label", "score", share=0.2)).value, 2)
+        0.91
+    """
     operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("precision_at", label, probability, pos_label)
     share = arguments.probability("share", share, QueryError)
@@ -136,7 +154,12 @@ def roc_curve(
     where: Operand | None = None,
     by: By | None = None,
 ) -> Query:
-    """`recall_at` each of the rates, by default twelve from 0.001 to 0.9. Read it as `answer[0.01]`."""
+    """`recall_at` for each false positive rate, by default twelve from 0.001 to 0.9.
+
+    Examples:
+        >>> round(study.ask(dh.roc_curve("label", "score"))[0.1].value, 2)
+        0.78
+    """
     operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("A ROC curve", label, probability, pos_label)
     rates = None if false_positive_rates is None else _levels("false_positive_rates", false_positive_rates)
@@ -162,7 +185,9 @@ def precision_recall_curve(
 ) -> Query:
     """The precision at the highest threshold that reaches each recall, by default 0.1 to 0.9.
 
-    Read it as `answer[0.5]`.
+    Examples:
+        >>> round(study.ask(dh.precision_recall_curve("label", "score"))[0.5].value, 2)
+        0.94
     """
     operands.require_positive(probability, pos_label)
     given = operands.scored_for_one_class("A precision-recall curve", label, probability, pos_label)

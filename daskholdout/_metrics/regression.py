@@ -54,7 +54,12 @@ def mean_absolute_error(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean size of the errors. Each counts as at most `cap`."""
+    """The mean size of the errors. Each counts as at most `cap`.
+
+    Examples:
+        >>> round(study.ask(dh.mean_absolute_error("amount", "fit")).value, 1)
+        3.9
+    """
     given = operands.predicted(label, prediction)
     return make("mean_absolute_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
@@ -73,7 +78,12 @@ def mean_squared_error(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean square of the errors. Each square counts as at most `cap`."""
+    """The mean square of the errors. Each square counts as at most `cap`.
+
+    Examples:
+        >>> round(study.ask(dh.mean_squared_error("amount", "fit")).value)
+        24
+    """
     given = operands.predicted(label, prediction)
     return make("mean_squared_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
@@ -92,7 +102,12 @@ def root_mean_squared_error(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The root of the mean squared error. Each error counts as at most `cap`, before it is squared."""
+    """The root of the mean squared error. Each error counts as at most `cap`, before it is squared.
+
+    Examples:
+        >>> round(study.ask(dh.root_mean_squared_error("amount", "fit")).value, 1)
+        4.9
+    """
     given = operands.predicted(label, prediction)
     return make("root_mean_squared_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
@@ -120,7 +135,12 @@ def mean_absolute_percentage_error(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The mean of each error's size over its label's, so 0.1 is 10%. Each counts as at most `cap`."""
+    """The mean of each error's size over its label's, so 0.1 is 10%. Each counts as at most `cap`.
+
+    Examples:
+        >>> round(study.ask(dh.mean_absolute_percentage_error("amount", "fit", cap=1)).value, 2)
+        0.09
+    """
     given = operands.predicted(label, prediction)
     return make(
         "mean_absolute_percentage_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight)
@@ -147,6 +167,10 @@ def mean_pinball_loss(
     """The loss of a forecast of the quantile `alpha`. A row counts as at most `cap`.
 
     A forecast that is too low costs `alpha` times its error, and one that is too high `1 - alpha` times.
+
+    Examples:
+        >>> round(study.ask(dh.mean_pinball_loss("amount", "fit", alpha=0.9)).value, 1)
+        2.0
     """
     if not 0 <= (level := arguments.finite("alpha", alpha, QueryError) + 0.0) <= 1:
         raise QueryError(
@@ -176,6 +200,11 @@ def r2(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of the label's variance that the predictions explain. `cap` limits each squared error."""
+    """The share of the label's variance that the predictions explain. `cap` limits each squared error.
+
+    Examples:
+        >>> round(study.ask(dh.r2("amount", "fit")).value, 1)
+        0.8
+    """
     given = operands.predicted(label, prediction)
     return make("r2", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))

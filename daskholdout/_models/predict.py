@@ -30,6 +30,13 @@ def predict(
         via: "python" takes any object with a `predict` method, or any function from a DataFrame to an
             array, and runs it as it is. Only a local study accepts that.
         classes: the labels of a Python or an ONNX model that does not name its own.
+
+    Examples:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> train = pd.read_parquet("splits/train")
+        >>> model = LogisticRegression().fit(train[["x"]], train.label)
+        >>> round(study.ask(dh.accuracy("label", dh.predict(model))).value, 2)
+        0.87
     """
     imported = _imported(model, "predict", _rows, columns, via, classes)
     output, classes = nodes.prediction(imported, 0), imported.head.classes
@@ -39,7 +46,15 @@ def predict(
 def predict_proba(
     model: Any, *_rows: Never, columns: Columns = None, via: str | None = None, classes: Classes = None
 ) -> Probabilities:
-    """A classifier's probabilities for each row. The arguments are those of `predict`."""
+    """A classifier's probabilities for each row. The arguments are those of `predict`.
+
+    Examples:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> train = pd.read_parquet("splits/train")
+        >>> model = LogisticRegression().fit(train[["x"]], train.label)
+        >>> round(study.ask(dh.roc_auc("label", dh.predict_proba(model))).value, 2)
+        0.94
+    """
     imported = _imported(model, "predict_proba", _rows, columns, via, classes)
     if imported.outputs == 1:
         raise QueryError(f"This {imported.name} gives no probabilities. Use dh.predict(model).")

@@ -82,6 +82,13 @@ class Domain:
 
     Give each column its categories, `dh.bins(edges)`, or None for the categories seen on train.
     Categories get one more cell for all other values and nulls; bins get one more for nulls.
+
+    Examples:
+        >>> domain = dh.Domain({"region": ["north", "south"], "amount": dh.bins([40, 60])})
+        >>> domain.shape, domain.size
+        ((3, 4), 12)
+        >>> list(domain.thresholds())
+        ['amount < 40', 'amount < 60']
     """
 
     def __init__(self, columns: Mapping[str, Iterable[Any] | Bins | None]) -> None:
@@ -106,10 +113,12 @@ class Domain:
 
     @property
     def is_resolved(self) -> bool:
+        """Whether every column's categories are known, with none left to come from train."""
         return None not in self._axes.values()
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
+        """Each column's name, with its categories or edges."""
         if waiting := [name for name, axis in self._axes.items() if not axis]:
             raise UsageError(
                 f"The categories of {waiting[0]!r} come from train, so they are not known yet. "
@@ -119,10 +128,12 @@ class Domain:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of cells along each column."""
         return tuple(axis.size for axis in self.axes)
 
     @property
     def size(self) -> int:
+        """The number of cells in all."""
         return math.prod(self.shape)
 
     @property
@@ -132,7 +143,7 @@ class Domain:
 
     @cached_property
     def cell(self) -> Node:
-        """A row's cell. The last column varies fastest."""
+        """An expression for the number of each row's cell. The last column varies fastest."""
         strides = [math.prod(self.shape[at + 1 :]) for at in range(len(self.axes))]
         terms = [
             call("mul", axis.place, literal(step)) for axis, step in zip(self.axes, strides, strict=True)
@@ -149,7 +160,7 @@ class Domain:
         )
 
     def to_data(self) -> list[dict[str, Any]]:
-        """A list, since the order of the columns numbers the cells."""
+        """The domain as JSON data. It is a list, since the order of the columns numbers the cells."""
         return [
             {"column": name, "edges" if axis and axis.binned else "categories": axis and list(axis.marks)}
             for name, axis in self._axes.items()
@@ -157,6 +168,7 @@ class Domain:
 
     @staticmethod
     def from_data(data: Any) -> Domain:
+        """The domain that `to_data` described."""
         try:
             columns = {
                 each["column"]: bins(each["edges"]) if "edges" in each else each.get("categories")

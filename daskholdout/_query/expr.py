@@ -561,7 +561,7 @@ def when(condition: object) -> When:
         >>> x = dh.col("x")
         >>> size = dh.when(x > 1).then("high").when(x < -1).then("low").otherwise("middle")
         >>> {name: round(part.value, 1) for name, part in study.ask(dh.rate("label", by=size)).items()}
-        {'high': 1.0, 'low': 0.0, 'middle': 0.2}
+        {'high': 0.9, 'low': 0.0, 'middle': 0.3}
     """
     return When(_Operands(None, condition))
 

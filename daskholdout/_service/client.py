@@ -42,6 +42,11 @@ def connect(
         token: from `daskholdout token create`. By default, the variable DASKHOLDOUT_TOKEN.
         ca_file: the PEM file of the authority to trust. By default, DASKHOLDOUT_CA_FILE or the usual ones.
         retry_seconds: how long to keep trying a server that is out of reach or busy.
+
+    Examples:
+        >>> with dh.connect(url, token=token) as remote:
+        ...     print(remote.ask(dh.accuracy("label", "pred")).verdict)
+        confirmed
     """
     if arguments.finite("retry_seconds", retry_seconds) < 0:
         raise UsageError(f"retry_seconds must be 0 or more, not {retry_seconds!r}.")

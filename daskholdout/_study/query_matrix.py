@@ -19,6 +19,11 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
     """A row for each query and a column for each cell, the domain's last column varying fastest.
 
     An entry is the query's value in that cell, as a share of its range: 0 or 1 for a condition.
+
+    Examples:
+        >>> domain = dh.Domain({"age": dh.bins([30, 50])})
+        >>> dh.theory.query_matrix(domain, domain.thresholds()).tolist()
+        [[1.0, 0.0, 0.0, 0.0], [1.0, 1.0, 0.0, 0.0]]
     """
     from daskholdout._engine.domains.points import Points
     from daskholdout._mechanisms.statistics import Statistic

@@ -45,7 +45,14 @@ Queries = Iterable[Query] | Mapping[Any, Query]
 
 
 class Study:
-    """An open study. Get one from `dh.open` or `dh.create`, and close it or use it in a `with` block."""
+    """An open study. Get one from `create`, `open` or `connect`, and close it or use it in a `with` block.
+
+    Examples:
+        >>> with dh.open("study") as study:
+        ...     answer = study.ask(dh.accuracy("label", "pred"), name="first try")
+        ...     print(len(study.history(name="first try")), study.status().spent)
+        1 0
+    """
 
     def __init__(self, backend: Backend, location: str) -> None:
         self._backend, self._location = backend, location
@@ -106,6 +113,10 @@ class Study:
             precise: spend 1 for each check, for the narrowest interval short of `finish`.
             request_id: as for `ask_many`.
             max_spend: as for `ask_many`.
+
+        Examples:
+            >>> [study.ask(dh.accuracy("label", name), guess=0.87).verdict for name in ("pred", "old")]
+            ['confirmed', 'corrected']
         """
         chosen = _query(query).using(guess=guess, tolerance=tolerance, margin=margin, precise=precise)
         batch = _batch([chosen], request_id, max_spend)
@@ -133,6 +144,11 @@ class Study:
 
         Raises:
             BudgetExhausted: with the answers given so far in `.answers`.
+
+        Examples:
+            >>> answers = study.ask_many({"f1": dh.f1("label", "pred"), "auc": dh.roc_auc("label", "score")})
+            >>> round(answers["auc"].value, 2)
+            0.94
         """
         return _deliver(self._open, _batch(queries, request_id, max_spend), queries)
 
@@ -145,7 +161,13 @@ class Study:
     def submit(
         self, queries: Queries, *, request_id: str | None = None, max_spend: int | None = None
     ) -> Future[Any]:
-        """`ask_many` in the background. Batches submitted to one Study are answered in that order."""
+        """`ask_many` in the background. Batches submitted to one Study are answered in that order.
+
+        Examples:
+            >>> future = study.submit([dh.accuracy("label", "pred")])
+            >>> future.result()[0].verdict
+            'confirmed'
+        """
         queries = dict(queries) if isinstance(queries, Mapping) else queries
         future = self._background.submit(
             self._deliver_unless_interrupted, self._open, _batch(queries, request_id, max_spend), queries
@@ -176,6 +198,10 @@ class Study:
 
         The study then ends for good, as by `retire`. The same queries can be sent again for the same answers.
         It spends nothing and checks no guess, so options such as `margin` have no effect.
+
+        Examples:
+            >>> study.finish([dh.accuracy("label", "pred")])[0].verdict, study.status().retired
+            ('final', True)
         """
         return _shaped(queries, self._open.finish(_batch(queries)))
 
@@ -223,6 +249,7 @@ class Study:
         return Domain.from_data(status.domain)
 
     def status(self) -> Status:
+        """What has been spent, the sizes of the splits, their columns, and the wear. It is free."""
         return self._open.status()
 
     def history(
@@ -246,7 +273,14 @@ class Study:
         return History(self._open.history(Selection.of(last, name, who, since, until)))
 
     def leaderboard(self, board: str = "default") -> AnswerList:
-        """The submissions of `dh.ladder`, metric by metric: the leader, earlier leaders, then the rest."""
+        """The submissions of `dh.ladder`, metric by metric: the leader, earlier leaders, then the rest.
+
+        Examples:
+            >>> for model in ("old", "pred"):
+            ...     answer = study.ask(dh.ladder(dh.f1("label", model), name=model))
+            >>> study.leaderboard()[0].name
+            'pred'
+        """
         submissions = self._open.leaderboard(arguments.text("board", board))
         if not submissions and board != "default":
             raise UsageError(
@@ -260,7 +294,13 @@ class Study:
         return self._open.verify()
 
     def raise_budget(self, budget: int) -> None:
-        """For the custodian: set a higher total. Intervals stay valid."""
+        """For the custodian: set a higher total. Intervals stay valid.
+
+        Examples:
+            >>> study.raise_budget(150)
+            >>> study.status().budget
+            150
+        """
         self._open.raise_budget(arguments.whole("budget", budget))
 
     def retire(self) -> None:
@@ -270,7 +310,12 @@ class Study:
     def attach(
         self, table: object, *, key: str | Sequence[str], columns: Sequence[str] | None = None
     ) -> list[str]:
-        """For the custodian: add a table's columns, such as predictions, by key. Returns their names."""
+        """For the custodian: add a table's columns, such as predictions, by key. Returns their names.
+
+        Examples:
+            >>> study.attach(pd.DataFrame({"id": table.id, "new": table.x > 0.4}), key="id")
+            ['new']
+        """
         return self._open.attach(table, key, [columns] if isinstance(columns, str) else columns)
 
 
@@ -324,7 +369,13 @@ def _shaped(queries: Queries, answers: list[Answer]) -> AnswerList | AnswerMap[A
 
 
 def open(path: str | os.PathLike[str], *, client: Client | None = None) -> Study:
-    """Open a study. Scans run on the cluster of `client`, or else on this process's threads."""
+    """Open a study. Scans run on the cluster of `client`, or else on this process's threads.
+
+    Examples:
+        >>> with dh.open("study") as study:
+        ...     print(study.status().budget)
+        100
+    """
     from daskholdout._data.files import absolute
     from daskholdout._study.coordinator import Coordinator
 
@@ -370,6 +421,11 @@ def create(
         mechanism: `ReusableHoldout()` by default.
         reuse_holdout: go on although another study has used this holdout.
         client: a Dask client, whose workers hash the files. The study is opened on it too.
+
+    Examples:
+        >>> with dh.create("strict", splits=dh.split(table[:9000], "parts"), delta=0.01) as strict:
+        ...     print(strict.status().delta)
+        0.01
     """
     from daskholdout._data import files, marks
     from daskholdout._study import custody

@@ -22,7 +22,12 @@ Truths = NDArray[np.bool_]
 
 
 def all_databases(*, cells: int, n: int) -> Ints:
-    """Every histogram of `n` rows over so many points, one in each row of the result."""
+    """Every histogram of `n` rows over so many points, one in each row of the result.
+
+    Examples:
+        >>> dh.theory.all_databases(cells=2, n=2).tolist()
+        [[2, 0], [1, 1], [0, 2]]
+    """
     cells, n = arguments.whole("cells", cells), arguments.whole("n", n)
     if cells * max(n, multisets.count(n, cells)) > MAX_COUNTS:
         raise UsageError(
@@ -34,7 +39,12 @@ def all_databases(*, cells: int, n: int) -> Ints:
 
 
 def query_distance(queries: ArrayLike, first: ArrayLike, second: ArrayLike) -> float:
-    """The most by which a query's mean differs between two databases."""
+    """The most by which a query's mean differs between two databases.
+
+    Examples:
+        >>> dh.theory.query_distance([[1, 0]], [3, 1], [1, 3])
+        0.5
+    """
     matrix = matrices.statistical_queries(queries)
     pair = [
         matrices.histogram(name, each, matrix.shape[1])
@@ -44,14 +54,26 @@ def query_distance(queries: ArrayLike, first: ArrayLike, second: ArrayLike) -> f
 
 
 def ball(queries: ArrayLike, databases: ArrayLike, *, centre: ArrayLike, alpha: float) -> Ints:
-    """Those of the databases that lie within `alpha` of the centre."""
+    """Those of the databases that lie within `alpha` of the centre.
+
+    Examples:
+        >>> queries, databases = [[1, 0]], dh.theory.all_databases(cells=2, n=4)
+        >>> dh.theory.ball(queries, databases, centre=[4, 0], alpha=0.25).tolist()
+        [[4, 0], [3, 1]]
+    """
     matrix, members, alpha = _checked(queries, databases, alpha)
     space = _Space(matrix, np.vstack([matrices.histogram("centre", centre, matrix.shape[1]), members]))
     return members[space.distances(0)[1:] <= alpha]
 
 
 def net(queries: ArrayLike, databases: ArrayLike, *, alpha: float, exact: bool = False) -> Ints:
-    """Some of the databases, such that each of the others is within `alpha` of one. The fewest, if exact."""
+    """Some of the databases, such that each of the others is within `alpha` of one. The fewest, if exact.
+
+    Examples:
+        >>> queries, databases = [[1, 0]], dh.theory.all_databases(cells=2, n=4)
+        >>> len(dh.theory.net(queries, databases, alpha=0.25, exact=True))
+        2
+    """
     members, near = _nearness(queries, databases, alpha, exact)
     if exact:
         return members[_solve(1, near, 1, np.inf)]
@@ -68,6 +90,11 @@ def packing(queries: ArrayLike, databases: ArrayLike, *, alpha: float, exact: bo
     """Some of the databases, each more than `alpha` from the others. The most, if exact.
 
     No database can be added to it, so it is a net as well.
+
+    Examples:
+        >>> queries, databases = [[1, 0]], dh.theory.all_databases(cells=2, n=4)
+        >>> dh.theory.packing(queries, databases, alpha=0.25, exact=True).tolist()
+        [[4, 0], [2, 2], [0, 4]]
     """
     members, near = _nearness(queries, databases, alpha, exact)
     if exact:

@@ -12,7 +12,13 @@ from daskholdout.errors import BudgetExhausted, UsageError
 
 
 class AboveThreshold:
-    """Says for free that each value is below the threshold, and halts at the first that is not."""
+    """Says for free that each value is below the threshold, and halts at the first that is not.
+
+    Examples:
+        >>> machine = dh.theory.AboveThreshold(0.9)
+        >>> machine.check(0.85), machine.check(0.91), machine.halted
+        (False, True, True)
+    """
 
     def __init__(self, threshold: float) -> None:
         self.threshold = arguments.finite("threshold", threshold)
@@ -27,13 +33,26 @@ class AboveThreshold:
 
 
 def truncate(value: float, tolerance: float) -> float:
-    """The centre of the cell that holds `value`, when [0, 1] is cut into cells no wider than `tolerance`."""
+    """The centre of the cell that holds `value`, when [0, 1] is cut into cells no wider than `tolerance`.
+
+    Examples:
+        >>> dh.theory.truncate(0.62, 0.25)
+        0.625
+    """
     cells = Band.around(1, 0, UNIT.length(arguments.positive("tolerance", tolerance))).cells
     return (cell_of(UNIT.point(_within("value", value, UNIT, "Rescale it.")), 1, cells) + 0.5) / cells
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A machine's answer: the guess or its correction, and an interval around that.
+
+    Examples:
+        >>> estimate = dh.theory.OneWrongGuess(n=10_000).check(0.51, guess=0.5, tolerance=0.02)
+        >>> estimate.value, round(estimate.low, 2), round(estimate.high, 2)
+        (0.5, 0.46, 0.54)
+    """
+
     verdict: Verdict
     value: float
     low: float
@@ -44,6 +63,13 @@ class GuessAndCheck:
     """Confirms guesses for free, corrects wrong ones, and halts after `budget` corrections.
 
     With probability 1 - `delta`, every interval it ever gives holds its number's expectation.
+
+    Examples:
+        >>> machine = dh.theory.GuessAndCheck(10, n=100_000)
+        >>> [machine.check(value, guess=0.91, tolerance=0.005).verdict for value in (0.912, 0.85)]
+        ['confirmed', 'corrected']
+        >>> machine.checks, machine.spent, machine.halted
+        (2, 1, False)
     """
 
     def __init__(self, budget: int, *, n: int, delta: float = 0.05) -> None:
@@ -53,14 +79,17 @@ class GuessAndCheck:
 
     @property
     def checks(self) -> int:
+        """How many guesses have been checked."""
         return self._account.checks
 
     @property
     def spent(self) -> int:
+        """How many of them were wrong."""
         return self._account.spent
 
     @property
     def halted(self) -> bool:
+        """Whether the budget is spent."""
         return self._account.spent >= self._budget
 
     def check(
@@ -117,21 +146,37 @@ class GuessAndCheck:
 
 
 class OneWrongGuess(GuessAndCheck):
-    """GuessAndCheck that halts at its first correction."""
+    """GuessAndCheck that halts at its first correction.
+
+    Examples:
+        >>> machine = dh.theory.OneWrongGuess(n=100_000)
+        >>> machine.check(0.85, guess=0.91, tolerance=0.005).verdict, machine.halted
+        ('corrected', True)
+    """
 
     def __init__(self, *, n: int, delta: float = 0.05) -> None:
         super().__init__(1, n=n, delta=delta)
 
 
 def theorem4_bound(*, n: int, queries: int, budget: int, delta: float = 0.05) -> float:
-    """The lectures' half-width for `queries` answers, fixed beforehand, at tolerance sqrt(budget / n)."""
+    """The lectures' half-width for `queries` answers, fixed beforehand, at tolerance sqrt(budget / n).
+
+    Examples:
+        >>> round(dh.theory.theorem4_bound(n=10**6, queries=1000, budget=10), 4)
+        0.0114
+    """
     n, budget = arguments.whole("n", n), arguments.whole("budget", budget)
     queries, delta = arguments.whole("queries", queries), arguments.probability("delta", delta)
     return bounds.theorem4(n, queries, budget, delta, bounds.lecture_tolerance(n, budget))
 
 
 def transcript_count(*, checks: int, budget: int, outcomes: int) -> int:
-    """How many transcripts GuessAndCheck can produce, if a spent check has `outcomes` outcomes."""
+    """How many transcripts GuessAndCheck can produce, if a spent check has `outcomes` outcomes.
+
+    Examples:
+        >>> dh.theory.transcript_count(checks=2, budget=1, outcomes=3)
+        7
+    """
     return bounds.transcripts(
         arguments.whole("checks", checks, 0),
         arguments.whole("budget", budget, 0),

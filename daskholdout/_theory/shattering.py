@@ -17,12 +17,25 @@ _QUERIES_IN_STEP = 2000
 
 @dataclass(frozen=True)
 class VCDimension:
+    """The size of a largest shattered set, and its points as column numbers.
+
+    Examples:
+        >>> dh.theory.vc_dimension([[0, 0], [0, 1]]).witness
+        (1,)
+    """
+
     dimension: int
     witness: tuple[int, ...]  # the columns of a largest shattered set
 
 
 def shatters(queries: ArrayLike, points: Iterable[int]) -> bool:
-    """Whether each subset of these points, given as column numbers, is picked out by some query."""
+    """Whether each subset of these points, given as column numbers, is picked out by some query.
+
+    Examples:
+        >>> intervals = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1]]
+        >>> dh.theory.shatters(intervals, [0, 1]), dh.theory.shatters(intervals, [0, 1, 2])
+        (True, False)
+    """
     matrix = matrices.predicates(queries)
     if not isinstance(points, Iterable):
         raise UsageError(f"points must be a list of column numbers, not {reprlib.repr(points)}.")
@@ -33,7 +46,12 @@ def shatters(queries: ArrayLike, points: Iterable[int]) -> bool:
 
 
 def vc_dimension(queries: ArrayLike) -> VCDimension:
-    """The size of a largest shattered set, and that set. Rows are queries and columns are points."""
+    """The size of a largest shattered set, and that set. Rows are queries and columns are points.
+
+    Examples:
+        >>> dh.theory.vc_dimension([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1]])
+        VCDimension(dimension=2, witness=(0, 1))
+    """
     matrix = matrices.distinct_rows(matrices.predicates(queries))
     # A set of queries is the bits of an integer. Of points that lie in the same queries, the first will do.
     points: dict[int, int] = {}

@@ -20,12 +20,24 @@ MAX_DIMENSION = 1_000_000
 
 @dataclass(frozen=True)
 class ReleaseSizes:
+    """How many rows a private release needs, from above and from below.
+
+    Examples:
+        >>> dh.theory.release_sizes(queries=2, atoms=3, error=0.1, epsilon=1).sufficient
+        312
+    """
+
     sufficient: int  # with this many rows, the Net Mechanism reaches the aim
     necessary: int  # with fewer, no epsilon-private mechanism does
 
 
 def rows_by_net_size(size: int, *, error: float, epsilon: float, beta: float = 0.05) -> float:
-    """Theorem 1: rows that suffice, given a net of this size and of spacing error / 2."""
+    """Theorem 1: rows that suffice, given a net of this size and of spacing error / 2.
+
+    Examples:
+        >>> round(dh.theory.rows_by_net_size(1000, error=0.1, epsilon=1))
+        396
+    """
     error, epsilon, beta = _aim(error, epsilon, beta)
     return rows_needed(_log_size("size", size), error / 2, beta, epsilon)
 
@@ -33,7 +45,12 @@ def rows_by_net_size(size: int, *, error: float, epsilon: float, beta: float = 0
 def rows_by_class_size(
     queries: int, *, cells: int, error: float, epsilon: float, beta: float = 0.05
 ) -> float:
-    """Theorem 3 in its second form, with ln(4 * queries), which holds for a single query too."""
+    """Theorem 3 in its second form, with ln(4 * queries), which holds for a single query too.
+
+    Examples:
+        >>> round(dh.theory.rows_by_class_size(100, cells=16, error=0.1, epsilon=1))
+        277773
+    """
     error, epsilon, beta = _aim(error, epsilon, beta)
     logs = _log_size("cells", cells) * (math.log(4) + _log_size("queries", queries))
     return (16 * logs - 4 * math.log(beta)) / (epsilon * error**3)
@@ -42,7 +59,12 @@ def rows_by_class_size(
 def rows_by_vc_dimension(
     dimension: int, *, cells: int, error: float, epsilon: float, beta: float = 0.05
 ) -> float:
-    """Theorem 8 with a constant: Theorem 1 for the net of all databases of `vc_sample_size` rows."""
+    """Theorem 8 with a constant: Theorem 1 for the net of all databases of `vc_sample_size` rows.
+
+    Examples:
+        >>> round(dh.theory.rows_by_vc_dimension(2, cells=16, error=0.1, epsilon=1))
+        9244374
+    """
     error, epsilon, beta = _aim(error, epsilon, beta)
     points = vc_sample_size(dimension, alpha=error / 2)
     return rows_needed(points * _log_size("cells", cells), error / 2, beta, epsilon)
@@ -53,6 +75,10 @@ def vc_sample_size(dimension: int, *, alpha: float) -> int:
 
     A sample of s rows misses with probability at most 4 S exp(-alpha² s / 8), if the class picks out S
     subsets of 2s points (Vapnik and Chervonenkis). By Sauer's lemma, S <= (2 e s / dimension)^dimension.
+
+    Examples:
+        >>> dh.theory.vc_sample_size(2, alpha=0.1)
+        18424
     """
     if (dimension := arguments.whole("dimension", dimension, 0)) > MAX_DIMENSION:
         raise UsageError(f"dimension must be at most {MAX_DIMENSION:,}, not {dimension:,}.")
@@ -67,7 +93,12 @@ def vc_sample_size(dimension: int, *, alpha: float) -> int:
 
 
 def posterior_bound(prior: float, *, epsilon: float, n: int) -> float:
-    """Lemma 16 and Corollary 17: the most belief in a set of databases that any output can leave."""
+    """Lemma 16 and Corollary 17: the most belief in a set of databases that any output can leave.
+
+    Examples:
+        >>> round(dh.theory.posterior_bound(0.001, epsilon=0.1, n=10), 4)
+        0.0027
+    """
     if not 0 <= (prior := arguments.finite("prior", prior)) <= 1:
         raise UsageError(f"prior is a probability, so it must lie between 0 and 1, not {prior:g}.")
     exponent = arguments.positive("epsilon", epsilon) * arguments.whole("n", n)
@@ -78,6 +109,10 @@ def least_epsilon_n(packing_size: int, *, beta: float = 0.05) -> float:
     """Theorem 15: the least epsilon * n for a mechanism to be (alpha, beta)-useful.
 
     The packing is of databases of n rows, more than 2 * alpha apart.
+
+    Examples:
+        >>> round(dh.theory.least_epsilon_n(10), 2)
+        2.25
     """
     return max(
         0.0, _log_size("packing_size", packing_size) + math.log1p(-arguments.probability("beta", beta))
@@ -87,7 +122,12 @@ def least_epsilon_n(packing_size: int, *, beta: float = 0.05) -> float:
 def release_sizes(
     *, queries: int, atoms: int, error: float, epsilon: float, beta: float = 0.05
 ) -> ReleaseSizes:
-    """The sufficient and the necessary rows, for counting queries that tell `atoms` kinds of row apart."""
+    """The sufficient and the necessary rows, for counting queries that tell `atoms` kinds of row apart.
+
+    Examples:
+        >>> dh.theory.release_sizes(queries=5, atoms=3, error=0.02, epsilon=1)
+        ReleaseSizes(sufficient=2152, necessary=75)
+    """
     error, epsilon, beta = _aim(error, epsilon, beta)
     queries, atoms = arguments.whole("queries", queries), arguments.whole("atoms", atoms)
     if (atoms - 1).bit_length() > queries:

@@ -13,6 +13,10 @@ def small_witness(queries: ArrayLike, database: ArrayLike, *, tolerance: float, 
     """A histogram of ceil(ln(4k) / (2 tolerance²)) of the database's rows, within tolerance on all k queries.
 
     Rows are drawn with replacement until they fit, which each draw does at least half the time.
+
+    Examples:
+        >>> int(dh.theory.small_witness([[1, 0]], [700, 300], tolerance=0.1).sum())
+        70
     """
     matrix, tolerance = matrices.statistical_queries(queries), checked_tolerance(tolerance)
     counts = matrices.histogram("database", database, matrix.shape[1])

@@ -113,7 +113,7 @@ def test_losing_the_last_worker_in_mid_scan_is_a_free_error(folder, endless, mon
 
 
 @pytest.mark.parametrize("has_client", [False, True])
-def test_ctrl_c_stops_the_scan(folder, client, endless, monkeypatch, has_client):
+def test_ctrl_c_stops_the_scan(folder, client, endless, ctrl_c, monkeypatch, has_client):
     begun, stopped = endless
     with dh.open(folder, client=client if has_client else None) as study, ThreadPoolExecutor() as pool:
         pool.submit(lambda: begun.wait(PATIENCE) and _thread.interrupt_main())

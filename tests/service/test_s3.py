@@ -46,7 +46,7 @@ def test_a_served_study_in_s3_answers_as_one_on_disk(
     assert pq.read_table(f"{root}/splits/holdout", filesystem=s3) == pq.read_table(local.holdout)
     folder, cluster = create(splits=remote), Cluster(processes, tls)
     with pytest.raises(errors.StudyError, match="already used by the study"):
-        create(splits=f"s3://{root}/splits/")
+        create(splits=f"s3://{root}/splits/", reuse_holdout=False)
     cluster.add_worker("only", **seaweed)
     server = serve(folder, cluster=cluster, environment=seaweed)
     queries = [dh.mean(x, by=g), dh.accuracy(y, dh.col("p")), costly(0)]

@@ -49,7 +49,7 @@ def token(folder, name):
     return Tokens(folder).create(name)[0]
 
 
-def test_ctrl_c_in_a_client_stops_the_servers_scan(folder, stall):
+def test_ctrl_c_in_a_client_stops_the_servers_scan(folder, stall, ctrl_c):
     with in_this_process(folder) as url, dh.connect(url, token=token(folder, "ada")) as study:
         stall.splits.add("holdout")
         main = threading.main_thread().ident

@@ -64,7 +64,7 @@ def test_a_study_in_a_store_answers_as_one_on_disk(scheme, request, create, clie
         with dh.open(create(splits=local), client=client) as here:
             assert there.ask(dh.mean(x, by=g)) == here.ask(dh.mean(x, by=g))
         with pytest.raises(errors.StudyError, match="already used by the study"):
-            create(splits=remote)
+            create(splits=remote, reuse_holdout=False)
         original = store.open_input_file(key).read()
         with store.open_output_stream(key) as file:
             file.write(original[:500] + bytes([original[500] ^ 1]) + original[501:])

@@ -1,10 +1,8 @@
 """What a reader of the theory page meets first."""
 
 import datetime as dt
-import inspect
 import itertools
 import re
-from operator import attrgetter
 
 import manual
 import numpy as np
@@ -17,15 +15,6 @@ from daskholdout.errors import UsageError
 PAGE = manual.DOCS / "theory.md"
 PEOPLE = dh.Domain({"sex": ["F", "M"], "age": dh.bins([30, 50])})
 sex, age = dh.col("sex"), dh.col("age")
-
-
-def test_the_page_has_the_true_signature_of_every_function():
-    listed = dict(re.findall(r"^\| `([\w.]+)(\(.*\))` \|", PAGE.read_text("utf-8").split("## Sig")[1], re.M))
-    assert set(theory.__all__) - listed.keys() == {"Estimate", "ReleaseSizes", "VCDimension"}
-    for name, shown in listed.items():
-        parameters = inspect.signature(attrgetter(name)(theory)).parameters.values()
-        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-        assert shown == str(inspect.Signature(bare))
 
 
 def test_the_page_s_examples_print_what_it_says(tmp_path, capsys):

@@ -16,8 +16,13 @@ from daskholdout._service.tokens import hashed
 
 router = APIRouter(tags=["analyst"])
 
+_FAILURE = {
+    "description": "The request was not carried out. A browser is told why in HTML.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}, "text/html": {}},
+}
 
-@router.get(pages.REPORT, response_class=HTMLResponse)
+
+@router.get(pages.REPORT, response_class=HTMLResponse, responses={"default": _FAILURE})
 def report(
     request: Request,
     service: Served,
