@@ -24,6 +24,7 @@ from daskholdout._mechanisms.reusable.forecast import Guesses
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
 from daskholdout._metrics.profile import Profile
 from daskholdout._query.expr import Expr
+from daskholdout._query.query import spec_of
 from daskholdout._query.typecheck import Types
 from daskholdout._study import answering
 
@@ -95,18 +96,18 @@ def tree(evaluate):
         own = [(counts[kind], point) for kind, point in points(measure).items()]
         return Sums(*map(sum, zip(*[(n, n * at, n * (at * at // U)) for n, at in own], strict=True)))
 
-    facts = Profile(TYPES, by_lectures_rule=False)
-    facts.sums = lambda measures: [sums(GUESSING, measure) for measure in measures]
+    profile = Profile(TYPES, by_lectures_rule=False)
+    profile.sums = lambda measures: [sums(GUESSING, measure) for measure in measures]
 
     def finished(account):
         return Node(account, account.levels(account.weights(np.zeros(1, int), np.ones(1), True)), [], [])
 
     def grow(holdouts, past, account, answers):
-        if not (questions := list(map(answering.question_of, analyst(answers)))):
+        if not (questions := list(map(answering.question_of, map(spec_of, analyst(answers))))):
             yield finished(account)
             return
         for question in questions:
-            answering._build(question, facts)
+            answering._build(question, profile)
         guessed = {measure: sums(GUESSING, measure) for measure in answering.measures_of(questions)}
         guesses, branches = Guesses(guessed, sum(GUESSING), SIZE, TYPES), defaultdict(list)
         left = BUDGET - sum(made.claims["spent"].sum() for made in past.rounds)

@@ -15,6 +15,7 @@ from daskholdout._metrics.build import build
 from daskholdout._metrics.profile import Profile
 from daskholdout._query.dtypes import FLOAT, DType
 from daskholdout._query.expr import Expr
+from daskholdout._query.query import spec_of
 from daskholdout._query.typecheck import Types
 
 RNG = np.random.default_rng(0)
@@ -135,7 +136,7 @@ def test_answers_of_format_1_are_audited_in_the_meaning_that_they_had(evaluate):
     )
     types = Types({"p": FLOAT, "due": DType("timestamp", "America/New_York")})
 
-    facts = Profile(types, None, True, True, {"p"})
-    means = [build(dh.mean(each), facts).tree for each in (p >= 0.7, dh.col("due").dt.hour() == 0)]
+    profile = Profile(types, None, True, True, {"p"})
+    means = [build(spec_of(dh.mean(each)), profile).tree for each in (p >= 0.7, dh.col("due").dt.hour() == 0)]
     found = evaluate({"p": np.float32([0.7, 0.8]), "due": due}, *[Expr(mean.value) for mean in means])
     assert found == [[False, True], [True, False]]

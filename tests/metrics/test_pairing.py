@@ -11,6 +11,7 @@ from sklearn import metrics
 import daskholdout as dh
 from daskholdout._metrics.rows import Rows
 from daskholdout._query.expr import Expr
+from daskholdout._query.query import spec_of
 from daskholdout._study import answering
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
@@ -198,7 +199,7 @@ def derived_queries():
 def derived(shared_study):
     """The measures whose range a recipe claims to know."""
     backend, derived, measure = shared_study(train=TRAIN, holdout=HOLDOUT)._backend, {}, Rows.measure
-    questions = list(map(answering.question_of, derived_queries()))
+    questions = list(map(answering.question_of, map(spec_of, derived_queries())))
 
     def noting(*arguments):
         derived[found := measure(*arguments)] = None

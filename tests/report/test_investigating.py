@@ -14,6 +14,7 @@ from service.processes import installed
 import daskholdout as dh
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._ledger import checks
+from daskholdout._query.query import spec_of
 from daskholdout._report import page as report_page
 from daskholdout._report.page import MOST_BYTES, render
 from daskholdout._report.runs import read_job, request_id
@@ -61,7 +62,9 @@ def rows(page, selector):
 
 def ask_as(project, client, who, share, queries):
     with dh.open(project.study, client=client) as study:
-        return study._open.answer(Batch(list(queries.values()), list(queries), who=who, share=share))
+        return study._open.answer(
+            Batch(list(map(spec_of, queries.values())), list(queries), who=who, share=share)
+        )
 
 
 def test_two_nights_after_a_model_broke_one_region(project, shown, set_day, client):

@@ -18,7 +18,8 @@ router = APIRouter(tags=["analyst"])
 
 _FAILURE = {
     "description": "The request was not carried out. A browser is told why in HTML.",
-    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}, "text/html": {}},
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}},
+    "model": schemas.Failure,
 }
 
 
