@@ -41,7 +41,7 @@ def group_text(group: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not move a terminal's cursor."""
+    """Users' text with its control characters made harmless, so that it cannot move a terminal's cursor."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -51,7 +51,7 @@ def _asked(answer: Answer) -> list[str]:
 
 
 def _ranked_by(answer: Answer) -> str:
-    """A submission to a leaderboard goes by its name, which does not say what was measured."""
+    """The metric of a leaderboard's submission, whose name does not say what was measured."""
     if answer.kind != "ladder":
         return ""
     return shorten(answer.query.removeprefix("ladder(").rsplit(", name=", 1)[0], 120)
@@ -66,7 +66,7 @@ def parts_of(answers: Iterable[Answer]) -> Iterator[tuple[Answer, str | None, An
 
 
 def figures(answer: Answer) -> tuple[str, str]:
-    """As many decimals as the interval's width warrants. Its ends are rounded outward."""
+    """An answer's numbers, with as many decimals as the interval's width warrants. Ends round outward."""
     width = answer.high - answer.low
     places = min(12, max(0, 2 - math.floor(math.log10(width)))) if 0 < width < math.inf else 4
     if answer.verdict == "private":  # its error is often far below what can be promised

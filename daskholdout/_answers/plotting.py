@@ -115,7 +115,7 @@ def _mark(answer: Answer) -> float | None:
 
 
 def _remark(answer: Answer, left: float, right: float) -> str:
-    """In words, what the picture cannot show."""
+    """Words for what the picture cannot show."""
     if answer.value is None:
         return answer.verdict.replace("_", " ")
     is_cut = answer.low < left or answer.high > right
@@ -179,5 +179,5 @@ def _curve(ax: Axes, label: str, places: Any, values: Any, lows: Any, highs: Any
 
 
 def _position(key: Any) -> float:
-    """A calibration curve's keys are bins such as "(0.1, 0.2]", drawn at their middles."""
+    """Where to draw a curve's point. A calibration curve's keys are bins, drawn at their middles."""
     return sum(map(float, key[1:-1].split(","))) / 2 if isinstance(key, str) else float(key)

@@ -40,7 +40,7 @@ class Purpose(NamedTuple):
 
 
 class RunHeader(NamedTuple):
-    """Goes with a batch that belongs to a job."""
+    """What a job sends with a batch, so that the ledger knows the run to which it belongs."""
 
     job: str
     number: int

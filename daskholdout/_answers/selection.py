@@ -13,7 +13,7 @@ Moment = dt.datetime | dt.date | str
 
 
 class Selection(NamedTuple):
-    """Times are spelled as the ledger spells them, so they compare as text."""
+    """The filters of `history`. Times are spelled as in the ledger, so they compare as text."""
 
     last: int | None = None
     name: str | None = None
@@ -51,7 +51,7 @@ class Selection(NamedTuple):
 
 
 def _in_utc(name: str, given: object, time_of_day: dt.time) -> str:
-    """A time without a zone is local, as `datetime.now()` gives it."""
+    """A time as the ledger spells it. One without a zone is local, as `datetime.now()` gives it."""
     with suppress(ValueError, OverflowError, OSError):
         moment = _parsed(given) if isinstance(given, str) else given
         if isinstance(moment, dt.date):

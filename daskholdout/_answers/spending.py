@@ -21,7 +21,7 @@ class Charge(NamedTuple):
 
 
 class Spender(NamedTuple):
-    """Of one token's name."""
+    """What was asked and spent under one token's name."""
 
     who: str
     spent: float

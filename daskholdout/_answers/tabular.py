@@ -78,8 +78,10 @@ class Tabular:
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
     def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            return "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+        def line(entries: list[str], tag: str) -> str:
+            return "".join(
+                f'<{tag} style="text-align:left">{html.escape(entry)}</{tag}>' for entry in entries
+            )
 
         header, *rows = _abridged(self._grid())
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in rows)

@@ -14,7 +14,7 @@ _values_of = attrgetter(*_PLAIN)
 
 
 def to_data(answer: Answer) -> dict[str, Any]:
-    """An end that is null is unbounded."""
+    """An answer as JSON data. An unbounded end of its interval becomes null."""
     low, high, *span = (end if isfinite(end) else None for end in (answer.low, answer.high, *answer.range))
     plain = zip(_PLAIN, _values_of(answer), strict=True)
     return dict(plain, low=low, high=high, range=span, groups=groups_to_data(answer.groups))

@@ -72,7 +72,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
             title, overflow="fold", no_wrap=title in ("value", "interval", "verdict", "decision")
         )
     for row in rows:
-        table.add_row(*[Text(display.printable(str(cell))) for cell in row])
+        table.add_row(*[Text(display.printable(str(entry))) for entry in row])
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 

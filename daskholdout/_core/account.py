@@ -1,4 +1,4 @@
-"""The account of priced claims: the nats paid so far, and the weight that each lane has left."""
+"""The study's account: the price of all that has been released, and the weight left for later checks."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,11 @@ class Account(NamedTuple):
     batches: tuple[int, int] = (0, 0)  # so far, in each lane
 
     def weights(self, lanes: Ints, portions: Floats, is_last: bool = False) -> Floats:
-        """A lane has half the weight. A batch gets its turn of that; the last gets all that is left."""
+        """Each check's weight: its part of the chance that any interval of the study misses.
+
+        Each lane has half of all weight. A batch gets the share that `schedule` gives its number in the lane,
+        and the last batch gets all that is left.
+        """
         if np.bincount(lanes, portions, 2).max() > 1 + 1e-9 or portions.min() <= 0:
             raise ValueError("The portions of a lane must be positive and add up to at most 1.")
         if is_last:
@@ -33,11 +37,11 @@ class Account(NamedTuple):
         return np.array([schedule(done + 1) / 2 for done in self.batches])[lanes] * portions
 
     def levels(self, weights: Floats) -> Floats:
-        """L. Each end of a check's private interval may miss with probability exp(-L)."""
+        """Each check's level L. An end of its private interval may miss with probability exp(-L)."""
         return np.asarray(np.log(2 / (self.delta * weights)) + self.paid)
 
     def after(self, lanes: Ints, prices: Floats | None) -> "Account":
-        """Without prices the batch failed. That is an outcome too, and the only one that it releases."""
+        """The account after a batch. No prices means that the batch failed, which has a price too."""
         used = (np.bincount(lanes, minlength=2) > 0).tolist()
         turns = [schedule(done + 1) for done, is_used in zip(self.batches, used, strict=True) if is_used]
         error = _ERROR_CHANCE * sum(turns)

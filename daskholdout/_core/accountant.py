@@ -35,7 +35,10 @@ class Accountant:
 
     @property
     def claims(self) -> Records:
-        """Those that have a cell. The checks after them are discarded unseen."""
+        """The claims whose cell has been found.
+
+        Checks after them are discarded, and nobody sees their result.
+        """
         return self._claims[: self._located].copy()
 
     def closing(self, failed: bool = False) -> Account:
@@ -50,7 +53,10 @@ class Accountant:
         portions: Floats,
         is_last: bool,
     ) -> None:
-        """Fix every check's statistic, method and weight, and only then look. It happens once."""
+        """Fix every check's statistic, method and weight, and only then read the holdout's sums.
+
+        Call it once.
+        """
         assert not self.has_looked
         assert np.bincount(statistics.means["check"], statistics.means["portion"]).max() <= 1 + 1e-9
         claims = self._claims = np.zeros(len(lanes), menus.CLAIM)
@@ -64,7 +70,11 @@ class Accountant:
 
     @_silent
     def locate(self, offered: Records) -> Records:
-        """The next checks' cells, in order, up to the first that spends or is not in its centre cell."""
+        """Tell in which cell each of the next checks' values lies.
+
+        It stops after the first that spends or misses its centre cell, since that may change the menus of the
+        rest.
+        """
         start = self._located
         claims = self._claims[start : start + len(offered)].copy()
         for name in _CELL_MENU.split():
@@ -81,7 +91,10 @@ class Accountant:
 
     @_silent
     def cover(self, reach: Floats, doubt: Floats, moved_chances: Floats) -> Records:
-        """The next located checks' widenings, in order, up to the first that needs any."""
+        """Tell how far each located cell must be widened to hold its private interval.
+
+        It stops after the first that needs any widening.
+        """
         rows = slice(self._covered, min(self._located, self._covered + len(doubt)))
         claims = self._claims[rows].copy()
         claims["reach"], claims["reach_doubt"], claims["moved_chances"] = reach, doubt, moved_chances
@@ -97,7 +110,10 @@ class Accountant:
 
     @_silent
     def decide(self, rows: Ints, limits: Floats, chances: Floats) -> None:
-        """On which side of its limits each of these covered checks lies. A check is decided once."""
+        """Tell on which side of its limits each of these checks lies.
+
+        Each must be covered, and not yet decided.
+        """
         claims = self._claims[rows]
         assert rows.max() < self._covered and not claims["side_chances"].any()
         claims["limits"], claims["side_chances"] = limits, chances
@@ -108,13 +124,16 @@ class Accountant:
         self._release(rows, claims)
 
     def reveal(self) -> None:
-        """The last batch needs no menu, since no check comes after it to pay for one."""
+        """Tell the last batch's values and private intervals.
+
+        That has no price, as no check comes after it.
+        """
         assert self.is_last
         self._claims["value"], self._claims["interval"] = self._values, np.transpose([self._low, self._high])
         self._claims["moved"], self._located = self._is_moved, len(self._claims)
 
     def check_band(self, measure: Hashable, band: bands.Band) -> bands.Outcome:
-        """One check under the lectures' rule. A study uses either this or priced claims."""
+        """Make one check under the lectures' rule. A study uses either that rule or priced claims."""
         self.has_looked, self.first_band = True, self.first_band or band
         sums = self._holdout.of(measure)
         (size, total, _), (shift, *doubts) = sums.pooled(), Moments.of([sums]).moved[:, 0]
@@ -129,5 +148,5 @@ class Accountant:
 
 
 def _through_first(claims: Records, is_last: Any) -> Records:
-    """A copy, since a view would keep the outcomes that are discarded."""
+    """The claims up to the first marked one. They are copied, since a view would keep the discarded rest."""
     return claims[: is_last.argmax() + 1].copy() if is_last.any() else claims

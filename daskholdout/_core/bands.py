@@ -64,7 +64,7 @@ class Band(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """The log of the number of outcomes that spend: each cell, and void."""
+        """The log of the number of outcomes that spend, which are each cell and void."""
         return log(self.cells + 1)
 
 

@@ -14,13 +14,16 @@ Bounds = tuple[Floats, Floats]
 
 
 def _columns(operands: Sequence[Bounds], width: int) -> Floats:
-    """Indexed by the operand's place in its point, the end, the point and the check."""
+    """The operands as one array, indexed by coordinate, end, point and check."""
     ends = np.array(np.broadcast_arrays(*[np.atleast_1d(end) for each in operands for end in each]))
     return ends.reshape(-1, width, 2, ends.shape[-1]).transpose(1, 2, 0, 3)
 
 
 def height(level: Bounds, *points: Bounds) -> Bounds:
-    """Of a rising curve at x = level. The operands are each point's x and y, in order."""
+    """Bounds on the height of a rising curve at x = level.
+
+    The operands are each point's x and y, in order.
+    """
     (x_low, x_high), (y_low, y_high) = _columns(points, 2)
     low = np.where(x_high <= level[0], y_low, -np.inf).max(axis=0)
     return low, np.where(x_low > level[0], y_high, np.inf).min(axis=0)
@@ -54,7 +57,7 @@ class _Roc:
         self._least_false = least_odds * np.where(is_tied, false_rate[0], np.append(0, false_rate[0][:-1]))
 
     def precision(self, starts: Floats, ends: Floats) -> Bounds:
-        """At the first threshold that reaches a recall above each start, and at most each end."""
+        """Bounds on the precision at the first threshold whose recall is over `starts`, up to `ends`."""
         may_hold = (self._start < ends[:, None]) & (self.most > starts[:, None])
         found = np.maximum(starts[:, None], self._floor)
         low = np.where(may_hold, np.nan_to_num(found / (found + self._most_false)), 1).min(axis=1)
@@ -70,7 +73,11 @@ def _rocs(prevalence: Bounds, points: Sequence[Bounds]) -> list[_Roc]:
 
 
 def precision_at_recall(level: Bounds, prevalence: Bounds, *points: Bounds) -> Bounds:
-    """A point is whether its step is tied, its recall and its false positive rate. The last is at (1, 1)."""
+    """Bounds on the precision at the recall `level`.
+
+    Each point of the curve is three operands: whether its step is tied, its recall, and its false positive
+    rate. The last point is at (1, 1).
+    """
     recall = np.atleast_1d(level[0])
     low, high = np.hstack(
         [roc.precision(np.nextafter(recall, 0), recall) for roc in _rocs(prevalence, points)]

@@ -22,7 +22,7 @@ def _product(a: Bounds, b: Bounds) -> Bounds:
 
 
 def _inverse(a: Bounds) -> Bounds:
-    """Of a number that is positive wherever the statistic is defined."""
+    """Bounds on 1 / a, for an `a` that is positive wherever the statistic is defined."""
     return np.where(a[1] > 0, 1 / a[1], np.nan), np.where(a[0] > 0, 1 / a[0], np.inf)
 
 
@@ -31,7 +31,10 @@ def _square(a: Bounds) -> Bounds:
 
 
 def _quantile(level: Bounds, *pairs: Bounds) -> Bounds:
-    """The operands are rising points, each followed by the share of values below it or up to it."""
+    """Bounds on a quantile. The operands are rising points, each followed by the share of values up to it.
+
+    For points on the lower side, the share leaves out the point itself.
+    """
     points, shares = pairs[::2], pairs[1::2]
     short = [
         np.where(high < level[0], at, -np.inf) for (at, _), (_, high) in zip(points, shares, strict=True)
@@ -41,7 +44,7 @@ def _quantile(level: Bounds, *pairs: Bounds) -> Bounds:
 
 
 def _each_end(function: Callable[..., Floats]) -> Callable[..., Bounds]:
-    """For a function that rises with every operand."""
+    """Bound a function by applying it to each end. That is right if it rises with every operand."""
     return lambda *operands: (function(*[a[0] for a in operands]), function(*[a[1] for a in operands]))
 
 
@@ -72,7 +75,7 @@ _ESTIMATES: dict[str, Callable[..., Floats]] = {
 
 
 def bounds(formula: Formula, means: Sequence[Bounds]) -> Bounds:
-    """Holds the formula's value if each mean lies within its bounds. An end that is NaN is no bound."""
+    """An interval that holds the formula's value if each mean is within its bounds. A NaN end is no bound."""
     if not isinstance(formula, tuple | list):
         return np.asarray(formula), np.asarray(formula)
     operator, *operands = formula
@@ -84,7 +87,10 @@ def bounds(formula: Formula, means: Sequence[Bounds]) -> Bounds:
 
 
 def value(formula: Formula, means: Sequence[Floats]) -> Floats:
-    """NaN where it is undefined. No interval rests on it: it only picks the cell that is released."""
+    """The formula's value, or NaN where it is undefined.
+
+    It only picks a cell, and no interval rests on it.
+    """
     if not isinstance(formula, tuple | list):
         return np.asarray(formula)
     operator, *operands = formula

@@ -34,14 +34,20 @@ _MOST_ODDS = 1000  # keeps λb clear of 1, whatever floats make of it
 
 
 def chernoff(mean: Floats, size: Floats, level: Floats) -> Floats:
-    """At most the least p with size * kl(mean, p) <= level, as kl >= d² / 2m(1 - m) for m = mean - 2d/3."""
+    """A lower end by Chernoff's bound: at most the least p with size * kl(mean, p) <= level.
+
+    It uses kl >= d² / 2m(1 - m), for the distance d and m = mean - 2d/3.
+    """
     limit = 2 * level / size
     a, b = 1 + limit * 4 / 9, limit * (2 * mean - 1) / 3
     return np.asarray(mean - (b + np.sqrt(b * b + a * limit * mean * (1 - mean))) / a)
 
 
 def binomial(mean: Floats, size: Floats, level: Floats, exact: bool = True) -> Floats:
-    """Clopper and Pearson's end for few events. For many, Zubkov and Serov's, which is about one lower."""
+    """A share's lower end: Clopper and Pearson's for few events, or Zubkov and Serov's for many.
+
+    The second is about one event lower.
+    """
     count = mean * size
     end = chernoff(np.maximum(0, mean - 1 / size), size, ndtri_exp(-level) ** 2 / 2)
     few = exact & (count >= 0.5) & (np.minimum(count, size - count) <= _MOST_EXACT_COUNT)
@@ -52,7 +58,10 @@ def binomial(mean: Floats, size: Floats, level: Floats, exact: bool = True) -> F
 
 
 def _bet(level: Floats, variance: Floats, room: Floats) -> Floats:
-    """λ, for a mean with this variance. Any λ below 1 / room is valid, and this one is near the best."""
+    """The λ of `bernstein`, for a mean with this variance.
+
+    Any λ below 1 / room is valid, and this one is near the best.
+    """
     s = np.sqrt(2 * level / variance)
     odds = np.minimum(s * (1 + s * room / 3), _MOST_ODDS / room)
     return odds / (1 + odds * room)
@@ -66,15 +75,17 @@ def _penalty(stake: Floats) -> Floats:
 def bernstein(
     room: Floats, size: Floats, spread: Floats, level: Floats, variance: Floats, n: Floats
 ) -> Floats:
-    """The reach below the mean. `spread` is the mean square about a centre that is `room` above the range's
-    end; `variance` and `n` are public forecasts.
+    """How far below the sample's mean the interval must reach, by an empirical Bernstein bound.
+
+    `spread` is the sample's mean square about a centre, which is `room` above the range's lower end.
+    `variance` and `n` are public forecasts, which affect only the width.
     """
     bet = _bet(level, n * variance, room)
     return level / (bet * size) + bet * spread * _penalty(bet * room)
 
 
 def two_sample(room: Floats, sizes: Floats, spreads: Floats, level: Floats, variances: Floats) -> Floats:
-    """As `bernstein`, for placements. The first row of each pair is the class foretold to be rarer."""
+    """As `bernstein`, for an AUC. The first row of each pair is the class that is expected to be rarer."""
     level, (m, others) = level + np.log(2), sizes
     spread, variance = ((np.sqrt(each[1]) + np.sqrt(level / (2 * m))) ** 2 for each in (spreads, variances))
     bet = _bet(level, variances[0] / m + variance / others, room / np.minimum(m, others))
@@ -85,7 +96,10 @@ def two_sample(room: Floats, sizes: Floats, spreads: Floats, level: Floats, vari
 def mean_bounds(
     means: Records, at: Floats, sizes: Floats, spreads: Floats, level: Floats, exact: bool = True
 ) -> Bounds:
-    """In each mean's own units. `at` has the sample's mean twice: for the lower end, and for the upper."""
+    """Each mean's private interval, in its own units.
+
+    `at` holds the sample's mean twice: for the lower end, and for the upper.
+    """
     at, method, ends = np.array([at[0], 1 - at[1]]), means["method"], np.empty((2, len(means)))
     if (rows := method == COUNT).any():
         ends[:, rows] = binomial(at[:, rows], sizes[0, rows], level[rows], exact)
@@ -118,7 +132,7 @@ class Statistics(NamedTuple):
     high: Floats
 
     def subset(self, checks: Ints) -> tuple["Statistics", Ints]:
-        """Of these checks, which rise; and the places that their means had."""
+        """The statistics of these checks, given in rising order, and the places that their means had here."""
         if len(checks) == len(self.first):
             return self, np.arange(len(self.means))
         places = np.flatnonzero(np.isin(self.means["check"], checks))

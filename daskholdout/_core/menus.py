@@ -35,7 +35,10 @@ _FARTHEST = 2.0**50
 
 
 def _cells_within_band(claims: Records, upward: Records) -> tuple[Floats, Floats, Floats]:
-    """Mirrored so that outward is up: the centre cell's edge, the band's, and the cells between them."""
+    """The centre cell's edge, the band's edge, and the number of cells between them, on one side.
+
+    The lower side is mirrored, so that outward is always up.
+    """
     edge, band = (
         np.where(upward, claims[name][:, 1], -claims[name][:, 0]) for name in ("centre_cell", "band")
     )
@@ -43,7 +46,10 @@ def _cells_within_band(claims: Records, upward: Records) -> tuple[Floats, Floats
 
 
 def cell_of(claims: Records, values: Floats) -> Floats:
-    """Cells count outward from the centre cell, and the band's ends are edges too. NaN is void."""
+    """The number of the cell that holds each value, counted outward from the centre. A NaN value is void.
+
+    No cell straddles an end of the band.
+    """
     upward = values > claims["centre_cell"][:, 1]
     edge, band, inner = _cells_within_band(claims, upward)
     at, width = np.where(upward, values, -values), claims["width"]
@@ -57,7 +63,7 @@ def is_outside_band(claims: Records) -> Records:
 
 
 def edges(claims: Records) -> Floats:
-    """Of each claim's cell, as two columns. Void has the whole range."""
+    """The low and high edge of each claim's cell, as two columns. A void claim has the whole range."""
     cell, found = claims["cell"], claims["centre_cell"].copy()
     if cell.any():
         edge, band, inner = _cells_within_band(claims, cell > 0)
@@ -113,7 +119,7 @@ def side_of(claims: Records, private: Bounds) -> Records:
 
 
 def side_chance(claims: Records) -> Floats:
-    """Without a limit both chances are 0, and "across" is free."""
+    """The chance that each claim's menu gave to its side. Without a limit the side is "across", for free."""
     below, above = claims["side_chances"].T
     return np.choose(claims["side"] + 1, [below, 1 - below - above, above])
 
@@ -131,7 +137,7 @@ def price(claims: Records) -> Floats:
 
 
 def are_sound(claims: Records) -> bool:
-    """Whether the cells are in order and every chance is one, so that each menu adds up to at most 1."""
+    """Whether the cells are in order and all chances are probabilities, so that no menu adds up to over 1."""
     (low, high), (least, most) = claims["centre_cell"].T, claims["band"].T
     chances = [claims[name] for name in ("cell_doubt", "void_chance", "reach_doubt")]
     chances += [*claims["side_chances"].T, claims["side_chances"].sum(axis=1), *claims["moved_chances"].T]

@@ -26,9 +26,10 @@ class Sums(NamedTuple):
 
 
 class ClippedSums(NamedTuple):
-    """Of a mean that clipping moved. Without clipping it is higher by `shift`.
+    """The sums of a mean in which some value was clipped to the range.
 
-    That may be too high by `below`, or too low by `above`. All three are shares of the range.
+    Without clipping the mean is higher by `shift`, which may be too high by `below` or too low by `above`.
+    All three are shares of the range.
     """
 
     size: int
@@ -43,7 +44,10 @@ class ClippedSums(NamedTuple):
 
 
 class RankSums(NamedTuple):
-    """For an AUC: the sums of the positives' placements, and of the negatives'. Both have its mean."""
+    """An AUC's sums: of the positives' placements, and of the negatives'. The mean of either is the AUC.
+
+    A row's placement is the share of the other class against which it is ranked rightly.
+    """
 
     size: int
     total: int
@@ -54,7 +58,7 @@ class RankSums(NamedTuple):
     )
 
     def pooled(self) -> Sums:
-        """As a mean over the rarer class, with DeLong's variance."""
+        """The sums of a plain mean over the rarer class that has this AUC's value, and DeLong's variance."""
         classes = Sums(*self[:3]), self.negatives
         if not (size := min(each.size for each in classes)):
             return Sums(0, 0, 0)

@@ -53,7 +53,7 @@ def align(
 
 
 def _spilled(stream: Stream, names: list[str], folder: Path) -> pa.Table:
-    """A Parquet reader holds megabytes for each column, so it is given only some at a time."""
+    """Copy the columns to disk, some at a time, since a Parquet reader holds megabytes for each."""
     step = _COLUMNS_AT_ONCE if all(part.is_columnar for part in stream.parts) else len(names)
     columns = []
     for start in range(0, len(names), step):

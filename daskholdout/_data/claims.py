@@ -56,7 +56,7 @@ def _claim_split(folder: files.Place, write: Callable[[files.Place], bool], insi
 def _claim_other(
     manifest: Manifest, named: files.Locations, write: Callable[[files.Place], bool]
 ) -> str | None:
-    """A warning, and no refusal: files that `split` did not write may since have been replaced in place."""
+    """Mark files that `split` did not write. A used one only warns, as its rows may have been replaced."""
     paths = [files.target(file.path) for file in manifest.splits["holdout"].files]
     beside = [_beside(path) for path in [*paths, *files.folders_above(paths)] if files.has_parent(path)]
     for mark, study in zip(beside, files.each(_study_in, beside), strict=True):
@@ -81,7 +81,10 @@ def _claim_other(
 
 
 def _beside(path: files.Place) -> files.Place:
-    """Not inside a folder of Parquet files, where some readers would stumble on it."""
+    """The mark for a path.
+
+    It is not inside a folder of Parquet files, where some readers would stumble on it.
+    """
     return path.with_name(f".{path.name}.used-by.txt")
 
 

@@ -62,7 +62,7 @@ def run(
 
 
 def _guarded(task: Callable[..., _Result], *arguments: Any) -> _Result | HoldoutError:
-    """Dask logs an error that is raised, with the task's arguments. So errors are returned, without cells."""
+    """Run a task and return any error, with no data in it. Dask would log a raised one with its arguments."""
     try:
         return task(*arguments)
     except HoldoutError as error:

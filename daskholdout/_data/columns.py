@@ -1,4 +1,4 @@
-"""From the many types that Arrow stores to the few that a query sees. No cell can make this raise."""
+"""Converts the many types that Arrow stores to the few that a query sees. No value can make this raise."""
 
 from uuid import UUID
 
@@ -105,7 +105,7 @@ def canonical(array: pa.Array, dtype: DType) -> pa.Array:
 
 
 def _decimal_to_float(array: pa.Array) -> pa.Array:
-    """Arrow's own cast can miss the nearest float, so that 1.10 would differ from 1.1."""
+    """The float nearest to each decimal. Arrow's own cast can miss it, so that 1.10 would differ from 1.1."""
     scale = array.type.scale
     if array.type.bit_width == 128 and 0 <= scale <= 22:
         unscaled = array.view(pa.decimal128(array.type.precision, 0))

@@ -1,4 +1,4 @@
-"""Finds the type of a CSV column: the first reading of its text that fits every cell."""
+"""Finds the type of a CSV column: the first reading of its text that fits every field."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -24,7 +24,7 @@ _DAY_FORMATS = (
 )
 _CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _FIELD_PATTERNS = {"%Y": r"\d{4}", "%b": "[a-z]{3}", "%B": "[a-z]+", "%p": "[ap]m", ".": r"\."}
-# A few odd spellings in a few cells are more likely slips than a sign that the column is text.
+# A few odd spellings in a few fields are more likely slips than a sign that the column is text.
 _MOST_ODD_SPELLINGS = 3
 _MOST_ODD_SHARE = 0.2
 
@@ -35,8 +35,8 @@ class Reading(NamedTuple):
     convert: Callable[[pa.Array], pa.Array]
     option: str | None = None  # what the user passes to choose it over a rival
 
-    def matches(self, cells: pa.Array) -> pa.Array:
-        return pc.match_substring_regex(cells, f"(?i)^(?:{self.pattern})$")
+    def matches(self, fields: pa.Array) -> pa.Array:
+        return pc.match_substring_regex(fields, f"(?i)^(?:{self.pattern})$")
 
 
 def readings(decimal: str | None, date_format: str | None, zone: str) -> list[Reading]:
@@ -65,7 +65,7 @@ def readings(decimal: str | None, date_format: str | None, zone: str) -> list[Re
     swapped = {"%d": "%m", "%m": "%d"}.get((date_format or "")[:2], "none") + (date_format or "")[2:3]
     for day_format in (one for one in _DAY_FORMATS if one[:3] != swapped):
         for layout in (day_format + clock_format for clock_format in _CLOCK_FORMATS):
-            pattern = re.sub(r"%.|\.", lambda field: _FIELD_PATTERNS.get(field[0], r"\d\d?"), layout)
+            pattern = re.sub(r"%.|\.", lambda code: _FIELD_PATTERNS.get(code[0], r"\d\d?"), layout)
             found.append(Reading("dates", pattern, partial(_dates, layout), f'date_format="{day_format}"'))
     return found
 
@@ -78,44 +78,44 @@ def is_date_format(layout: str) -> bool:
     return "%" in layout
 
 
-def _numbers(mark: str | None, storage: pa.DataType, cells: pa.Array) -> pa.Array:
+def _numbers(mark: str | None, storage: pa.DataType, fields: pa.Array) -> pa.Array:
     if mark != ",":
         with suppress(pa.ArrowInvalid):
-            return cells.cast(storage)
-    digits = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), rf"[^-\w{mark or ''}]", "")
+            return fields.cast(storage)
+    digits = pc.replace_substring_regex(pc.replace_substring(fields, "−", "-"), rf"[^-\w{mark or ''}]", "")
     return pc.replace_substring(digits, ",", ".").cast(storage)
 
 
-def _dates(layout: str, cells: pa.Array, zone: str | None = None) -> pa.Array:
-    stamps = _timestamps(layout, zone if re.search("%[zZ]", layout) else None, cells)
+def _dates(layout: str, fields: pa.Array, zone: str | None = None) -> pa.Array:
+    stamps = _timestamps(layout, zone if re.search("%[zZ]", layout) else None, fields)
     return stamps if re.search("%[HIcX]", layout) else stamps.cast(pa.date32())
 
 
-def _timestamps(layout: str, zone: str | None, cells: pa.Array) -> pa.Array:
+def _timestamps(layout: str, zone: str | None, fields: pa.Array) -> pa.Array:
     if layout == "ISO8601":
-        cells = pc.replace_substring_regex(cells, " ?UTC$", "Z")
+        fields = pc.replace_substring_regex(fields, " ?UTC$", "Z")
     if zone == "":  # the clock as it is written
-        cells = pc.replace_substring_regex(cells, rf"(:\d\d[.\d]*| ){_OFFSET}", r"\1+00:00")
+        fields = pc.replace_substring_regex(fields, rf"(:\d\d[.\d]*| ){_OFFSET}", r"\1+00:00")
     if layout in ("ISO8601", "%Y-%m-%d"):
         # pandas 2 stops at the year 2262, and tables often end with 9999.
         with suppress(pa.ArrowInvalid):
-            stamps = cells.cast(pa.timestamp("us", None if zone is None else "UTC"))
+            stamps = fields.cast(pa.timestamp("us", None if zone is None else "UTC"))
             return stamps.cast(pa.timestamp("us", zone or None))
     # Arrow's strptime would turn 30 February into a day of March.
-    stamps = pd.to_datetime(cells.to_pandas(), format=layout, errors="coerce", utc=zone is not None)
+    stamps = pd.to_datetime(fields.to_pandas(), format=layout, errors="coerce", utc=zone is not None)
     return pa.array(stamps).cast(pa.timestamp("us", zone or None), safe=False)
 
 
-def _times(cells: pa.Array) -> pa.Array:
-    return _timestamps("ISO8601", None, pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 ")).cast("time64[us]")
+def _times(fields: pa.Array) -> pa.Array:
+    return _timestamps("ISO8601", None, pc.utf8_replace_slice(fields, 0, 0, "1970-01-01 ")).cast("time64[us]")
 
 
 class CsvColumn:
-    """Sees every cell through `observe`, then `decide`s once, then `convert`s."""
+    """One column's type. Call `observe` on all of its text, then `decide` once, and then `convert`."""
 
     def __init__(self, name: str, candidates: Sequence[Reading], null_values: Sequence[str]) -> None:
         self.name = name
-        self.cells = 0  # that are not missing
+        self.fields = 0  # that are not missing
         self._null_values = null_values
         self._nulls = ["", *_NULLS, *_NULLS_UNLESS_TEXT, *null_values]
         self._example = ""
@@ -124,15 +124,18 @@ class CsvColumn:
         # For each reading still in the running: the spellings it cannot read, how often, and where first.
         self._odd: dict[Reading, dict[str, tuple[int, str]]] = {reading: {} for reading in candidates}
 
-    def observe(self, cells: pa.Array, place: Callable[[int], str]) -> None:
-        """`place` describes where the cell at an index is."""
-        if self.cells and not self._odd and not self._only_codes:
+    def observe(self, fields: pa.Array, place: Callable[[int], str]) -> None:
+        """Rule out the readings that this text does not fit.
+
+        `place` describes where an index is in the file.
+        """
+        if self.fields and not self._odd and not self._only_codes:
             return
-        trimmed = pc.utf8_trim_whitespace(cells)
+        trimmed = pc.utf8_trim_whitespace(fields)
         words, counts = _without(trimmed, self._nulls).drop_null().value_counts().flatten()
         if not len(words):
             return
-        self.cells += pc.sum(counts).as_py()
+        self.fields += pc.sum(counts).as_py()
         if self._odd:
             self._example = _most_telling(self._example, words)
         self._constant &= len(words) == 1 and words[0].as_py() == self._example
@@ -151,7 +154,7 @@ class CsvColumn:
         fitting = [reading for reading, odd in self._odd.items() if not odd]
         # An F that never meets a T is more likely a sex or a grade than a boolean.
         is_lone_letter = self._constant and len(self._example) == 1 and self._example.isalpha()
-        if not fitting or not self.cells or is_lone_letter:
+        if not fitting or not self.fields or is_lone_letter:
             return []
         best = fitting[0]
         # "May" fits both the short and the long names of months, and means the same in each.
@@ -159,10 +162,10 @@ class CsvColumn:
             return [best]
         return [best, *[reading for reading in fitting if reading.option not in (None, best.option)][:1]]
 
-    def decide(self, settled: Collection[str | None], *, point_is_usual: bool) -> None:
-        """`settled` holds the options that other columns have shown to be the table's habit."""
+    def decide(self, habits: Collection[str | None], *, point_is_usual: bool) -> None:
+        """Choose a reading. `habits` holds the options that other columns have shown the table to use."""
         rivals = self.rivals()
-        chosen = [reading for reading in rivals if reading.option in settled]
+        chosen = [reading for reading in rivals if reading.option in habits]
         if not chosen and point_is_usual:
             # So 1.234 is a fraction, but 1,234 stays in doubt.
             chosen = [one for one in rivals if one.option == POINT and "," not in self._example]
@@ -173,7 +176,7 @@ class CsvColumn:
                 f"or text_columns={[self.name]} to keep the column as text."
             )
         self._reading = next(iter(chosen or rivals), None)
-        if self._reading is None and self.cells:
+        if self._reading is None and self.fields:
             self._refuse_slips()
             # Among two-letter codes, NA is Namibia or North America.
             usual = [word for word in _NULLS if word != "NA" or not self._only_codes]
@@ -184,7 +187,7 @@ class CsvColumn:
             is_code = reading.noun == "numbers" and any(word.isdigit() for word in odd)
             if is_code or reading.noun == "booleans":
                 return
-            if sum(count for count, _ in odd.values()) <= _MOST_ODD_SHARE * self.cells:
+            if sum(count for count, _ in odd.values()) <= _MOST_ODD_SHARE * self.fields:
                 word, (_, where) = next(iter(odd.items()))
                 raise DataError(
                     f"CsvColumn {self.name!r} holds {reading.noun}, but {where} has {word!r}. "
@@ -192,10 +195,10 @@ class CsvColumn:
                     f"if it means missing, or text_columns={[self.name]} to keep the column as text."
                 )
 
-    def convert(self, cells: pa.Array) -> pa.Array:
-        if not self.cells:
-            return pa.nulls(len(cells))
-        present = _without(pc.utf8_trim_whitespace(cells), self._nulls)
+    def convert(self, fields: pa.Array) -> pa.Array:
+        if not self.fields:
+            return pa.nulls(len(fields))
+        present = _without(pc.utf8_trim_whitespace(fields), self._nulls)
         if self._reading is None:
             return present
         encoded = present.dictionary_encode()
@@ -205,16 +208,19 @@ class CsvColumn:
 class TextColumn(CsvColumn):
     """A column that the user wants exactly as it is written."""
 
-    def convert(self, cells: pa.Array) -> pa.Array:
-        return _without(cells, ["", *self._null_values])
+    def convert(self, fields: pa.Array) -> pa.Array:
+        return _without(fields, ["", *self._null_values])
 
 
-def _without(cells: pa.Array, nulls: Sequence[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(nulls)), None, cells)
+def _without(fields: pa.Array, nulls: Sequence[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(fields, pa.array(nulls)), None, fields)
 
 
 def _most_telling(example: str, words: pa.Array) -> str:
-    """The first word with a comma, else the first that is more than digits, else the very first."""
+    """The best word to show in an error: the first with a comma, or else the first that is not all digits.
+
+    Failing both, it is the very first.
+    """
     for pattern in (",", r".\D"):
         if re.search(pattern, example):
             return example

@@ -58,7 +58,7 @@ class Dealer:
         computed: Any = None,
         advance: Advance | None = None,
     ) -> _Tally:
-        """`position` is that of the first row in the whole source."""
+        """Deal some parts' rows to files. `position` is that of their first row in the whole source."""
         if not files.exists(self.folder):
             raise DataError(
                 "The destination is out of reach. Name one on a shared disk or in an object store."
@@ -119,7 +119,7 @@ def deal(stream: Stream, dealer: Dealer, client: "Client | None") -> dict[str, i
 
 
 def _tasks(parts: Sequence[Part]) -> dict[str, Sequence[Part]]:
-    """The parts of each task, by how the names of its files begin."""
+    """Group the parts into tasks, each under the prefix of the files that it will write."""
     if any(part.partition is not None for part in parts):
         groups: list[Sequence[Part]] = [[part] for part in parts]
     else:

@@ -133,13 +133,13 @@ def _infer_types(
                     columns[name].observe(text[name], place)
                 rows[one] += len(text)
                 advance(len(text))
-    settled = {rivals[0].option for column in columns.values() if len(rivals := column.rivals()) == 1}
+    habits = {rivals[0].option for column in columns.values() if len(rivals := column.rivals()) == 1}
     # Where commas are decimal marks, spreadsheets separate with semicolons.
     point_is_usual = all(header.separator != ";" for header in headers.values())
     for column in columns.values():
-        column.decide(settled, point_is_usual=point_is_usual)
+        column.decide(habits, point_is_usual=point_is_usual)
     named = {name for header in headers.values() for name in header.names}
-    return {name: column for name, column in columns.items() if column.cells or name in named}, rows
+    return {name: column for name, column in columns.items() if column.fields or name in named}, rows
 
 
 def _place(path: files.Place, rows_before: int, index: int) -> str:
@@ -151,10 +151,10 @@ def _names(header: Header) -> list[str]:
 
 
 def _text_batches(path: files.Place, header: Header, options: Options) -> Iterator[pa.RecordBatch]:
-    """The cells as text, without the rows that are empty."""
+    """The fields as text, without the rows that are empty."""
     if not header.has_rows:
         return
-    names, last_cell, blank = _names(header), "", header.separator + string.whitespace
+    names, last_field, blank = _names(header), "", header.separator + string.whitespace
     with _explained(path), files.open_decompressed(path) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
@@ -177,12 +177,12 @@ def _text_batches(path: files.Place, header: Header, options: Options) -> Iterat
         for batch in reader:
             filled = reduce(pc.or_, (pc.not_equal(column, "") for column in batch.columns))
             if filled.true_count:
-                last_cell = batch.columns[-1][-1].as_py()
+                last_field = batch.columns[-1][-1].as_py()
                 yield batch.filter(filled) if filled.false_count else batch
     # Arrow lets an open quote swallow the rest of the file.
-    if last_cell.endswith("\n") and last_cell.count("\n") > 1 and header.separator in last_cell:
+    if last_field.endswith("\n") and last_field.count("\n") > 1 and header.separator in last_field:
         raise DataError(
-            f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it. "
+            f"{path} has a quote that is never closed, before {last_field[:40]!r}. Close or remove it. "
             f"{quoting.ADVICE}"
         )
 

@@ -70,7 +70,7 @@ def target(path: Place) -> Place:
 
 
 def has_parent(path: Place) -> bool:
-    """Nothing lies above a disk's root, or above a bucket."""
+    """Whether the path has a folder above it. A disk's root and a bucket have none."""
     return len(path.parts) > (2 if isinstance(path, Url) else 1)
 
 
@@ -133,7 +133,11 @@ def exists(path: Place) -> bool:
 
 
 def is_parquet(path: Place) -> bool:
-    """By name, so that damage is reported later; else by content, since Hive writes no suffix."""
+    """Whether a file is Parquet.
+
+    Its name decides first, so that damage is reported later. Then its content does, since Hive writes no
+    suffix.
+    """
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return True
     if not is_file(path):
@@ -143,7 +147,7 @@ def is_parquet(path: Place) -> bool:
 
 
 def stamp(path: Place) -> Stamp | None:
-    """None if the file is gone."""
+    """What changes when the file is touched, or None if it is gone."""
     try:
         if isinstance(path, Url):
             store, key = stores.locate(path)
@@ -166,7 +170,7 @@ def stamps(paths: Sequence[Place]) -> list[Stamp | None]:
 
 
 def each(request: Callable[[Place], _Result], paths: Sequence[Place]) -> list[_Result]:
-    """In an object store each request is a round trip, so many are made at once."""
+    """Make a request for each path. In an object store each is a round trip, so many are made at once."""
     if not any(isinstance(path, Url) for path in paths):
         return list(map(request, paths))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:

@@ -22,7 +22,7 @@ class Header(NamedTuple):
 
 class _Row(NamedTuple):
     line: int
-    cells: list[str]
+    fields: list[str]
 
 
 def find_header(
@@ -35,14 +35,14 @@ def find_header(
         raise DataError(f"{path} has no header and no rows. Check the file, and `skip_rows` if you gave it.")
     if skip_rows is None:
         width = _regularity(rows)[1]
-        rows = rows[next((at for at, row in enumerate(rows) if not _is_title(row.cells, width)), 0) :]
-        if len(rows) > 1 and _looks_like_data(rows[0].cells, rows[1].cells):
+        rows = rows[next((at for at, row in enumerate(rows) if not _is_title(row.fields, width)), 0) :]
+        if len(rows) > 1 and _looks_like_data(rows[0].fields, rows[1].fields):
             raise DataError(
                 f"Line {rows[0].line} of {path} looks like data, not like column names. Add a header, "
                 "or pass `skip_rows`, the number of lines above the header: "
                 f"skip_rows={rows[0].line - 1} if that line is the header."
             )
-    refuse_repeated_names([name for name in rows[0].cells if name], str(path))
+    refuse_repeated_names([name for name in rows[0].fields if name], str(path))
     return Header(separator, *rows[0], has_rows=len(lines) > rows[0].line)
 
 
@@ -51,31 +51,31 @@ def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any
     rows = []
     # Before a very long field, there are rows enough.
     with suppress(csv.Error):
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(_Row(skipped + reader.line_num, [cell.strip() for cell in cells]))
+        for fields in reader:
+            if any(field.strip() for field in fields):
+                rows.append(_Row(skipped + reader.line_num, [field.strip() for field in fields]))
     return rows
 
 
 def _regularity(rows: list[_Row]) -> tuple[int, int]:
     """How many rows share the commonest number of fields, and that number; or (0, 1) for one column."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    widths = Counter(len(row.fields) for row in rows if len(row.fields) > 1)
     count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
     return (count, width) if 2 * widths.total() > len(rows[len(rows) // 2 :]) else (0, 1)
 
 
-def _is_title(cells: list[str], width: int) -> bool:
+def _is_title(fields: list[str], width: int) -> bool:
     # pandas and R leave the first name empty.
-    if len(cells) == width and all(cells[1:]):
+    if len(fields) == width and all(fields[1:]):
         return False
-    is_comment = cells[0].startswith("#") and len(cells) != width
-    return is_comment or 2 * sum(map(bool, cells)) <= width
+    is_comment = fields[0].startswith("#") and len(fields) != width
+    return is_comment or 2 * sum(map(bool, fields)) <= width
 
 
 def _looks_like_data(first: list[str], second: list[str]) -> bool:
-    above_numbers = [name for name, cell in zip(first, second, strict=False) if name and _is_numeric(cell)]
+    above_numbers = [name for name, field in zip(first, second, strict=False) if name and _is_numeric(field)]
     return bool(above_numbers) and all(map(_is_numeric, above_numbers))
 
 
-def _is_numeric(cell: str) -> bool:
-    return re.fullmatch(r"[-+.]?\d[-+\d.,/: e]*", cell) is not None
+def _is_numeric(field: str) -> bool:
+    return re.fullmatch(r"[-+.]?\d[-+\d.,/: e]*", field) is not None

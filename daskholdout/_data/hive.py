@@ -21,7 +21,10 @@ def partition_of(folders: Iterable[str]) -> Partition:
 
 
 def infer(values: Iterable[str | None]) -> DType:
-    """Anything but text only if no two spellings would become one value, as "07" and "7" would."""
+    """A partition column's type.
+
+    It is text if two spellings would become one value, as "07" and "7" would.
+    """
     dtypes = {_dtype_of(value) for value in values if value is not None}
     return TEXT if len(dtypes) > 1 else next(iter(dtypes), NULL)
 

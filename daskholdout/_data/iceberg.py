@@ -59,7 +59,7 @@ def _load(path: files.Place) -> Table:
 
 
 def _newest_metadata(folder: files.Place) -> files.Place:
-    """A commit that failed, or an earlier table in the same folder, leaves metadata files behind."""
+    """The table's current metadata file. A failed commit, or an earlier table, leaves others behind."""
     versions = logs.iceberg_versions(folder)
     highest = max(versions.values())
     newest, *rivals = [path for path, number in versions.items() if number == highest]

@@ -14,7 +14,7 @@ from daskholdout.errors import DataError, HoldoutError, UsageError
 
 
 def open_table(source: Any, snapshot: int | None) -> Stream | None:
-    """None if the source is no such table."""
+    """The table's live rows, or None if the source is neither Delta nor Iceberg."""
     if snapshot is not None and not (isinstance(snapshot, Integral) and not isinstance(snapshot, bool)):
         raise UsageError(f"`snapshot` must be a Delta version or an Iceberg snapshot id, not {snapshot!r}.")
     if isinstance(source, list | tuple) and len(source) == 1:
@@ -36,7 +36,7 @@ def open_table(source: Any, snapshot: int | None) -> Stream | None:
 
 @contextmanager
 def explained(name: str, *, is_reading_rows: bool = False) -> Iterator[None]:
-    """The libraries raise errors of many kinds. While they read rows, an error may quote one."""
+    """Turn a library's errors into ours. While it reads rows their text is left out, as it may quote one."""
     try:
         yield
     except (HoldoutError, MemoryError):
@@ -53,6 +53,6 @@ def explained(name: str, *, is_reading_rows: bool = False) -> Iterator[None]:
 
 
 def place_of(location: str) -> files.Place:
-    """A location as a log spells it, in Hadoop's ways too."""
+    """Read a location as a table's log spells it, which may be in one of Hadoop's ways."""
     local = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?", "", location)
     return stores.parse(re.sub(r"^s3[an]:", "s3:", local)) if "://" in local else files.absolute(local)

@@ -75,7 +75,10 @@ class Manifest:
 
     @cached_property
     def float32_columns(self) -> set[str]:
-        """The schema has one kind of float, so this asks the first file of each split."""
+        """The columns stored as float32.
+
+        The schema has one kind of float, so each split's first file is read.
+        """
         narrow = {name for name, dtype in self.schema.items() if dtype.kind == "float"}
         for split in self.splits.values():
             if narrow:
@@ -84,7 +87,7 @@ class Manifest:
         return narrow
 
     def to_json(self, base: Path) -> str:
-        """`base` is the study's folder."""
+        """The manifest's text, for the study whose folder is `base`."""
         base = files.absolute(base)
         document = {
             "version": VERSION,
@@ -122,7 +125,7 @@ def _file_to_json(file: File, base: Path) -> dict[str, Any]:
 
 
 def _split_from_json(entries: list[dict[str, Any]], base: Path) -> Split:
-    """The files are where the study took them along, or else where they were frozen."""
+    """Read a split. Its files are looked for relative to the study first, and then where they were frozen."""
     local = [entry for entry in entries if not files.is_remote(entry["path"])]
     moved = {entry["path"]: Path(os.path.normpath(base / entry["relative_path"])) for entry in local}
     if not any(map(files.is_file, moved.values())):

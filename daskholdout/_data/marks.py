@@ -20,7 +20,7 @@ class _Record(NamedTuple):
 
 
 def write_record(folder: files.Place, record: Mapping[str, object]) -> None:
-    """Analysts can read this, so it holds nothing that tells where the holdout's rows lie."""
+    """Write how the table was split. Analysts can read it, so nothing in it locates the holdout's rows."""
     files.create_text(folder / RECORD, json.dumps({"version": VERSION, **record}, indent=1) + "\n")
 
 
@@ -47,7 +47,7 @@ def locate(splits_folder: files.Location) -> dict[str, files.Place]:
 
 
 def records_with_seed(manifest: Manifest) -> list[files.Place]:
-    """Earlier releases wrote the seed into the record."""
+    """The records that hold their split's seed, as those of earlier releases do."""
     records = (folder / RECORD for folder in split_folders(manifest))
     return [record for record in records if _read_record(record).has_seed]
 

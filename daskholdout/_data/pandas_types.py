@@ -47,7 +47,10 @@ def labels(array: pa.ExtensionArray) -> pa.Array:
 
 
 def _label(storage: Any, ends: list[pa.Scalar]) -> str | None:
-    """No cell may raise, so one that pandas could not have written is null."""
+    """One period or interval as text.
+
+    No value may raise, so one that pandas could not have written is null.
+    """
     with suppress(ValueError, OverflowError, RuntimeError, TypeError):
         if not all(end.is_valid for end in ends):
             return None
@@ -60,7 +63,7 @@ def _label(storage: Any, ends: list[pa.Scalar]) -> str | None:
 
 
 def warn_of_order(schemas: list[pa.Schema]) -> None:
-    """Ordered categories of numbers or dates still compare as they did, but those of text do not."""
+    """Warn of ordered categories of text, which lose their order. Numbers and dates keep theirs."""
     ordered = {
         field.name: None
         for schema in schemas

@@ -28,7 +28,7 @@ class Footer(NamedTuple):
 
 @contextmanager
 def opened(path: files.Location, as_dictionary: Collection[str] = ()) -> Iterator[pq.ParquetFile]:
-    """Arrow's errors quote cells, so any that the body raises is replaced."""
+    """Open a Parquet file. Arrow's errors quote values, so any that the body raises is replaced."""
     with files.open_binary(path) as source:
         try:
             metadata = pq.read_metadata(source) if as_dictionary else None
@@ -63,7 +63,7 @@ def opened(path: files.Location, as_dictionary: Collection[str] = ()) -> Iterato
 
 
 def _dictionary_readable(metadata: pq.FileMetaData, names: Collection[str]) -> list[int]:
-    """Arrow cannot read delta-encoded text straight into a dictionary."""
+    """The named columns that Arrow can read straight into a dictionary, which delta-encoded text is not."""
     return [
         index
         for index in range(metadata.num_columns)

@@ -46,7 +46,7 @@ def open_source(
 
 
 def _refuse_earlier_splits(found: Sequence[finding.Found]) -> None:
-    """A folder that holds a table and also its splits would give every row twice."""
+    """Refuse a folder that holds a table and also its splits, which would give every row twice."""
     origins = {marks.split_folder_of(one.path) for one in found if not one.named}
     if None in origins and len(origins) > 1:
         raise DataError(
@@ -103,7 +103,7 @@ def _from_pandas(frame: pd.DataFrame) -> pa.Table:
 
 
 def _from_dask(frame: Any, client: "Client | None") -> Stream:
-    """Dask's declared types are guesses for object columns, so the first values decide."""
+    """Stream a Dask frame. Its declared types are guesses for object columns, so the first values decide."""
     partitions = frame.to_delayed()
     fields: dict[str, pa.DataType] = {}
     for partition in partitions:

@@ -88,7 +88,7 @@ def split(
         null_values: more spellings of a missing value, besides the usual ones such as NA.
         text_columns: columns to keep as text, whatever they look like.
         encoding: the file's encoding, if it is not UTF-8.
-        quote: the character around a cell that holds separators or line breaks; "" if there is none.
+        quote: the character around a field that holds separators or line breaks; "" if there is none.
         escape: the character that makes the next one plain text, such as the backslash that Spark writes.
         time_zone: the zone for times that are written with an offset, such as "Europe/Paris". With "" the
             offset is dropped, and each keeps its own local hour.
@@ -159,7 +159,7 @@ def _shares(holdout: float, validation: float) -> dict[str, float]:
 
 
 def _later_shares(holdout: float, validation: float) -> dict[str, float]:
-    """Of the rows from the cutoff on, none of which is train."""
+    """The shares of validation and holdout among the rows from the cutoff on, none of which is train."""
     numeric = isinstance(holdout, Real) and isinstance(validation, Real)
     if not (numeric and holdout > 0 and validation >= 0 and math.isfinite(holdout + validation)):
         raise UsageError(

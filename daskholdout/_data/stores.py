@@ -20,7 +20,7 @@ _BUCKET = r"(s3|gs|az|abfss?)://[\w.-]+|abfss?://[\w-]+@\w+\.(dfs|blob)\.core\.w
 
 
 class Url(PurePosixPath):
-    """Its parts are the scheme with its colon, the bucket, and those of the key."""
+    """A place in an object store. Its parts are the scheme with its colon, the bucket, and the key's."""
 
     def __str__(self) -> str:
         if self.parts and self.parts[0][:-1] in _STORES and self.parts[0].endswith(":"):
@@ -99,7 +99,10 @@ def locate(path: PurePath) -> tuple[fs.FileSystem, str]:
 
 @lru_cache
 def _connected(store: _Store, bucket: str, _settings: object) -> fs.FileSystem:
-    """The settings are part of the cache's key, so that correcting one takes effect."""
+    """The store's filesystem.
+
+    The settings are part of the cache's key, so that correcting one takes effect.
+    """
     return store.connect(bucket)
 
 

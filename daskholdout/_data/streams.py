@@ -109,7 +109,7 @@ def runs(weights: Sequence[float], least: float) -> Iterator[slice]:
 
 
 def parquet_parts(footer: parquet.Footer, constants: dict[str, pa.Array]) -> Iterator[Part]:
-    """`constants` are columns that the file's place gives it, each as an array of one value."""
+    """A Parquet file's parts. `constants` are its partition columns, each as an array of one value."""
     groups = range(len(footer.row_groups))
     for run in runs(list(map(share_of_task, footer.row_groups, footer.sizes)), 1 / 4):
         read = partial(_row_groups, footer.path, groups[run], constants)
@@ -156,7 +156,7 @@ def _conform(array: pa.Array | None, field: pa.Field, rows: int) -> pa.Array:
             return array.dictionary_decode()
         return array.cast(field.type)
     except pa.ArrowException:
-        # Arrow's error quotes the cell, which may be the holdout's.
+        # Arrow's error quotes the value, which may be the holdout's.
         raise DataError(
             f"Column {field.name!r} is {array.type} in one part of the table and {field.type} in another, "
             "and converting would lose data. Give it one type throughout."

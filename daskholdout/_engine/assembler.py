@@ -40,7 +40,7 @@ class Assembler:
         return self._numbers.setdefault((op, a, b, c, k, m), len(self._numbers))
 
     def _unbound(self, op: int, a: int = NONE, b: int = NONE) -> int:
-        """An instruction whose constants the shard will set, and which so equals no other."""
+        """Add an instruction whose constants each shard will set, so that it is merged with no other."""
         return self.add(op, a, b, k=len(self._numbers), m=NONE)
 
     def column(self, source: Input) -> int:
@@ -102,7 +102,7 @@ class Assembler:
         return self.reserve(slots)
 
     def emit(self, a: int) -> int:
-        """Return the values' place among those emitted."""
+        """Have the plan output these values, and return their place among its outputs."""
         self._plan.emitted.append(self._unbound(oc.EMIT, a))
         return len(self._plan.emitted) - 1
 

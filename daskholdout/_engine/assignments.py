@@ -41,7 +41,7 @@ class Assignment:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """If Dask moves it, or spills it under pressure, the cache is dropped."""
+        """Pickle without the cache, for when Dask moves this or spills it under pressure."""
         return Assignment, (self.parts, self.resources)
 
     @property

@@ -47,7 +47,7 @@ class _Cut(NamedTuple):
 
 
 class _Flags:
-    """Counts that share their bins are taken four at a time, each as two flags of a byte for each row."""
+    """Counts that share their bins. Four are taken at a time, each as two bits of a byte for each row."""
 
     def __init__(self, assembler: Assembler) -> None:
         self._assembler = assembler
@@ -109,7 +109,7 @@ class BinnedMeans:
 
 
 def _sums(*columns: list[int]) -> Iterator[Sums]:
-    """`Sums._make`, without a Python call for each."""
+    """`Sums._make` for many, without a Python call for each."""
     return map(tuple.__new__, repeat(Sums), zip(*columns, strict=True))
 
 
@@ -118,7 +118,7 @@ def is_count(types: Types, value: Node | None, span: Range) -> bool:
 
 
 def find(lowering: Lowering, measures: Sequence[object]) -> list[BinnedMeans]:
-    """The largest families first. A mean joins at most one."""
+    """The families of means that can share a pass, the largest first. A mean joins at most one."""
     types, flags, found, taken = lowering.types, _Flags(lowering.assembler), [], set[int]()
     # Families often share their comparisons, as when many metrics have the same groups.
     cuts: dict[tuple[str, ...], _Cut] = {}
@@ -178,7 +178,10 @@ def _constant(types: Types, comparison: Node) -> float:
 
 
 def _can_bin(types: Types, comparison: Node) -> bool:
-    """Integers are binned as floats, which keeps their order around any constant below 2**53."""
+    """Whether a comparison can be binned.
+
+    Integers bin as floats, which is exact for constants below 2**53.
+    """
     key, constant = comparison.args
     dtype = types.of(key)
     if key.op == "lit" or constant.value is None or dtype in (NULL, BOOLEAN):
@@ -212,7 +215,7 @@ def _whole(end: float) -> float:
 
 
 def _stretch(op: str, constant: float) -> tuple[float, float]:
-    """The comparison holds from the first number up to the second, which it reaches only if infinite."""
+    """Where a comparison holds: from the first number, and below the second unless that is infinite."""
     above = math.nextafter(constant, math.inf)
     if op in ("lt", "le"):
         return -math.inf, constant if op == "lt" else above

@@ -35,7 +35,7 @@ class Bucket:
 
     @property
     def rows(self) -> int:
-        """An estimate."""
+        """An estimate of the bucket's rows."""
         return -(-self.whole.rows // self.buckets)
 
 
@@ -96,7 +96,10 @@ class Shuffle:
             yield pa.ipc.open_stream(data).read_all()
 
     def load(self, bucket: Bucket, inputs: Sequence[Input], scorers: Sequence[AnyScorer]) -> Stretch:
-        """The rows come in the same order every time, so columns that were loaded apart still line up."""
+        """Read columns of a bucket.
+
+        Its rows always come in one order, so columns loaded apart still line up.
+        """
         tables = list(self._read(bucket))
         hashes = np.concatenate([table.columns[-1].to_numpy() for table in tables])
         return _by_unit(shards.to_stretch(inputs, scorers, tables), hashes)

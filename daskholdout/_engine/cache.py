@@ -48,7 +48,10 @@ class ColumnCache:
         return {source: entry.column for source in inputs if (entry := self._entries.get((shard, source)))}
 
     def keep(self, shard: Hashable, columns: Mapping[Input, Column]) -> None:
-        """Text can turn out too large after all, since its dictionary was not foreseen."""
+        """Cache the columns if they fit.
+
+        Text may not after all, since its dictionary's size was not foreseen.
+        """
         for source, column in columns.items():
             if (shard, source) not in self._entries and self.nbytes + column.nbytes <= self._capacity:
                 self._entries[shard, source] = _Entry(column, column.nbytes, self._scan)

@@ -48,7 +48,10 @@ def in_process() -> Resources:
 
 @contextmanager
 def embedded() -> Iterator[Client]:
-    """Threads suffice, since the kernel and Arrow release the GIL, and they need no `__main__` guard."""
+    """A cluster of threads in this process.
+
+    Threads suffice, since the kernel and Arrow release the GIL, and they need no `__main__` guard.
+    """
     _forking.note_dask()
     # The worker shares the caller's process: a limit would pause it for memory it does not hold.
     worker = {"cls": Worker, "options": {**_SEALED, "nthreads": CPU_COUNT, "memory_limit": 0}}
@@ -64,7 +67,10 @@ def embedded() -> Iterator[Client]:
 
 @contextmanager
 def _addressed_on_loopback() -> Iterator[None]:
-    """Dask names in-process addresses after its route to the internet, and has no setting for that."""
+    """Make Dask name in-process addresses after loopback, and then restore it.
+
+    It would look up its route to the internet, and has no setting for that.
+    """
     manager = inproc.global_manager
     manager._ip = manager._ip or _LOOPBACK
     try:
@@ -77,7 +83,10 @@ def _addressed_on_loopback() -> Iterator[None]:
 
 class _Client(Client):
     def start(self, **options: Any) -> None:
-        """Dask leaves a client open after a fault in its settings, and then stalls the process's exit."""
+        """Start the cluster.
+
+        After a fault in Dask's settings, close the client, which would stall the exit.
+        """
         try:
             super().start(**options)  # type: ignore[no-untyped-call]
         except Exception:
@@ -96,7 +105,10 @@ def connect(scheduler: str) -> Client:
 
 
 class Stranded(Exception):
-    """Dask moves a task whose preferred worker has gone, but only if another is there at that moment."""
+    """Tasks must be sent again.
+
+    Dask moves one whose worker has gone only if another is there at that moment.
+    """
 
 
 class Cluster:
@@ -125,7 +137,7 @@ class Cluster:
         return any(str(key).startswith(("hold-", "scan-", "merge-")) for keys in running for key in keys)
 
     def workers(self) -> dict[str, Resources]:
-        """By address. There is at least one, and all run this release."""
+        """The workers, by address. There is at least one, and all run this release."""
         while not (addresses := self._addresses()):
             # An adaptive cluster starts a worker only for a task.
             self.gather([self.client.submit(int, key=f"wake-{uuid4().hex}")])
@@ -145,7 +157,7 @@ class Cluster:
         return self._workers or self.workers()
 
     def _require_same_version(self, names: dict[str, Any]) -> None:
-        """Another release could compute other sums, or none."""
+        """Refuse workers of another release, which could compute other sums, or none."""
         if not names:
             return
         with self._reaching():
@@ -178,9 +190,10 @@ class Cluster:
         advance: Advance = lambda steps: None,
         meant_for: Set[str] = frozenset(),
     ) -> list[Any]:
-        """Dask would wait for ever for a worker. If this gives up or is stopped, so are the tasks.
+        """Wait for the results, but not for ever for a worker.
 
-        Raises `Stranded` if tasks that were meant for certain workers must be sent again.
+        If this gives up or is stopped, so are the tasks. Raises `Stranded` if tasks that were meant for
+        certain workers must be sent again.
         """
         patience = parse_timedelta(dask.config.get("daskholdout.worker-wait", "60s"))
         results = self.client.gather(list(futures), asynchronous=True)

@@ -54,12 +54,15 @@ class Column:
 
     @property
     def nbytes(self) -> int:
-        """With room for the codes of floats, since Dask asks only once."""
+        """The memory taken, with room for codes that floats may get later, since Dask asks only once."""
         codes = 2 * len(self.values) * (self.values.dtype.kind == "f")
         return int(self.values.nbytes + codes + (0 if self.dictionary is None else self.dictionary.nbytes))
 
     def codes(self) -> Codes | None:
-        """For a scan that compares these floats. They are worth keeping only from the second such scan."""
+        """Two-byte codes in the floats' order, for a scan that compares them.
+
+        They are worth keeping only from the second such scan.
+        """
         if self._was_compared and not self._codes:
             values, rows = self.values, len(self.values)
             grid, codes = coding.grid_over(values[:: max(1, rows // _GRID_SAMPLE)]), padded(rows, np.int16)

@@ -43,7 +43,7 @@ class _Placed(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class _Sums:
-    """A worker that joins in mid-scan has not been asked for its version yet, so each result tells it."""
+    """A task's result, with its worker's version. One that joined in mid-scan has not been asked for it."""
 
     version: str
     by_split: dict[str, Any]

@@ -68,7 +68,10 @@ class Engine:
 
     @cached_property
     def cluster(self) -> Cluster:
-        """The embedded one starts only for work that needs it. A scan runs on this process's threads."""
+        """The cluster.
+
+        Without a client, an embedded one starts only for work that a scan's threads cannot do.
+        """
         if self._given:
             return self._given
         self._resources.callback(helpers.close_idle)

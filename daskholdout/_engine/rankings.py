@@ -63,7 +63,10 @@ class Histograms(NamedTuple):
         return float(self.shares.prod(axis=0)[~is_one_score].sum() / 2)
 
     def sums(self) -> RankSums:
-        """With units, the squares are of rows' placements, which is at least that of their units' means."""
+        """The AUC's sums.
+
+        With units the squares are of rows' placements, which bounds those of units' means.
+        """
         if not min(self.sizes):
             return _EMPTY
         placements = self.placements
@@ -117,7 +120,7 @@ def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Resul
 
 
 def lower(lowering: Lowering, request: Tally | Placements, ids: int) -> tuple[int, int, int]:
-    """The first slot, the instruction, and the number of bins."""
+    """Add the tally to the plan, and return its first slot, its instruction and its number of bins."""
     assembler, ranking = lowering.assembler, request.ranking
     scores = [(lowering.value(score, FLOAT), np.frombuffer(edges)) for score, edges in ranking.scores]
     known = [assembler.add(oc.KNOWN_FLOAT, score) for score, _ in scores]

@@ -51,7 +51,7 @@ class Shard:
         return cls(base.splits[name].pieces, attached, name, base.splits[name].rows)
 
     def cut(self, count: int) -> list["Shard"]:
-        """Into at most so many, of about equal size."""
+        """Cut the shard into at most `count` shards of about equal size."""
         sizes = np.array([piece.rows for piece in self.pieces])
         ends = np.cumsum(sizes)
         firsts = np.unique((ends - (sizes + 1) // 2) * count // self.rows, return_index=True)[1].tolist()

@@ -42,7 +42,7 @@ class Summation:
         self.plan = lowering.assembler.finish()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Workers need only the plan."""
+        """Pickle only the plan, which is all that workers need."""
         return {"plan": self.plan}
 
     def run(self, bound: BoundPlan) -> NDArray[Any]:

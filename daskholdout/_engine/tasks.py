@@ -1,6 +1,6 @@
 """What all tasks on the workers have in common.
 
-A task never raises: Dask would log the exception, and a reader's message can quote a holdout cell.
+A task never raises: Dask would log the exception, and a reader's message can quote a holdout value.
 It returns a `Failure` instead, which holds the exception's type and place but not its text.
 """
 
@@ -38,7 +38,7 @@ class Failure(Exception):
         cause = type(error).__qualname__ + (f": {os.strerror(code)}" if isinstance(code, int) else "")
         if name := getattr(error, "sqlite_errorname", None):
             cause += f": {name}"
-        if isinstance(error, DataError):  # ours, which quote no cell
+        if isinstance(error, DataError):  # ours, which quote no value
             cause += f": {error}"
         return cls("".join([*traceback.format_tb(error.__traceback__), cause]))
 
@@ -58,12 +58,12 @@ def silent(task: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def hold(data: Any) -> Any:
-    """As a task's result it is sent once, and unlike scattered data it outlives a worker."""
+    """Return the data. As a task's result it is sent once, and unlike scattered data it outlives a worker."""
     return data
 
 
 def cancellation() -> Callable[[], bool]:
-    """Dask cannot stop a running task, but it does mark one that nobody waits for."""
+    """A function that tells whether nobody waits for this task. Dask only marks it, and cannot stop it."""
     worker = get_worker()
     state = worker.state.tasks[worker.get_current_task()]
     return lambda: state.state == "cancelled" or worker.status in (Status.closing, Status.closed)

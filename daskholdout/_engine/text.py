@@ -96,7 +96,7 @@ def apply(steps: Steps, values: pa.Array) -> pa.Array:
 
 
 def strftime(microseconds: pa.Array, format: str) -> pa.Array:
-    """Of whole seconds. Null outside the years 1 to 9999."""
+    """Format times, to the whole second. The result is null outside the years 1 to 9999."""
     fits = pc.and_(pc.greater_equal(microseconds, _FIRST_MOMENT), pc.less_equal(microseconds, _LAST_MOMENT))
     seconds = pc.if_else(fits, microseconds, None).view(pa.timestamp("us")).cast(pa.timestamp("s"))
     return pc.strftime(seconds, format).cast(pa.large_string())

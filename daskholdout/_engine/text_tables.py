@@ -50,7 +50,7 @@ class Table(NamedTuple):
 def stretches(
     lookups: Iterable[TextLookup], columns: Mapping[Input, Column], rows: int
 ) -> Iterator[tuple[Mapping[Input, Column], int]]:
-    """All the rows if their tables fit. Else runs of whole units, each with only its own distinct values."""
+    """Runs of rows whose tables fit in memory. Each has whole units, and only its own distinct values."""
     step = _rows_that_fit(lookups, columns, rows)
     if step == rows:
         yield columns, rows

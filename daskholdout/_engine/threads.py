@@ -21,7 +21,7 @@ class Threads(NamedTuple):
     def run(
         self, work: Callable[[Item], Result], items: Iterable[Item], take: Callable[[Item, Result], None]
     ) -> None:
-        """`take` gets each result as it comes, on the calling thread."""
+        """Call `work` on each item. `take` gets each result as it comes, on the calling thread."""
         flag = np.zeros(1, np.int64)
         # A pool that lasted would be dead in a forked child, and starting one costs little.
         with ThreadPoolExecutor(self.size, "daskholdout-scan", interpreter.stop_flag.set, (flag,)) as pool:

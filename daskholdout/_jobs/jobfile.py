@@ -94,7 +94,7 @@ class Model(_Table):
 
 
 class Metric(_Table):
-    """Asked for every model, and compared with the champion."""
+    """A metric that is asked for every model, and compared with the champion's."""
 
     name: Name
     sql: Sql

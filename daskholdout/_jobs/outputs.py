@@ -157,7 +157,7 @@ def as_markdown(record: Record) -> bytes:
 
 
 def _code(text: str) -> str:
-    """Inside a code span, users' text is no markup, link or @mention."""
+    """Users' text as a Markdown code span, in which it is no markup, link or @mention."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {printable(text)} {fence}" if "`" in text or not text else f"`{printable(text)}`"
 
@@ -191,6 +191,6 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
     if not (listed := list(rows)):
         return ""
     shown = [header, ["---"] * len(header), *listed[:_SUMMARY_ROWS]]
-    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in shown]
+    lines = ["| " + " | ".join(entry.replace("|", "\\|") for entry in row) + " |" for row in shown]
     hidden = len(listed) - _SUMMARY_ROWS
     return "\n".join(lines) + f"\n\nAnd {hidden} more." * (hidden > 0)

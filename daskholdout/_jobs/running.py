@@ -157,9 +157,10 @@ class Runner:
         return JobResult(record.run.outcome == "passed", answers, spent, folder, record, stop)
 
     def _ask(self, study: Study, spent: int) -> tuple[RunHeader, AnswerMap[str], BatchStopped | None, int]:
-        """Unchanged work replays the last run, and so a scheduler's retries cannot get round the cap.
+        """Ask the run's queries.
 
-        The number is what the champion's slices spent.
+        Returns its header, its answers, any stop, and what the champion's slices spent. Unchanged work
+        replays the last run, so a scheduler's retries cannot get round the cap.
         """
         job, work = self._job, _fingerprint(self._queries, self._job.max_spend)
         headers = [batch.header for batch in study._open.runs(self._name)]
@@ -182,7 +183,7 @@ class Runner:
             return error.answers, error
 
     def _ask_for_baseline(self, study: Study, run: RunHeader, spent: int) -> int:
-        """It takes what the run has left of its cap. The run is decided already, whatever comes of this."""
+        """Ask for the champion's slices, within what is left of the cap. The run is already decided."""
         cap = self._job.max_spend and self._job.max_spend - spent
         if not self._baseline or cap == 0:
             return 0

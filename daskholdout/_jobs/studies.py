@@ -34,7 +34,7 @@ def open_study(location: str, client: "Client | None" = None, token: str | None 
 
 
 def earlier_runs(locations: Sequence[str], job: str) -> list[Run]:
-    """They only lengthen the history, so a study that is gone must not fail a gate."""
+    """The job's runs on earlier studies. They only lengthen the history, so a missing study is skipped."""
     tokens, found = iter(os.environ.get(_EARLIER_TOKENS, "").replace(",", " ").split()), []
     for location in locations:
         try:

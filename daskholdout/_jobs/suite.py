@@ -85,7 +85,7 @@ class Suite:
         return self._outputs[model][name]
 
     def _for_each_model(self, text: str, models: list[str]) -> dict[str | None, Query]:
-        """SQL that uses no model's output is asked once, under None."""
+        """The SQL's query for each model. SQL that uses no model's output is asked once, under None."""
         if (plain := spec_of(sql(text))).kind == "select":
             raise QueryError("The SQL has several aggregates. Give each an entry of its own.")
         used = [name for name in exporting.OUTPUTS if column(name).text in plain.text]
@@ -94,7 +94,10 @@ class Suite:
         return {model: self._query(text, {n: self._output(model, n) for n in used}) for model in models}
 
     def _query(self, text: str, outputs: dict[str, Expr]) -> Query:
-        """A metric of one class of the job's label takes the job's `pos_label`, unless it names its own."""
+        """The query for some SQL.
+
+        A metric of the job's label takes the job's `pos_label`, unless it has one.
+        """
         try:
             query = sql(text, columns={"label": self._label} | outputs)
         except UnnamedPositive:

@@ -70,7 +70,7 @@ class Audit:
         self._round_claims = lru_cache(maxsize=4)(self._read_claims)
 
     def run(self) -> int:
-        """Returns the number of answers."""
+        """Audit the whole ledger, and return the number of answers."""
         try:
             self._rounds(self._band_checks())
             return self._answers()
@@ -278,14 +278,14 @@ def _offer_again(accountant: Accountant, stored: Any) -> None:
 
 
 def _sums_that_give(band: bands.Band, verdict: str, cell: int | None) -> tuple[int, int]:
-    """For a check whose measure was not stored: a total and a count that lead to its verdict."""
+    """Make up a total and a count that lead to a check's verdict, where its measure was not stored."""
     if verdict == "confirmed":
         return max(0, band.least) * band.floor, band.floor
     return (0, 0) if cell is None else ((band.most + 1) * band.floor, band.floor)
 
 
 def _agree(new: Sequence[Any], old: Sequence[Any]) -> bool:
-    """Logarithms may differ in the last bit between machines."""
+    """Whether two records are equal, but for the last bit, in which logarithms differ between machines."""
     return all(
         math.isclose(a, b, rel_tol=1e-9) if isinstance(a, float) and isinstance(b, float) else a == b
         for a, b in zip(new, old, strict=True)

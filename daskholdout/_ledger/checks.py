@@ -159,7 +159,7 @@ class CheckTables(Database):
         return {key for (key,) in self._db.execute("SELECT key FROM band_checks WHERE cost IS NOT NULL")}
 
     def band_outcome(self, key: bytes | int) -> bands.Outcome | None:
-        """By its key or its number."""
+        """The outcome of a check under the lectures' rule, by its key or its number."""
         column = "key" if isinstance(key, bytes) else "number"
         row = self._db.execute(f"SELECT {_OUTCOME} FROM band_checks WHERE {column} = ?", (key,)).fetchone()
         return row and _outcome(row)
@@ -199,7 +199,7 @@ class CheckTables(Database):
                 self._db.execute("INSERT INTO models VALUES (?, ?)", (model.digest, model.to_bytes()))
 
     def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        """A key that is given twice has its row twice."""
+        """Run a query for many keys. A key that is given twice has its row twice."""
         for start in range(0, len(keys), _MOST_VARIABLES):
             some = _bindable(keys[start : start + _MOST_VARIABLES])
             # With IN, SQLite would first build an index of the keys.
@@ -227,7 +227,7 @@ class CheckTables(Database):
 
 
 def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
-    """For `bytes`, Python's sqlite3 first searches for an adapter."""
+    """The keys in a type that binds quickly. For `bytes`, Python's sqlite3 first searches for an adapter."""
     return [None if key is None else bytearray(key) for key in keys]
 
 

@@ -21,7 +21,7 @@ def primary_code(error: Exception) -> int:
 
 
 def connect(path: Path, wait_seconds: float, time: str) -> tuple[sqlite3.Connection, Exception | None]:
-    """With a copy in memory comes the error that kept the file from being used."""
+    """Open the ledger. If that took a copy in memory, also return the error that kept the file from use."""
     if not path.stat().st_size:
         # SQLite would take it for a new database, and delete its write-ahead log.
         raise StudyError(f"The ledger {path} is empty. {CUT_SHORT}")
@@ -66,7 +66,10 @@ def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bo
 
 
 def _require_whole(db: sqlite3.Connection, path: Path) -> None:
-    """SQLite reads zeros for a part of a page that is missing, and for whole pages too if there is a log."""
+    """Refuse a file that was cut short.
+
+    SQLite would read zeros for the missing part of a page, and for whole pages too if there is a log.
+    """
     [[page_size]], [[pages]] = db.execute("PRAGMA page_size"), db.execute("PRAGMA page_count")
     # The log is read first, since another process may be moving its pages into the file.
     accounted_for = _pages_in_log(path, page_size) | {_NEVER_WRITTEN_BYTE // page_size + 1}
@@ -75,7 +78,10 @@ def _require_whole(db: sqlite3.Connection, path: Path) -> None:
 
 
 def _pages_in_log(path: Path, page_size: int) -> set[int]:
-    """After the log's header, each page follows a header of its own, which begins with its number."""
+    """The numbers of the pages in SQLite's write-ahead log.
+
+    After the log's header, each page follows a header of its own, which begins with its number.
+    """
     log = _log(path)
     starts = range(_LOG_HEADER_BYTES, len(log), _FRAME_HEADER_BYTES + page_size)
     return {int.from_bytes(log[start : start + 4]) for start in starts}

@@ -106,7 +106,10 @@ class Database:
                 length.record(self._folder, after)
 
     def _require_usable(self, write: bool = False) -> None:
-        """SQLite goes on writing to a file that has been deleted, where no later reader will look."""
+        """Refuse a ledger that was moved or deleted.
+
+        SQLite would go on writing where no later reader looks.
+        """
         found = [_stat(name) for name in self._files]
         # Copying an older ledger over this one keeps the file, but shortens it.
         if not found[0] or _identities(found) != self._identities or found[0].st_size < self._size:
@@ -158,7 +161,7 @@ class Database:
             raise
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
-        """For the audit, which reads every column."""
+        """Run any query. It is for the audit, which reads every column."""
         return self._db.execute(query, parameters)
 
     def copy_to(self, folder: Path) -> None:

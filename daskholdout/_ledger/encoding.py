@@ -29,7 +29,7 @@ _GROUP = attrgetter("value", "low", "high", "verdict", "range", "decision", "not
 
 
 def claims_from(data: bytes, rule: int) -> Records:
-    """Rule 2 had no outcome `moved`, which is the same as giving it no chance."""
+    """Read stored claims. Format 2 had no outcome `moved`, which is the same as giving it no chance."""
     if rule > 2:
         return np.frombuffer(data, CLAIM)
     stored = np.frombuffer(data, CLAIM.descr[: CLAIM.names.index("moved_chances")])  # type: ignore[union-attr]
@@ -48,7 +48,7 @@ def _value_text(measure: Measure) -> str:
 
 
 def measure_from(value: Any, where: Any, span: Sequence[float], find_model: FindModel) -> Measure:
-    """From JSON data, in which the slice is a list of one condition or of none."""
+    """Read a measure from JSON data, in which the slice is a list of one condition or of none."""
     condition = decode(where[0], find_model) if where else None
     if is_open := isinstance(value, dict) and "open" in value:
         value = value["open"]
@@ -64,7 +64,7 @@ def measure_to_json(measure: Measure) -> str:
 
 
 def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
-    """A batch's measures share their values and slices, so each distinct one is a line."""
+    """Store a batch's measures compactly. They share values and slices, so each distinct one is a line."""
     lines: dict[str, int] = {}
     values: list[int] = []
     for before, each in zip([None, *measures], measures, strict=False):
@@ -123,7 +123,7 @@ def answer_to_row(a: Answer) -> tuple[Any, ...]:
 
 
 def answer_from_row(row: Sequence[Any]) -> Answer:
-    """The columns of ANSWER, then the time and who asked."""
+    """Read an answer from the columns of ANSWER, followed by the time and who asked."""
     label, value, low, high, verdict, least, most, decision, note, groups, guess, spent, name = row[:13]
     traits, (time, who) = dict(zip(("kind", "limit", "direction"), row[13:16], strict=True)), row[17:]
     outcome = value, low, high, verdict, (least, most), decision, note

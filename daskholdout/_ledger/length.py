@@ -21,7 +21,7 @@ _REMEDY = (
 
 
 def of(db: sqlite3.Connection) -> int:
-    """The tables are append-only, so this never falls."""
+    """The ledger's length. Its tables are append-only, so this never falls."""
     return int(db.execute(_QUERY).fetchone()[0])
 
 
@@ -33,7 +33,7 @@ def recorded(folder: Path) -> int | None:
 
 
 def start(folder: Path) -> None:
-    """The file must be on disk before the ledger that needs it."""
+    """Write the file for a new ledger. It must be on disk before the ledger that needs it."""
     if recorded(folder) is None:
         with (folder / FILE).open("wb") as file:
             file.write(_line(0))
@@ -42,16 +42,17 @@ def start(folder: Path) -> None:
 
 
 def record(folder: Path, length: int) -> None:
-    """Only for what has reached the disk, or a power cut could leave this file ahead of a sound ledger.
+    """Note a new length, once that much of the ledger is on disk.
 
-    A length that lags refuses nothing, so this neither waits for the disk nor fails the commit before it.
+    Any sooner, and a power cut could leave this file ahead of a sound ledger. A length that lags refuses
+    nothing, so this neither waits for the disk nor fails the commit before it.
     """
     with suppress(OSError), (folder / FILE).open("r+b", buffering=0) as file:
         file.write(_line(length))
 
 
 def _line(length: int) -> bytes:
-    """Of one width, so that it is overwritten in place, which takes no new space."""
+    """The file's text. It has one width, so that it is overwritten in place and takes no new space."""
     return b"%020d\n" % length
 
 

@@ -1,4 +1,7 @@
-"""From earlier formats. Old answers keep their intervals, and new checks take the weight left."""
+"""Migrates ledgers of earlier formats.
+
+Old answers keep their intervals, and new checks take the weight left.
+"""
 
 import json
 import math
@@ -32,7 +35,7 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
 
 
 def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
-    """Within the caller's transaction. Format 2's rounds stay as they are, since each names its own rule."""
+    """Migrate within the caller's transaction. Format 2's rounds stay as they are, as each names its rule."""
     if version >= 3:
         return
     db.execute("ALTER TABLE answers ADD withheld INTEGER")
@@ -59,7 +62,7 @@ def _add_runs(db: sqlite3.Connection) -> None:
 
 
 def _describe_those_cut_short(db: sqlite3.Connection) -> None:
-    """Format 1 kept only the JSON of a query that a stop left without an answer."""
+    """Fill in the queries that a stop left without an answer, of which format 1 kept only the JSON."""
     for number, batch, query in db.execute(
         "SELECT id, batch, query FROM answers WHERE key ISNULL"
     ).fetchall():
@@ -76,7 +79,7 @@ def _describe_those_cut_short(db: sqlite3.Connection) -> None:
 
 
 def _from_format_1(db: sqlite3.Connection, time: str) -> None:
-    """The table `checks` goes, so an earlier release that has the study open can make no further check."""
+    """Migrate format 1. Its table `checks` goes, so an old release with the study open can check no more."""
     db.execute("ALTER TABLE batches ADD entries INTEGER")
     for column in ("kind TEXT", "gate_limit REAL", "direction TEXT", "sources TEXT"):
         db.execute(f"ALTER TABLE answers ADD {column}")

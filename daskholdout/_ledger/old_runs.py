@@ -12,7 +12,7 @@ _REQUEST_ID = re.compile(r"job/([^/]+)/([0-9]{1,18})/([0-9]{1,18})/(\w+)")
 
 
 def header(request_id: str | None, names: Sequence[str | None], queries: Sequence[str]) -> RunHeader | None:
-    """`queries` holds the JSON of those that are known, which may be only the first few."""
+    """A run's header, from its request id and names. `queries` may hold the JSON of only the first few."""
     if not (found := _REQUEST_ID.fullmatch(request_id or "")) or not all(names):
         return None
     purposes = [_purpose(str(name), query) for name, query in zip_longest(names, queries)]

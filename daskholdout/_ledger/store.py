@@ -110,7 +110,7 @@ class Ledger(CheckTables):
         return float(row[0]) if row else None
 
     def submissions(self, prefix: str) -> list[Answer]:
-        """Board by board: those that took the lead, latest first, and then the rest in order."""
+        """Each board's submissions: those that took the lead, latest first, and then the rest in order."""
         order = "board, decision != 'improved', answers.id * (1 - 2 * (decision = 'improved'))"
         rows = self._db.execute(
             f"{_ANSWERS} WHERE board > ? AND board < ? ORDER BY {order}", (prefix, f"{prefix}~")
@@ -134,7 +134,10 @@ class Ledger(CheckTables):
     def runs(
         self, job: str | None, numbers: Sequence[int]
     ) -> list[tuple[RunHeader, StoppedBy | None, str, Request]]:
-        """Oldest first: a job's runs of these numbers, or its latest. Without a job, the last of each."""
+        """A job's runs with these numbers, or its latest, oldest first.
+
+        Without a job, the last run of each job.
+        """
         latest = "SELECT batch FROM runs WHERE job = ? AND NOT is_baseline ORDER BY batch DESC LIMIT ?"
         condition, given = (
             ("batch IN (SELECT max(batch) FROM runs WHERE NOT is_baseline GROUP BY job)", ())
@@ -155,7 +158,7 @@ class Ledger(CheckTables):
         ]
 
     def add_run(self, header: RunHeader, stopped_by: StoppedBy | None) -> None:
-        """Of the batch that was just added."""
+        """Record the run that the batch just added belongs to."""
         self._db.execute(encoding.ADD_RUN, (self.last_batch(), *encoding.run_to_row(header), stopped_by))
 
     def spent_answers(self) -> list[SpentAnswer]:

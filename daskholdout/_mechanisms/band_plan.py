@@ -27,7 +27,7 @@ class Guesser(Protocol):
     source: str
 
     def floor(self, measure: Measure) -> int:
-        """The number of holdout units that the measure is sure enough to cover."""
+        """The number of holdout units that the measure's slice all but surely has."""
 
     def tolerance(self) -> int: ...
 
@@ -37,7 +37,7 @@ class Guesser(Protocol):
         """Take in a correction. Returns what the ledger must keep, if anything."""
 
     def halt(self, checks: int) -> BatchStopped | None:
-        """Why no check may follow so many."""
+        """The error that stops the study after this many checks, if the mechanism has such a limit."""
 
     def interval(self, outcome: Outcome) -> tuple[float, float]: ...
 
@@ -61,7 +61,10 @@ class BandPlan:
                         self._wanted[key] = measure, part.options.guess
 
     def _keys(self, part: Statistic) -> dict[Measure, bytes]:
-        """Of the measures that are large enough to check. There are none if the statistic needs another."""
+        """The keys of those of the statistic's measures that are large enough to check.
+
+        There are none if the statistic cannot do without one that is too small.
+        """
         suffix = "" if part.options == DEFAULT else f" {tuple(part.options)}"
         keys = {each: digest(each.text + suffix) for each in part.measures if self._guesser.floor(each) >= 1}
         needed = zip(part.measures, part.compiled.is_needed, strict=True)
@@ -145,7 +148,10 @@ def combined(
     outer: Sequence[float] | None,
     verdict: Verdict,
 ) -> tuple[float, float]:
-    """By interval arithmetic, since all intervals hold at once. A mean without one may be anything."""
+    """Join the intervals of a formula's means by interval arithmetic, which is valid as they hold at once.
+
+    A mean that was not checked may be anywhere in its range.
+    """
     ends: Any = np.array(
         [
             [Range(*each).at(end) for end in share or (0, 1)]

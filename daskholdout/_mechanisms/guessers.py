@@ -12,7 +12,7 @@ LEAST_TOLERANCE = 1e-6
 
 
 class Limits(NamedTuple):
-    """With checks of this tolerance, on the scale, fewer than `budget` are ever corrected."""
+    """A guesser's promise: at this tolerance, fewer than `budget` of its guesses are ever corrected."""
 
     tolerance: int
     budget: int
@@ -25,7 +25,7 @@ def checked_tolerance(tolerance: float) -> float:
 
 
 def on_scale(tolerance: float) -> int:
-    """One step wider than asked, which pays for the rounding of the guess."""
+    """The tolerance on the fixed-point scale. It is one step wider, to allow for the guess's rounding."""
     return min(U, math.ceil(tolerance * U) + 1)
 
 

@@ -44,7 +44,10 @@ def _oracle_tolerance(cells: int, n: int, queries: int) -> float:
 
 
 def fallback_tolerance(cells: int, *, n: int, queries: int) -> float | None:
-    """What to use if the lectures' tolerance does not fit. None if it fits, or if nothing useful does."""
+    """The tolerance to use where the lectures' needs too many datasets.
+
+    It is None if the lectures' fits, or if no useful one does.
+    """
     points = multisets.sample_size(queries, _oracle_tolerance(cells, n, queries))
     return None if _fits(points, cells) else _finest_tolerance(cells, queries)
 
@@ -146,7 +149,7 @@ def _fits(points: int, cells: int) -> bool:
 
 
 def _finest_tolerance(cells: int, queries: int) -> float | None:
-    """To three figures, the finest whose datasets fit the limits, if that is of any use."""
+    """The finest tolerance whose datasets fit the limits, to three figures, if that is of any use."""
     if not (most := bisect_left(range(1, MAX_POINTS + 1), True, key=lambda points: not _fits(points, cells))):
         return None
     finest = float(Context(3, ROUND_CEILING).create_decimal(math.sqrt(math.log(4 * queries) / (2 * most))))

@@ -17,7 +17,7 @@ def log_count(points: int, cells: int) -> float:
 
 
 def count(points: int, cells: int) -> float:
-    """Their number, or infinity where it is too large to be worth working out."""
+    """The number of multisets, or infinity where it is too large to be worth working out."""
     if log_count(points, cells) > _EXACT_DIGITS * math.log(10):
         return math.inf
     return math.comb(points + cells - 1, cells - 1)

@@ -22,7 +22,7 @@ from daskholdout.errors import UsageError
 
 MAX_ROUNDS = 200
 _CHOOSING_SHARE = Fraction(1, 10)
-_SWEEPS, _LAST_SWEEPS, _RECONCILING_STEPS = 3, 10, 40
+_PASSES, _LAST_PASSES, _RECONCILING_STEPS = 3, 10, 40
 _MOMENTUM = 0.85
 
 
@@ -72,7 +72,7 @@ class Mwem:
         for _ in range(self.rounds):
             at = 0
             if self._choosing_epsilon:
-                self._fit(weights, measured, _SWEEPS)
+                self._fit(weights, measured, _PASSES)
                 guesses = self._counts(weights)
                 gaps = [np.abs(truths[each] - np.rint(guesses[each]).astype(np.int64)) for each in waiting]
                 losses = [-int(gap.max()) for gap in gaps]
@@ -80,7 +80,7 @@ class Mwem:
             chosen = waiting.pop(at)
             noisy = sampling.laplace(truths[chosen], 2, self._measuring_epsilon)
             measured.append((self.partitions[chosen], noisy.astype(np.float64)))
-        self._fit(weights, measured, _LAST_SWEEPS)
+        self._fit(weights, measured, _LAST_PASSES)
         self._reconcile(weights, measured)
         return _rounded(weights.ravel(), self._n)
 
@@ -88,10 +88,10 @@ class Mwem:
         tables = {block.axes: self._workload.table(histogram, block.axes) for block in self._workload.blocks}
         return [partition.counts(tables[partition.axes]) for partition in self.partitions]
 
-    def _fit(self, weights: Floats, measured: list[tuple[Partition, Floats]], sweeps: int) -> None:
+    def _fit(self, weights: Floats, measured: list[tuple[Partition, Floats]], passes: int) -> None:
         """Tilt toward each measurement in turn. It is quick, but keeps all the noise of the last."""
         noise = float(2 / self._measuring_epsilon)
-        for _ in range(sweeps):
+        for _ in range(passes):
             for partition, noisy in measured:
                 counts = partition.counts(self._workload.table(weights, partition.axes))
                 factors = np.exp(np.clip((noisy - counts) / (counts + 3 * noise), -1, 1))

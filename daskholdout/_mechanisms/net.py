@@ -50,7 +50,10 @@ def rows_needed(log_size: float, alpha: float, beta: float, epsilon: float) -> f
 
 
 class Net:
-    """Built from public profile alone. Without alpha, it is the finest for which the guarantee holds."""
+    """The net for one class of queries. It is built without the data.
+
+    Without alpha, it is the finest for which the guarantee holds.
+    """
 
     def __init__(self, workload: Workload, n: int, alpha: float | None, beta: float, epsilon: float) -> None:
         self._workload, self._n = workload, n
@@ -95,10 +98,10 @@ class Net:
         counts[self._cells] = self.members.between(number, number + 1)[:, 0]
         return counts
 
-    def _scorer(self, histogram: Ints) -> "Scorer":
+    def _scorer(self, histogram: Ints) -> "NetErrors":
         by_atom = np.zeros(self.atoms, np.int64)
         np.add.at(by_atom, self._atom_of, histogram)
-        return Scorer(self.members, self._matrix, self._matrix @ by_atom, self._n)
+        return NetErrors(self.members, self._matrix, self._matrix @ by_atom, self._n)
 
     def rows_needed(self, alpha: float, beta: float, epsilon: float) -> int:
         return math.ceil(
@@ -134,8 +137,11 @@ class Net:
         )
 
 
-class Scorer:
-    """A member's error is its distance from the data times n times its points, which is an integer."""
+class NetErrors:
+    """Finds the errors of the net's members on the data.
+
+    An error is the member's distance from the data, times n, times the member's points. So it is an integer.
+    """
 
     def __init__(self, members: Multisets, matrix: Any, totals: Ints, n: int) -> None:
         self._members, self._matrix, self._n = members, matrix, n

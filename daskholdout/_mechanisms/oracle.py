@@ -37,7 +37,7 @@ def as_mean(measure: Measure) -> Mean:
 
 
 class Oracle:
-    """Both the rule and its guesser, which lasts from batch to batch."""
+    """The rule of a study on a domain. It keeps its guesser from batch to batch."""
 
     source = "domain"
 

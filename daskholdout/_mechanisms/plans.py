@@ -75,7 +75,7 @@ class Result(NamedTuple):
 
 
 def decision(traits: Traits, low: float, high: float, is_withheld: bool = False) -> Decision | None:
-    """Of a gate or a comparison. It is taken from the interval, never from the estimate."""
+    """A gate's or a comparison's decision. It is taken from the interval, never from the estimate."""
     kind, limit, direction = traits
     if is_withheld and kind in ("gate", "compare"):
         return "undecided"
@@ -98,7 +98,7 @@ def gate_decision(of_groups: Iterable[str | None]) -> Decision:
 
 
 class Anchor(NamedTuple):
-    """A check whose value is known finely enough to foretell the rest of its family."""
+    """A check whose value is known finely enough to improve the guesses for similar models."""
 
     family: bytes
     measure: Measure
@@ -171,6 +171,6 @@ class Plan(Protocol):
         """What the ledger must keep, once the accountant has looked."""
 
     def results(self) -> Iterator[list[Result]]:
-        """For each question in turn, until the stop."""
+        """Each question's results in turn, up to where the batch stopped."""
 
     def most_spent(self) -> int: ...

@@ -1,4 +1,4 @@
-"""A private release of counting queries: planned from public profile, then run once on the histogram."""
+"""A private release of counting queries: planned without the data, then run once on its histogram."""
 
 import random
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def checked_epsilon(epsilon: float) -> float:
 
 
 class ReleasePlan:
-    """Raises here, before any data is read, if the release cannot be made."""
+    """How a release will be made. If it cannot be, this raises before any data is read."""
 
     def __init__(
         self,
@@ -80,7 +80,10 @@ class ReleasePlan:
     def run(
         self, histogram: Ints, run: Run = in_process, source: random.Random = sampling.SECURE
     ) -> Synthetic:
-        """Epsilon-private for tables of n rows that differ in one. Only tests may pass another source."""
+        """Draw the synthetic table. It is epsilon-private for tables of n rows that differ in one.
+
+        Only tests may pass another source of randomness.
+        """
         if histogram.shape != (self.workload.cells,) or histogram.sum() != self.n:
             raise DataError(
                 "The histogram is not of the domain and the number of rows that were planned for."

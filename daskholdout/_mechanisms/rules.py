@@ -39,7 +39,7 @@ class Rule(Protocol):
 
 
 def refuse_options(question: Question, mechanism: object, takes_guess: bool) -> None:
-    """For a mechanism that fixes the tolerance itself."""
+    """Refuse options such as `margin`, for a mechanism that fixes the tolerance itself."""
     chosen = [
         part.options._replace(guess=None) if takes_guess and part.is_plain else part.options
         for part in question.parts

@@ -15,17 +15,17 @@ _PART_OF_WEIGHT = 1e-4
 
 
 def part_of_weight(question: Question) -> float:
-    """A screen claims no interval, so it needs next to none."""
+    """A question's relative weight. A screen claims no interval, so it needs next to none."""
     return _PART_OF_WEIGHT if question.traits.kind == KIND else 1.0
 
 
 def ahead_of(questions: Sequence[Question]) -> list[Question]:
-    """Each question after its screens, so that a batch that stops never parts them."""
+    """The questions, each after its screens, so that a batch never stops with a decision unscreened."""
     return [each for question in questions for each in (*question.screens, question)]
 
 
 def applied(questions: Sequence[Question], results: Iterable[list[Result]]) -> Iterator[list[Result]]:
-    """From the results of `ahead_of`'s questions to those of the ones that were asked."""
+    """The asked questions' results, from `ahead_of`'s. A failed screen withholds its decision."""
     reason = None
     for question, found in zip(questions, results, strict=False):
         if question.traits.kind != KIND:

@@ -182,7 +182,7 @@ class Settings:
 
     @property
     def is_default(self) -> bool:
-        """Any other mechanism fixes the tolerance and the budget itself."""
+        """Whether the mechanism is `ReusableHoldout`. Any other fixes the tolerance itself."""
         return isinstance(self.mechanism, ReusableHoldout)
 
     @property
@@ -197,7 +197,7 @@ class Settings:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NumPy numbers."""
+    """A setting as JSON data, which has no NumPy numbers."""
     if hasattr(value, "to_data"):
         return value.to_data()
     return value.item() if hasattr(value, "item") else value

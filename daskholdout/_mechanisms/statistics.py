@@ -78,7 +78,7 @@ class Statistic:
 
     @property
     def whole(self) -> Tree:
-        """The tree with its link, as part of a larger one."""
+        """The formula with its last step applied, such as RMSE's root, for use inside a larger formula."""
         return _LINKS[self.link][2](self.tree) if isinstance(self.link, str) else self.tree
 
     @property
@@ -149,5 +149,5 @@ def compile_tree(tree: Tree) -> Compiled:
 
 
 def joined(*notes: str | None) -> str | None:
-    """One note, in which nothing is said twice."""
+    """Join notes into one, in which nothing is said twice."""
     return "; ".join(dict.fromkeys(part for note in notes if note for part in note.split("; "))) or None

@@ -19,14 +19,14 @@ _UNSEEN = (
 
 
 class Average(NamedTuple):
-    """The origin of a sum over classes."""
+    """What an average over classes was made from, so that a comparison can pair it."""
 
     terms: Sequence[Term]
     overlap: int
 
 
 def macro(rows: Rows, parts: Sequence[Statistic], overlap: int) -> Statistic:
-    """A row counts in at most `overlap` of the parts."""
+    """The plain average of one statistic for each class. A row counts in at most `overlap` of them."""
     return _average(rows, [(1 / len(parts), part) for part in parts], overlap)
 
 
@@ -46,7 +46,7 @@ def _average(rows: Rows, terms: Sequence[Term], overlap: int) -> Statistic:
 def with_unseen_classes(
     average: Statistic, rows: Rows, classes: Sequence[Any], sides: Sequence[Node]
 ) -> Statistic:
-    """Each row of a class that only the holdout has may add one more class to a macro average."""
+    """Widen a macro average for classes that only the holdout has. Each of their rows may add a class."""
     if rows.profile.by_lectures_rule or not classes:
         return average
     unseen = "add", *[rows.unseen(~Expr(side).is_in(classes)) for side in sides]

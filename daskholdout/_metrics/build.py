@@ -42,12 +42,12 @@ _DECIDING = ("gate", "compare", "ladder")
 
 
 def build(query: Spec, profile: Profile) -> Recipe:
-    """Raises `Pending` until `profile` holds all that the query needs."""
+    """Turn a query into its statistics. Raises `Pending` until `profile` holds all that the query needs."""
     return _build(as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING))
 
 
 def _build(query: Spec, asked: Rows) -> Recipe:
-    """`asked` has no slice yet. It carries what the queries around this one ask of it."""
+    """`asked` has no slice yet. It carries the options of the decisions that enclose this query."""
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
         recipes = each(lambda metric: _build(metric, asked), query.arguments["metrics"])
@@ -93,7 +93,7 @@ def _build(query: Spec, asked: Rows) -> Recipe:
 
 
 def screens(query: Spec, profile: Profile, parts: Iterable[Statistic]) -> list[left_out.Screen]:
-    """What a decision must first ask the holdout: whether it has more rows to leave out than foretold."""
+    """The checks that must precede a decision: whether the holdout has too many rows that it leaves out."""
     if query.kind not in _DECIDING or profile.by_lectures_rule or all(part.left_out for part in parts):
         return []
     query, rows = as_meant(query, profile), Rows(profile, DEFAULT)
@@ -113,7 +113,10 @@ def screens(query: Spec, profile: Profile, parts: Iterable[Statistic]) -> list[l
 
 
 def board_id(board: str, metric: Spec | None = None, better: str | None = None) -> str:
-    """Submissions compete only with those of the same metric on the same rows. Without one, the prefix."""
+    """A leaderboard's key, so that submissions compete only on the same metric and rows.
+
+    Without a metric, it is the prefix that all of the board's keys share.
+    """
     if metric is None:
         return json.dumps(board) + " "
     given = metric.arguments
@@ -124,7 +127,7 @@ def board_id(board: str, metric: Spec | None = None, better: str | None = None) 
 
 
 def family(query: Spec, statistic: Statistic) -> bytes | None:
-    """The same for one metric of different models on the same rows. A plain mean is of no model."""
+    """A key that one metric of different models on the same rows shares. A plain mean has none."""
     metric = _first_metric(query)
     if "label" not in metric.arguments or not statistic.is_single or statistic.options != DEFAULT:
         return None
@@ -136,15 +139,15 @@ def family(query: Spec, statistic: Statistic) -> bytes | None:
 
 
 def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
-    cells: Grouped = {}
+    parts: Grouped = {}
     for name, recipe in zip(names, recipes, strict=True):
-        cells |= (
+        parts |= (
             {name: recipe}
             if isinstance(recipe, Statistic)
             else {name + key: statistic for key, statistic in recipe.items()}
         )
-    _check_size(len(cells))
-    return cells
+    _check_size(len(parts))
+    return parts
 
 
 def _check_size(parts: int) -> None:
@@ -153,7 +156,10 @@ def _check_size(parts: int) -> None:
 
 
 def _check_classes(metric: Spec, asked: Rows, groups: Sequence[Group]) -> None:
-    """Each class of an average is a part. Groups are surveyed in growing batches, to stop at the limit."""
+    """Refuse an average whose classes times its groups pass the limit on parts.
+
+    Classes are counted for ever more groups at a time, so that the refusal comes early.
+    """
     if not is_averaged(metric):
         return
     rows, parts, done = _scope(metric, asked), 0, 0
@@ -179,7 +185,7 @@ def _first_metric(query: Spec) -> Spec:
 
 
 def _with_options(asked: Rows, *queries: Spec) -> Rows:
-    """The outermost options win."""
+    """Apply a query's options, unless a query that encloses it has its own."""
     if asked.options is DEFAULT:
         for query in queries:
             if query.options is not DEFAULT:

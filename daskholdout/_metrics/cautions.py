@@ -8,7 +8,7 @@ from daskholdout._query.printing import predicted_class
 
 
 def on_units(statistic: Statistic, rows: Rows) -> Statistic:
-    """For a metric that is taken within a class."""
+    """Add a note where `unit=` changes the meaning of a metric that is taken within a class."""
     if rows.profile.has_units:
         statistic.note = joined(
             statistic.note,
@@ -19,7 +19,7 @@ def on_units(statistic: Statistic, rows: Rows) -> Statistic:
 
 
 def on_order(statistic: Statistic, label: Node, prediction: Node) -> Statistic:
-    """For a metric that changes if its arguments change places."""
+    """Add a note if label and prediction look swapped, for a metric that this would change."""
     if label.models and not prediction.models:
         statistic.note = joined(statistic.note, "the label is a model's output: the true label goes first")
     return statistic

@@ -56,7 +56,7 @@ def _for_class(rows: Rows, of_one: OfOneClass, label: Node, prediction: Node, po
 
 
 def _sides(average: str | None, label: Node, prediction: Node) -> tuple[Node, ...]:
-    """Those whose classes an average runs over."""
+    """The expressions whose classes an average runs over."""
     return (label, prediction) if average == "macro" else (label,)
 
 
@@ -69,7 +69,7 @@ def is_averaged(query: Spec) -> bool:
 
 
 def classes_averaged(query: Spec, rows: Rows) -> int:
-    """How many, without building their statistics."""
+    """The number of classes in an average, found without building their statistics."""
     given, average = query.arguments, query.arguments.get("average")
     if "labels" in given:
         return len(given["labels"])
@@ -79,7 +79,10 @@ def classes_averaged(query: Spec, rows: Rows) -> int:
 
 
 def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
-    """`overlap` is the most classes in whose slices one row can be."""
+    """The recipe of a metric that is defined for one class, and may be averaged over all.
+
+    `overlap` is the most classes in whose slices one row can be.
+    """
 
     def recipe(
         rows: Rows, label: Node, prediction: Node, pos_label: Any = None, average: str = "binary"
@@ -267,7 +270,7 @@ def balanced_accuracy(
 
 def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str = "all") -> Grouped:
     check_predicted(rows, label, prediction)
-    classes, cells = classes_of(replace(rows, where=None), label, prediction, most=_MAX_MATRIX_CLASSES), {}
+    classes, parts = classes_of(replace(rows, where=None), label, prediction, most=_MAX_MATRIX_CLASSES), {}
     if not classes:
         raise QueryError(
             f"{show(label)} is null on every row of train. Check the expression and its columns."
@@ -276,12 +279,12 @@ def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str 
         for guess in classes:
             is_truth, is_guess = Expr(label) == truth, Expr(prediction) == guess
             if normalize == "all":
-                cell = rows.mean(as_node(both_known(is_truth & is_guess, Expr(label), Expr(prediction))))
+                part = rows.mean(as_node(both_known(is_truth & is_guess, Expr(label), Expr(prediction))))
             else:
-                cell = (_recall if normalize == "true" else _precision)(rows, is_truth, is_guess)
-                cautions.on_units(cell, rows)
-            cells[truth, guess] = cautions.on_order(cell, label, prediction)
-    return cells
+                part = (_recall if normalize == "true" else _precision)(rows, is_truth, is_guess)
+                cautions.on_units(part, rows)
+            parts[truth, guess] = cautions.on_order(part, label, prediction)
+    return parts
 
 
 @metric(_confusion_matrix, better=None, is_table=True)

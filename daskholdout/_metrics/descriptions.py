@@ -101,7 +101,7 @@ def _quantile(rows: Rows, value: Node, q: float) -> Statistic:
         return rows.mean(as_node(number < 0))
 
     def points_at(levels: Floats) -> list[float]:
-        """Infinities count, but the nearest finite value stands for them."""
+        """The values at these quantiles. Infinities count, but the nearest finite value stands for them."""
         if not finite:
             return [0.0]
         return list(dict.fromkeys(histogram.quantiles(levels * (size / finite) - below / finite).tolist()))
@@ -142,12 +142,12 @@ def _histogram(rows: Rows, value: Node) -> Grouped:
             (group_name(value, at),): rows.mean(as_node(is_value(value, at))) for at in range(len(value.args))
         }
     groups = rows.profile.groups([value], rows.where)
-    cells = {each: is_value(value, each).fill_null(False) for (each,) in groups}
+    conditions = {each: is_value(value, each).fill_null(False) for (each,) in groups}
     other = "(other)"
-    while other in cells:
+    while other in conditions:
         other = f"({other})"
-    cells[other] = is_in_no_group([value], groups)
-    return {(name,): rows.mean(as_node(cell)) for name, cell in cells.items()}
+    conditions[other] = is_in_no_group([value], groups)
+    return {(name,): rows.mean(as_node(condition)) for name, condition in conditions.items()}
 
 
 @metric(_histogram, better=None, is_table=True)

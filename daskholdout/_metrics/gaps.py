@@ -17,10 +17,10 @@ _NEW_GROUPS = (
 
 
 def gap(rows: Rows, groups: Grouped, is_new: Expr) -> Statistic:
-    """`is_new` holds on the rows of no group."""
+    """The gap's statistic. `is_new` holds on rows of a group that the analyst's splits lack."""
 
     def guess(part: Statistic) -> float:
-        """NaN for a group that is too small."""
+        """A group's guess, or NaN if the group is too small."""
         _, measures, _, is_needed = compile_tree(part.whole)
         needed = [each for each, is_so in zip(measures, is_needed, strict=True) if is_so]
         value = rows.guess(part)

@@ -74,7 +74,7 @@ def _any_null(nodes: Sequence[Node]) -> tuple[Expr, str] | None:
 
 
 def _rare_classes(label: Node, rows: Rows) -> list[object]:
-    """Those of which the limit on all rows would let a model leave out too much."""
+    """The classes so rare that the limit on all rows would let a model leave out too much of them."""
     if (
         not rows.profile.covers_clipping
         or len(classes := sorted(rows.profile.all_values(label))) > _MOST_CLASSES
@@ -114,14 +114,14 @@ def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
 
 
 def on_arithmetic(value: Node, rows: Rows) -> str | None:
-    """For an estimate, a note if the analyst's own rows lose some so."""
+    """A note for an estimate, if its arithmetic makes nulls on the analyst's own rows."""
     if not rows.profile.covers_clipping or (is_lost := lost_to_arithmetic(value, rows)) is None:
         return None
     return f"{_NOT_FINITE} on some rows, which are left out: {_CLIP}" if rows.has_any(is_lost) else None
 
 
 def foretold(metric: Spec, rows: Rows) -> tuple[str | None, str | None]:
-    """By the guessing split: a note on the rows that are left out, or why they forbid a decision."""
+    """What the guessing split says of the rows left out: a note, or the reason why they forbid a decision."""
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
     for each, share in zip(nulls, rows.profile.guesses([each.share for each in nulls]), strict=True):
         said = f"{each.cause} on {float(f'{100 * share:.2g}'):g}% of the analyst's own rows{each.among}"

@@ -17,7 +17,7 @@ _PARTS = {*nodes.DATE_PARTS, *nodes.TIME_PARTS, "date", "time"}
 
 
 def as_meant(query: Spec, profile: Profile) -> Spec:
-    """With other arguments but the same text, which only a recipe may see."""
+    """The query with its expressions rewritten for this study. Its text, and so its key, stays the same."""
     if profile.as_in_format_1:
         return _mapped(query, _as_in_format_1(profile))
     singles = profile.singles
@@ -36,7 +36,7 @@ def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:
 
 
 def _as_in_format_1(profile: Profile) -> Callable[[Node], Node]:
-    """Its answers were about exact comparisons, and clocks that stopped changing after 2037."""
+    """The meaning in format 1, which compared float32 exactly and had no daylight saving after 2037."""
 
     @cache
     def rewrite(node: Node) -> Node:

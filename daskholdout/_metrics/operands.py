@@ -33,7 +33,7 @@ def predicted(label: object, prediction: object) -> dict[str, Node]:
 def scored(
     label: object, given: object, pos_label: Label | None, labels: Sequence[Label] | None
 ) -> dict[str, Any]:
-    """Either one probability and perhaps its class, or one for each of the labels."""
+    """The arguments of a metric of scores: one score and perhaps its class, or one for each of the labels."""
     found, labels = {"label": _label(label)}, labels.tolist() if isinstance(labels, np.ndarray) else labels
     if isinstance(given, Probabilities):
         # The model knows its classes, so scikit-learn's habit of naming them adds nothing.

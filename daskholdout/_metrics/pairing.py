@@ -31,7 +31,7 @@ def shared_range(a: Statistic, b: Statistic) -> Mean | None:
 
 
 def paired(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
-    """Where two models mostly agree their difference varies little, and its interval is narrow."""
+    """The statistic a - b. Where two models mostly agree their difference varies little, so it is sharp."""
     difference = _on_same_rows(rows, a, b) or _by_parts(rows, a, b)
     return replace(
         difference,

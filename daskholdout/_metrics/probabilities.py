@@ -39,7 +39,7 @@ def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -
         statistic = rows.loss(-of_truth.clip(2.0**-bits, 1.0).log(), "loss", cap, bits * _LN_2)
         return cautions.on_probability(statistic, rows, label, as_node(outcomes[0][1]))
 
-    # One survey of train then checks the probabilities and finds the cap.
+    # One scan of train then checks the probabilities and finds the cap.
     return together(lambda: check_probabilities(rows, label, **given), capped)[1]
 
 

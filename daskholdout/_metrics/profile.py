@@ -25,11 +25,14 @@ _ROOM = 0.05  # of a default range's width, at each end
 
 
 class Pending(Exception):
-    """A fact is noted but not yet fetched. Waiting lets one scan serve the whole batch."""
+    """A recipe needs a figure that has not been fetched.
+
+    It is run again after one scan for the whole batch.
+    """
 
 
 def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
-    """Build them all, and note every missing fact before giving up."""
+    """Build every item. If some are `Pending`, first note all that they need, and then raise."""
     built, pending = [], False
     for item in items:
         try:
@@ -77,7 +80,7 @@ class Profile:
         is_in_time = bool(settings and settings.is_split_in_time and "validation" in self._sizes)
         self._period_splits = ("validation",) if is_in_time else self._open_splits
         self._known: dict[Splits, dict[Any, tuple[Any, ...]]] = {}
-        self.reads_of_slices = 0  # how often a fact of only some rows was wanted
+        self.reads_of_slices = 0  # how often a figure about only some rows was wanted
         self._groups: dict[tuple[Groups, Splits], list[tuple[Any, ...]]] = {}
         self._wanted: dict[Splits, dict[Any, None]] = {}
 
@@ -93,7 +96,10 @@ class Profile:
         return self._known[splits][request]
 
     def sums(self, measures: Iterable[Measure]) -> list[Sums]:
-        """On the guessing split. A domain has none, and there every measure covers all rows."""
+        """The measures' sums on the guessing split.
+
+        A domain has none, and there every measure covers all rows.
+        """
         if self._on_domain:
             return [Sums(self._sizes.get("holdout", 1), 0, 0) for _ in measures]
         self.reads_of_slices += 1
@@ -102,7 +108,7 @@ class Profile:
         ]
 
     def guesses(self, measures: Sequence[Measure]) -> list[float]:
-        """NaN for a measure without rows."""
+        """Each measure's value on the guessing split, or NaN if it has no rows there."""
         return [
             measure.range.at(total / (size * U)) if size else math.nan
             for measure, (size, total, _) in zip(measures, self.sums(measures), strict=True)
@@ -121,7 +127,7 @@ class Profile:
         return _as_range(value, *extent) if extent else self.range(value)
 
     def range(self, value: Node) -> Range:
-        """On train and validation, since a model's errors on its own training rows are too small."""
+        """A value's default range. It takes in validation, since a model's errors on train are too small."""
         low, high = _as_range(value, *(extent := self.extent(value)))
         if not self.covers_clipping or extent[0] == extent[1]:
             return Range(low, high)
@@ -168,21 +174,21 @@ class Profile:
         return self._groups[request]
 
     def groups_to_report(self, keys: Sequence[Node], where: Node | None) -> list[tuple[Any, ...]]:
-        """Where train is the past, those of the period under test."""
+        """The groups of `by=`. After a split in time, they are those of the period under test."""
         return self.groups(keys, where, self._period_splits)
 
     def classes(self, label: Node, where: Node | None = None) -> list[Any]:
         return [each for (each,) in self.groups([label], where) if each is not None]
 
     def all_values(self, value: Node) -> set[Any]:
-        """Those that are not null, or none if they cannot all be listed."""
+        """The distinct values that are not null, or none if they cannot all be listed."""
         found = set().union(*self._get(Groups((value,), None), self._open_splits) if self._has_train else ())
         return {each for (each,) in found if each is not None} if len(found) <= MAX_GROUPS else set()
 
     def distribution(self, value: Node, where: Node | None, finely_at_top: bool = False) -> Histogram:
         self.reads_of_slices += where is not None
         [histogram] = self._get(Distribution(value, where), (self._guesses_from,))
-        # A survey merges close values, such as scores near 1. Where it merged many, another looks closer.
+        # A sketch merges close values, such as scores near 1. Where it merged many, another looks closer.
         while not self.as_in_format_1 and (crowded := histogram.crowded(finely_at_top)):
             histogram = histogram.refined(
                 *self._get(Distribution(value, where, crowded), (self._guesses_from,))
@@ -191,7 +197,7 @@ class Profile:
 
 
 def with_room(end: float, width: float) -> float:
-    """A little above the end, and round."""
+    """A round number a little above `end`."""
     places = 2 - math.floor(math.log10(width))
     return max(end, round(end + _ROOM * width, places)) + 0.0
 

@@ -31,14 +31,14 @@ Grouped = dict[tuple[Any, ...], Statistic]  # one for each group, under the part
 
 
 class Weighted(NamedTuple):
-    """The origin of a weighted mean."""
+    """What a weighted mean was made from, so that a comparison can pair it."""
 
     mean: Mean
     weight: Node
 
 
 class Composite(NamedTuple):
-    """The origin of a sum of statistics that a comparison can pair, and of a small rest that it cannot."""
+    """What a statistic was made from: parts that a comparison can pair, and a small rest that it cannot."""
 
     mains: Sequence[Statistic]
     rest: Tree
@@ -76,7 +76,10 @@ class Rows:
         return self.weight and f"weights are capped at {self.weights()[1]:.4g}"
 
     def measure(self, value: Expr, low: float, high: float, is_open: bool = False) -> Mean:
-        """Of a value that the study has derived. It passes the ends only if it is open, or by its weight."""
+        """The mean of a value that a recipe has derived.
+
+        The value must lie between the ends, unless the measure is open or a weight takes it beyond them.
+        """
         if not high - low < math.inf:
             raise QueryError(
                 "The values are too large for a float to hold their squares or products. Rescale them."
@@ -104,7 +107,11 @@ class Rows:
         return Statistic(tree, span, self.options, None, self.on_weights(), origin, if_moved=_WEIGHTS_MOVED)
 
     def loss(self, loss: Expr, name: str, cap: float | None, most: float = math.inf) -> Statistic:
-        """The mean of a value from 0 to `most`, under the user's cap or else under one that is open."""
+        """The mean of a loss from 0 to `most`, clipped at the user's cap.
+
+        Without one the cap comes from the analyst's splits, and the interval widens to cover whatever it
+        clips.
+        """
         if self.shared:
             cap, is_open = self.shared.range.high, self.shared.is_open
         elif cap is None:
@@ -127,20 +134,23 @@ class Rows:
         return statistic
 
     def unseen(self, condition: Expr) -> Tree:
-        """From 0 to the number of the holdout's rows that meet a condition, as none of the analyst's do."""
+        """A count of the holdout's rows that meet a condition which none of the analyst's rows meet.
+
+        Its interval runs from 0 to that count.
+        """
         return "unseen", Mean(literal(False), self.within(condition).where, UNIT)
 
     def has_any(self, condition: Expr) -> bool:
-        """In the query's slice, on the analyst's own rows."""
+        """Whether any of the analyst's own rows in the query's slice meets the condition."""
 
         def is_met(condition: Expr) -> bool:
             return self.profile.extent(as_node(condition.fill_null(False).cast(float)))[1] > 0
 
-        # Many slices of one value share the first survey, which nearly always settles it.
+        # Many slices of one value share the first scan, which nearly always finds no such row.
         return is_met(condition) and (self.own_where is None or is_met(condition & Expr(self.own_where)))
 
     def guess(self, statistic: Statistic) -> float:
-        """Its value on the guessing split, or NaN."""
+        """The statistic's value on the guessing split, or NaN."""
         formula, measures, *_ = compile_tree(statistic.whole)
         with np.errstate(all="ignore"):
             return float(formulas.value(formula, list(np.array(self.profile.guesses(measures)))).item())
@@ -157,12 +167,12 @@ def composite(mains: Sequence[Statistic], rest: Tree, span: Range) -> Statistic:
 
 
 def ratio(pair: Sequence[float], most: float = 1.0) -> float:
-    """A guess. Any would be valid, so where there is none it is 0."""
+    """The first guess over the second. Any result would be valid, so without rows it is 0."""
     return min(most, pair[0] / pair[1]) if pair[1] > 0 else 0.0
 
 
 def is_value(key: Node, value: Any) -> Expr:
-    """A condition that is never null for a null `value`, and otherwise null where the key is."""
+    """The condition that a key has this value. It is null where the key is, unless the value is null too."""
     return Expr(key).is_null() if value is None else Expr(key) == value
 
 
@@ -175,12 +185,18 @@ def _conditions(keys: tuple[Node, ...], groups: tuple[tuple[Any, ...], ...], _sp
 
 
 def group_conditions(keys: tuple[Node, ...], groups: tuple[tuple[Any, ...], ...]) -> list[Group]:
-    """A batch's queries often share their groups. The spelling tells 1, 1.0 and True apart."""
+    """Each group's conditions. They are cached, since a batch's queries often share their groups.
+
+    The cache's key includes the spelling, which tells 1, 1.0 and True apart.
+    """
     return _conditions(keys, groups, repr(groups[0]))
 
 
 def for_each_group(first: Statistic, groups: Sequence[Group]) -> Iterator[Statistic]:
-    """The first group's statistic, which is a single mean, for each of the groups."""
+    """Copy the first group's statistic for every group, changing only its slice.
+
+    This is far quicker than running the recipe again. The statistic must be a single mean.
+    """
     value, where, span, is_open = first.tree
     conditions = conjuncts(where)
     start = next(at for at, each in enumerate(conditions) if each is groups[0][0])

@@ -73,7 +73,7 @@ def _read_off(rows: Rows, tree: Tree, scatter: float) -> Statistic:
 
 
 def auc(rows: Rows, actual: Expr, score: Expr) -> Statistic:
-    """A score that many rows share gets a bin to itself, so that its ties are true ones."""
+    """An AUC over bins of the score. A score that many rows share gets its own bin, so that ties are true."""
     profile = rows.profile
     histogram, bins = profile.distribution(as_node(score), rows.where), _FEWEST_BINS
     if profile.covers_clipping:
@@ -112,7 +112,7 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
 
 
 def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statistic:
-    """From the count of whichever class is the fewer in the top share, since that count varies less."""
+    """The precision in the top share, from the count of its rarer class, which varies less."""
     score = both_known(score.cast(float), actual)
     histogram = rows.profile.distribution(as_node(score), rows.where, finely_at_top=True)
     (higher, lower), tied = _around(rows, histogram, share), _tied(histogram)

@@ -11,7 +11,7 @@ from daskholdout._query.nodes import Node
 
 
 class RSquared(NamedTuple):
-    """The origin of an R²."""
+    """What an R² was made from, so that a comparison can pair it."""
 
     mean: Mean  # of the squared error
     weight: Node | None
@@ -19,7 +19,7 @@ class RSquared(NamedTuple):
 
 
 def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
-    """On the rows that have the mean's value."""
+    """The formula for a mean divided by the label's variance, on the rows where the mean has a value."""
     rows, profile, span = rows.within(Expr(mean.value).is_not_null()), rows.profile, mean.range
     (weight, heaviest), labels = rows.weights(), profile.range(label)
 

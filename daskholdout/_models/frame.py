@@ -81,12 +81,12 @@ class Frame:
         return frozenset().union(*{column.typed_by for column in self.columns})
 
     def as_array(self, dtype: np.dtype[Any] | None = None) -> "Frame":
-        """An array has one type, where a DataFrame has one for each column."""
+        """The frame with its columns in one type, as NumPy's array has where a DataFrame has one for each."""
         dtype, inputs = self.dtype if dtype is None else dtype, self.typed_by
         return replace(self, columns=tuple(replace(c, dtype=dtype, typed_by=inputs) for c in self.columns))
 
     def fitted_as(self, recorded: np.dtype[Any]) -> "Frame":
-        """As the array that a step recorded being fitted on, which also tells of the inputs' types."""
+        """The frame in the type that a step recorded at fitting, which also tells the inputs' types."""
         dtype, is_narrow = common_type([recorded]), np.can_cast(recorded, SINGLE)
         if (believed := self.dtype) is None or believed != dtype:
             for each in self.typed_by:
@@ -123,7 +123,7 @@ class Estimator(NamedTuple):
 
 
 def common_type(dtypes: list[Any]) -> Any:
-    """Any type that is not narrow counts as float64, in which scikit-learn then computes."""
+    """The type in which scikit-learn computes on these columns: float64 unless all are narrow."""
     known = [dtype for dtype in dtypes if dtype is not None]
     if not all(isinstance(dtype, np.dtype) and np.can_cast(dtype, SINGLE) for dtype in known):
         return DOUBLE

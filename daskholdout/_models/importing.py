@@ -93,7 +93,10 @@ def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
 
 
 def _unseen_nulls(inputs: list[Input]) -> dict[str, list[str]]:
-    """An expression in `columns=` is the user's own reading, so only bare columns are listed."""
+    """For each text column, the spellings of null that the model would take for an unseen category.
+
+    An expression in `columns=` is the user's own reading, so only bare columns are listed.
+    """
     return {
         as_node(each.given).value: [word for word in NULL_WORDS if word not in each.categories]
         for each in inputs

@@ -9,7 +9,7 @@ from daskholdout._query.models.head import Label
 
 
 def classes_of(model: Any) -> tuple[Label, ...]:
-    """Empty for a regressor."""
+    """A classifier's labels. A regressor has none."""
     found = getattr(model, "classes_", None)
     if found is None:
         return ()

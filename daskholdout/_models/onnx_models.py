@@ -102,7 +102,7 @@ def _bytes_of(given: Any) -> bytes:
 
 
 def _columns(graph: Any, columns: Any) -> list[str]:
-    """By name if each input is one named column, and else in order."""
+    """Match columns to the graph's inputs: by name if each input is one named column, or else in order."""
     ports = onnx_rules.inputs_of(graph, None)
     names = [port.name for port in ports] if all(port.width == 1 for port in ports) else []
     if columns is None and not names:
@@ -132,7 +132,7 @@ def _source(graph: Any, name: str) -> Any:
 
 
 def _own_classes(graph: Any) -> tuple[Label, ...]:
-    """Converters leave them on a classifier's node, or in the table in which a label is looked up."""
+    """The graph's class labels, which converters leave on a classifier's node or in a look-up table."""
     for node in filter(None, (_source(graph, value.name) for value in graph.output)):
         listed = [
             [*each.ints, *each.strings] for each in node.attribute if each.name.startswith("classlabels")
@@ -146,7 +146,7 @@ def _own_classes(graph: Any) -> tuple[Label, ...]:
 
 
 def _unzip(graph: Any) -> None:
-    """A ZipMap makes a dict of each row's probabilities, which takes longer than most models do."""
+    """Remove a ZipMap, whose dict for each row's probabilities takes longer than most models do."""
     from onnx import TensorProto, helper
 
     for value in graph.output:

@@ -25,5 +25,5 @@ def remember(model: Model, original: Original) -> None:
 
 
 def original_of(model: object) -> Original | None:
-    """None unless the model was imported in this process."""
+    """The library's object for a model, or None unless it was imported in this process."""
     return _originals.get(model.core) if isinstance(model, Model) else None

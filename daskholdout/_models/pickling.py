@@ -66,7 +66,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_the_users(module: ModuleType) -> bool:
-    """An installed module is the same wherever the model runs. The user's own is edited between runs."""
+    """Whether a module is the user's own, and so may be edited between runs, unlike an installed one."""
     path = PurePath(getattr(module, "__file__", None) or "")
     return (
         path.suffix == ".py"

@@ -82,7 +82,7 @@ def _inputs(fitted: Any, columns: Any) -> list[str] | None:
 
 
 def _reads_documents(fitted: Any) -> bool:
-    """Given a DataFrame, scikit-learn's text vectorizers would read the names of its columns."""
+    """Whether the model starts with a text vectorizer, which would read a DataFrame's column names."""
     first = getattr(fitted, "best_estimator_", fitted)
     while type(first).__name__ == "Pipeline" and getattr(first, "steps", None):
         first = first.steps[0][1]
@@ -90,7 +90,7 @@ def _reads_documents(fitted: Any) -> bool:
 
 
 def _dtypes(columns: Any, names: list[str] | None) -> dict[str, Any] | None:
-    """Those of a pandas DataFrame."""
+    """The columns' types, if `columns=` is a pandas DataFrame."""
     if not names or not hasattr(getattr(columns, "dtypes", None), "iloc"):
         return None
     given = dict(columns.dtypes.items())
@@ -98,7 +98,7 @@ def _dtypes(columns: Any, names: list[str] | None) -> dict[str, Any] | None:
 
 
 def _words(column: Any) -> list[str]:
-    """Of a column of text: all its values if they spell booleans, or else one and any that spell a null."""
+    """A text column's values if they spell booleans, or else one of them and any that spell a null."""
     if column.dtype.kind not in "OU":
         return []
     first = column.dropna().head(_ROWS_SEEN).tolist()

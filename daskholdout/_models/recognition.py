@@ -15,7 +15,10 @@ WAYS_OUT = (
 
 
 def kind_of(step: object) -> str:
-    """Such as "sklearn.Pipeline". A subclass made elsewhere may behave differently, so it never matches."""
+    """An object's class, such as "sklearn.Pipeline".
+
+    A subclass made elsewhere may behave differently, so it never matches.
+    """
     cls = type(step)
     library = cls.__module__.partition(".")[0]
     return f"{library if library in _LIBRARIES else cls.__module__}.{cls.__qualname__}"
@@ -26,7 +29,7 @@ def kinds(library: str, names: str) -> list[str]:
 
 
 def version_of(library: str) -> tuple[int, ...]:
-    """Of a library that the model has already loaded."""
+    """The major and minor version of a library that the model has already loaded."""
     return tuple(map(int, re.findall(r"\d+", sys.modules[library].__version__)[:2]))
 
 
@@ -44,7 +47,7 @@ def unsupported(step: object, setting: str = "", fix: str = "") -> QueryError:
 
 
 def refuse_lookalike(given: object) -> None:
-    """Things that are passed in place of a model, and that no way of running one would take."""
+    """Refuse things that are often passed in place of a model, and that nothing could run."""
     if kind_of(given).startswith("onnxruntime."):
         raise QueryError(
             "The workers start their own InferenceSession. Pass the model that it was made from, "

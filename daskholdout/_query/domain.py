@@ -138,7 +138,7 @@ class Domain:
 
     @property
     def _schema(self) -> dict[str, DType]:
-        """All that a private study says of its columns' types, since one cell can change a stored type."""
+        """All that a private study says of its columns' types, since one value can change a stored type."""
         return {axis.name: axis.dtype for axis in self.axes}
 
     @cached_property

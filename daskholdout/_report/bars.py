@@ -12,7 +12,7 @@ _WIDEST = 3
 
 
 class Bar(NamedTuple):
-    """Places are in percent of the column's width. An end that is cut lies beyond the scale."""
+    """One interval, in percent of the column's width. An end that is cut lies beyond the scale."""
 
     low: int
     high: int
@@ -29,7 +29,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, answers: Sequence[Answer], line: float | None = None) -> "Scale":
-        """Set by the narrowest intervals, so that the many small groups do not flatten the few large ones."""
+        """A scale set by the narrowest intervals, so that small groups do not flatten the large ones."""
         known = [each for each in answers if each.value is not None and math.isfinite(each.value)]
         marks = [] if line is None else [line]
         if not (widths := sorted(width for each in known if 0 < (width := each.high - each.low) < math.inf)):
@@ -59,7 +59,7 @@ class Scale(NamedTuple):
 
 
 def beside_limit(answer: Answer) -> Bar | None:
-    """With a gate's limit, or a comparison's zero, in the middle."""
+    """A bar with a gate's limit, or a comparison's zero, in the middle."""
     line = answer.limit or 0.0
     numbers = (answer.low, float(answer), answer.high)
     reach = 1.08 * max((abs(each - line) for each in numbers if math.isfinite(each)), default=0)

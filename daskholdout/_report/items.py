@@ -42,7 +42,10 @@ class Item:
 
     @property
     def better(self) -> str | None:
-        """ "higher" or "lower", if that is known. Of a gate, the side that passes."""
+        """The better direction, "higher" or "lower", if it is known.
+
+        For a gate it is the side that passes.
+        """
         return self.purpose.better or self.answer.direction
 
     @property
@@ -87,7 +90,7 @@ class Item:
         return self.role == "gate" and self.answer.decision not in ("passed", "undecided" * may_be_undecided)
 
     def parts_that(self, decision: str | None) -> list[Part]:
-        """Of a gate, the groups with this decision: any that are withheld, and then the worst first."""
+        """A gate's groups that have this decision: any that are withheld, and then the worst first."""
         return sorted(
             (each for each in self.parts if each[1].decision == decision),
             key=lambda each: (
@@ -98,12 +101,15 @@ class Item:
 
     @property
     def deciding_part(self) -> Part:
-        """A past run is read without the groups of a gate that passed, and then this is the gate itself."""
+        """The group that decided a gate.
+
+        For a past run's passed gate, read without groups, it is the gate.
+        """
         return next(iter(self.parts_that(self.answer.decision)), (None, self.answer))
 
     @property
     def standing(self) -> str:
-        """Of a comparison: better, worse or undecided; higher or lower if neither is known to be better."""
+        """How a comparison came out: better, worse or undecided, or higher or lower if neither is better."""
         if self.answer.decision == "undecided":
             return "undecided"
         side = "higher" if self.answer.low > 0 else "lower" if self.answer.high < 0 else None
@@ -113,5 +119,5 @@ class Item:
 
 
 def gates_in(items: Iterable[Item]) -> list[Item]:
-    """Those that fail the run come first."""
+    """The gates among the items, with those that fail the run first."""
     return sorted((item for item in items if item.role == "gate"), key=lambda item: not item.blocks)

@@ -59,7 +59,7 @@ class Move(NamedTuple):
 
 
 def moves(run: Run, before: Run | None) -> list[Move]:
-    """The clear ones, with those for the worse first. If none is clear, the few that come closest."""
+    """The slices that clearly moved, those for the worse first. If none did, the few that come closest."""
     champion = _groups([*run.items, *run.baseline])
     earlier = _groups(before.items) if before else {}
     replaced = predecessors(before, run) if before else {}

@@ -23,7 +23,7 @@ class Pace:
 
     @classmethod
     def of(cls, runs: Sequence[Run], status: Status) -> "Pace | None":
-        """A guesser on a domain spends as it learns, and never runs out, so it has no pace."""
+        """The pace over these runs. A guesser on a domain never runs out, so it has none."""
         if status.domain or not runs:
             return None
         recent = runs[-_PACE_RUNS:]

@@ -80,7 +80,7 @@ def _as_svg(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
 def _axes(
     height: float, left: float = 0.65, bottom: float = 0.5, top: float = 0.1, right: float = 0.2
 ) -> Axes:
-    """Margins are in inches, and fixed, because measuring the text would double the time to draw."""
+    """New axes with fixed margins, in inches. Measuring the text would double the time to draw."""
     box = (left / _WIDTH, bottom / height, 1 - (left + right) / _WIDTH, 1 - (bottom + top) / height)
     return Figure((_WIDTH, height)).add_axes(box)
 
@@ -90,7 +90,7 @@ def _label(text: str, width: int) -> str:
 
 
 def _scale(axis: Axis) -> None:
-    """Each tick reads in full, with no factor or offset in a corner to overlook."""
+    """Make each tick read in full, with no factor or offset in a corner to overlook."""
     large = EngFormatter(sep="")
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(lambda tick, _: large(tick) if abs(tick) >= 1e4 else f"{tick + 0.0:g}")
@@ -121,13 +121,13 @@ def curve(answer: Answer) -> Axes:
 
 
 @_as_svg
-def confusion(cells: Mapping[tuple[Any, Any], Answer]) -> Axes:
+def confusion(parts: Mapping[tuple[Any, Any], Answer]) -> Axes:
     weights: dict[Any, float] = {}
-    for (truth, _), answer in cells.items():
+    for (truth, _), answer in parts.items():
         weights[truth] = weights.get(truth, 0) + (answer.value or 0)
     largest = sorted(weights, key=lambda truth: -weights[truth])[:MOST_CLASSES]
     classes = [truth for truth in weights if truth in largest]
-    shares = np.array([[float(cells[truth, guess]) for guess in classes] for truth in classes])
+    shares = np.array([[float(parts[truth, guess]) for guess in classes] for truth in classes])
     names = [group_text(each) for each in classes]
     axes = _axes(3.1, left=0.5 + 0.095 * min(10, max(map(len, names))))
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=2)
@@ -145,7 +145,7 @@ def confusion(cells: Mapping[tuple[Any, Any], Answer]) -> Axes:
 
 @_as_svg
 def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
-    """Runs are evenly spaced, with their dates under their numbers."""
+    """Plot a metric over runs. They are evenly spaced, with their dates under their numbers."""
     axes = _axes(2.7, left=0.65, top=0.15, right=0.3)
     along = axes.get_xaxis_transform()
     for line, color in colors.items():

@@ -60,17 +60,17 @@ class JobHistory(NamedTuple):
 
 
 def name_of(study: Study) -> str:
-    """Without the folders above it, which a server's readers have no need to know."""
+    """The study's name, without the folders above it, which a server's readers need not know."""
     return PurePath(study._location).name
 
 
 def request_id(header: RunHeader) -> str:
-    """The same for the same run, so that sending it again replays it."""
+    """A run's request id. It is the same for the same run, so that sending it again replays it."""
     return f"job/{header.job}/{header.number}/{header.spent_before}/{header.work}"
 
 
 def job_names(study: Study) -> list[str]:
-    """The one that ran last comes last."""
+    """The names of the study's jobs, ending with the one that ran last."""
     return [batch.header.job for batch in study._open.runs(None)]
 
 
@@ -81,7 +81,7 @@ def read_job(study: Study, job: None, number: int | None = None) -> JobHistory |
 def read_job(
     study: Study, job: str | None, number: int | None = None, work: str | None = None
 ) -> JobHistory | None:
-    """By default, the job that ran last and its latest run. None if no job has run and none is asked for."""
+    """A job's runs, by default those of the job that ran last. None if no job has run and none is named."""
     jobs = job_names(study)
     if not jobs and job is None and number is None:
         return None
@@ -103,7 +103,7 @@ def read_job(
 
 
 def _runs(study: Study, batches: Iterable[RunBatch], is_whole: bool) -> dict[str, Run]:
-    """Two tokens that send one run are each recorded, and the later stands for both."""
+    """The runs in these batches. If two tokens sent one run, the later stands for both."""
     own, baselines = dict[str, RunBatch](), dict[str, list[Item]]()
     for batch in batches:
         if batch.header.is_baseline:

@@ -31,7 +31,7 @@ class Trend(NamedTuple):
 
 
 def slices(items: Sequence[Item]) -> list[Groups]:
-    """Grouped gates come first, as they do in a run."""
+    """The tables of groups. Grouped gates come first, as they do in a run."""
     overall = {(item.name, item.model): item.answer.value for item in items if item.role == "metric"}
     found = []
     for item in items:
@@ -59,7 +59,7 @@ def slices(items: Sequence[Item]) -> list[Groups]:
 
 
 def model_plots(items: Sequence[Item]) -> list[Groups]:
-    """The first few are drawn. Each has its numbers in a table."""
+    """Plots of the first few curves and matrices. Each also has its numbers in a table."""
     plotted = [item for item in items if item.role in PLOTTED]
     found = []
     for at, item in enumerate(
@@ -71,19 +71,19 @@ def model_plots(items: Sequence[Item]) -> list[Groups]:
 
 
 def _drawn(item: Item) -> tuple[str, Markup]:
-    cells = item.answer.groups or {}
+    parts = item.answer.groups or {}
     if item.role == "curve":
         caption = "The difference at each point." if item.kind == "compare" else "The band joins intervals."
         return caption, plots.curve(item.answer)
     if item.role == "calibration":
         caption = "Each bin is drawn at its middle. A calibrated model stays near the diagonal."
-        if empty := sum(cell.value is None for cell in cells.values()):
-            caption += f" Left out for too few rows: {empty} of {len(cells)} bins."
-        return caption, plots.calibration(list(cells.values()))
-    classes = math.isqrt(len(cells))
+        if empty := sum(part.value is None for part in parts.values()):
+            caption += f" Left out for too few rows: {empty} of {len(parts)} bins."
+        return caption, plots.calibration(list(parts.values()))
+    classes = math.isqrt(len(parts))
     base = "Shares of all rows." if item.purpose.section == "plot" else f"The shares of {item.answer.query}."
     cut = f" Only {plots.MOST_CLASSES} of {classes} classes are drawn." * (classes > plots.MOST_CLASSES)
-    return base + cut, plots.confusion(cells)
+    return base + cut, plots.confusion(parts)
 
 
 def trends(runs: Sequence[Run], shown: Run) -> Iterator[Trend]:

@@ -7,7 +7,7 @@ from daskholdout._answers.display import printable
 
 
 def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
-    """With the report's templates, which hold the frame and the style of every page."""
+    """Jinja with the report's templates, which hold the frame and the style of every page."""
     return jinja2.Environment(
         loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader(__package__, "html")]),
         autoescape=True,

@@ -39,7 +39,7 @@ class Correction(NamedTuple):
 
 
 class Use(NamedTuple):
-    """Of one token's name."""
+    """One token's use of the holdout."""
 
     who: str
     spent: float
@@ -49,7 +49,7 @@ class Use(NamedTuple):
 
 
 def corrections_in(run: Run, status: Status) -> list[Correction]:
-    """Those furthest off for their interval come first."""
+    """A run's corrected guesses, starting with those furthest off for their interval."""
 
     def cause(item: Item, part: Answer) -> str:
         # An answer may rest on a check that another query made precise. Then its value is its guess.
@@ -76,7 +76,7 @@ def corrections_in(run: Run, status: Status) -> list[Correction]:
 
 
 def corrections_by_hand(charges: Sequence[Charge]) -> list[Correction]:
-    """Over the study's whole life, the latest first."""
+    """The corrected guesses that no job asked for, over the study's whole life, the latest first."""
     return [
         Correction(item, group, part, charge.cause)
         for charge in reversed(charges)
@@ -88,7 +88,7 @@ def corrections_by_hand(charges: Sequence[Charge]) -> list[Correction]:
 
 
 def uses(spending: Spending, status: Status) -> list[Use]:
-    """The largest spender first."""
+    """Each token's use, the largest spender first."""
     total = status.epsilon_spent or status.spent
     return [
         Use(

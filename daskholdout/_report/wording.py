@@ -31,7 +31,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = _LISTED) -> str:
-    """Such as `a, b and c`."""
+    """Names as a list in words, such as `a, b and c`."""
     *rest, last = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
     return f"{', '.join(rest)} and {last}" if rest else last
 
@@ -111,7 +111,7 @@ def outcome(item: Item) -> str:
 
 
 def decision(gate: Item, quote: Callable[[str], str] = str) -> str:
-    """Such as `failed for JFK and LGA; undecided for EWR`."""
+    """A gate's decision in words, such as `failed for JFK and LGA; undecided for EWR`."""
     group, part = gate.deciding_part
     if group is None:
         return str(part.decision)
@@ -128,7 +128,10 @@ def decision(gate: Item, quote: Callable[[str], str] = str) -> str:
 
 
 def limit(gate: Item | Purpose) -> str:
-    """Such as `at least 0.8`. It is unknown for a gate that a run of an earlier release never reached."""
+    """A gate's limit in words, such as `at least 0.8`.
+
+    It is unknown for a gate that a run of an earlier release never reached.
+    """
     if gate.limit is None:
         return "within its limit"
     return f"at {'least' if gate.better == 'higher' else 'most'} {gate.limit:.12g}"
@@ -164,7 +167,7 @@ def rulings(items: Sequence[Item], quote: Callable[[str], str] = str) -> list[st
 
 
 def notes(items: Sequence[Item], status: Status, quote: Callable[[str], str] = str) -> list[str]:
-    """Why the study spent where no guess was wrong, and what might settle a gate that is undecided."""
+    """Why the study spent where no guess was wrong, and what might decide a gate that is undecided."""
 
     def named(places: Sequence[tuple[Item, str | None]]) -> str:
         shown = []

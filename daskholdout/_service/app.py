@@ -14,7 +14,7 @@ from daskholdout._service.service import Service
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI cannot see the guard's demand for a token."""
+        """Add to the document the guard's demand for a token, which FastAPI cannot see."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return document | {"security": [{"token": []}]}

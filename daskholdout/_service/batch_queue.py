@@ -42,7 +42,10 @@ class _Connection:
 
     @property
     def is_lost(self) -> bool:
-        """Dask's client forgets the cached columns when it reconnects, and soon gives up for good."""
+        """Whether the scheduler was lost.
+
+        Dask's client then forgets the cached columns, and soon gives up.
+        """
         client = self._client
         return client is not None and (client.status != "running" or client.scheduler_comm is not self._link)
 
@@ -60,7 +63,7 @@ class BatchQueue:
         self._thread.start()
 
     def close(self) -> None:
-        """Finish what is queued first."""
+        """Finish what is queued, and then stop."""
         with self._changed:
             self._is_closing = True
             self._changed.notify()
@@ -169,7 +172,7 @@ def _cancellation() -> UsageError:
 
 
 def _was_cancelled(waiting: _Waiting) -> bool:
-    """If so, its asker is told."""
+    """Whether a waiting batch was cancelled, in which case its asker is told."""
     if is_cancelled := waiting.cancelled.is_set():
         waiting.future.set_exception(_cancellation())
     return is_cancelled

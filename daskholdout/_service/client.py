@@ -163,7 +163,7 @@ class Remote:
         return list(data["columns"])
 
     def _record(self, kind: type[Record], method: str, path: str) -> Record:
-        """Fields that a later release adds are ignored."""
+        """Fetch a reply as a dataclass. Fields that a later release adds are ignored."""
         data = self._transport.data(method, path)
         try:
             return kind(**{field.name: data[field.name] for field in fields(kind) if field.name in data})
@@ -188,7 +188,7 @@ def _names(argument: str, given: str | Sequence[str]) -> list[str]:
 
 
 def _arrow_stream(table: object) -> bytes:
-    """Paths are read here, so the server never opens a file on a caller's word."""
+    """A table as bytes to send. Paths are read here, so the server never opens a file that a caller names."""
     import pyarrow as pa
 
     from daskholdout._data import delimited, sources

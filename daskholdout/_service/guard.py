@@ -107,7 +107,10 @@ class Guard:
 
 
 def _only_reads(request: HTTPConnection) -> bool:
-    """Another site can make a browser send its cookie, so a cookie opens nothing that spends or changes."""
+    """Whether a cookie may authorise the request.
+
+    Another site can make a browser send it, so only reads do.
+    """
     return request.scope["method"] == "GET" and not request.scope["path"].startswith(CUSTODY)
 
 

@@ -28,7 +28,7 @@ def error_to_data(error: errors.HoldoutError) -> dict[str, str]:
 
 
 def error_from_data(data: dict[str, Any]) -> errors.HoldoutError:
-    """A kind that only a later release knows arrives as the base class."""
+    """The error that a reply describes. A kind that only a later release knows becomes the base class."""
     kind = getattr(errors, data["type"], None)
     if isinstance(kind, type) and issubclass(kind, errors.HoldoutError):
         return kind(data["message"])

@@ -39,7 +39,7 @@ class Service:
             self.close = stack.pop_all().close
 
     def status(self, caller: Holder) -> Status:
-        """With the caller's share, if they have one."""
+        """The study's status, with the caller's share if they have one."""
         status = self.records.status()
         if caller.share is None:
             return status
@@ -47,7 +47,7 @@ class Service:
         return replace(status, share=share, share_spent=self.records.spent_by(caller.name))
 
     def spending(self, caller: Holder) -> Spending:
-        """With the shares as they are now: every token's for a custodian, and an analyst's own."""
+        """Who spent what, with the present shares: every token's for a custodian, and an analyst's own."""
         found = self.records.spending()
         holders = self.tokens.holders() if caller.role == CUSTODIAN else [caller]
         shares = {holder.name: holder.share for holder in holders if not holder.revoked}

@@ -14,7 +14,7 @@ class _Session(NamedTuple):
 
 
 class Sessions:
-    """Kept in memory, and used only from the event loop."""
+    """The sessions, kept in memory. Only the event loop uses them, so they need no lock."""
 
     def __init__(self) -> None:
         # Browsers share cookies between the ports of a host, where another study may be served.

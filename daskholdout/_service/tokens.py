@@ -42,7 +42,7 @@ class Holder(NamedTuple):
 
 
 class Tokens:
-    """Each call reads the file afresh, so a running server sees a new or revoked token at once."""
+    """A study's tokens. Each call reads the file afresh, so a server sees a new or revoked one at once."""
 
     def __init__(self, folder: Path) -> None:
         Ledger(folder).close()
@@ -104,5 +104,5 @@ class Tokens:
 
 
 def hashed(token: str) -> bytes:
-    """A token is 256 random bits, so it needs neither a salt nor a slow hash."""
+    """A token's SHA-256. A token is 256 random bits, so it needs neither a salt nor a slow hash."""
     return hashlib.sha256(token.encode()).digest()

@@ -91,7 +91,7 @@ class Transport:
             pause, paused = min(2 * pause, _LONGEST_PAUSE), paused + pause
 
     def try_once(self, method: str, path: str, **options: Any) -> None:
-        """For a request that is not worth a wait or an error."""
+        """Send a request that is not worth a retry, and ignore its failure."""
         with suppress(httpx.RequestError):
             self._http.request(method, path, timeout=_BRIEF_SECONDS, **options)
 
@@ -163,7 +163,7 @@ def _trusted(ca_file: str | os.PathLike[str] | None, is_needed: bool) -> ssl.SSL
 
 
 def _route(address: httpx.URL, trusted: ssl.SSLContext) -> httpx.HTTPTransport:
-    """Left to itself, httpx sets up every proxy in the environment, and fails on one that it will not use."""
+    """The transport for this address. httpx would set up every proxy in the environment, and fail on any."""
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()
@@ -183,13 +183,13 @@ def _route(address: httpx.URL, trusted: ssl.SSLContext) -> httpx.HTTPTransport:
 
 
 def _network_errors() -> tuple[type[Exception], ...]:
-    """httpx lets this library's error through when a SOCKS proxy hangs up."""
+    """The errors that mean a lost connection. httpx lets one of socksio's through when a proxy hangs up."""
     socks = sys.modules.get("socksio")
     return (httpx.RequestError, socks.SOCKSError) if socks else (httpx.RequestError,)
 
 
 def _tls_advice(error: BaseException | None) -> str | None:
-    """None unless TLS is at fault, which it is not if the connection merely dropped."""
+    """What to do about a TLS error, or None if the connection merely dropped."""
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):

@@ -12,7 +12,10 @@ from daskholdout.errors import BatchStopped, BudgetExhausted, MaxSpendReached
 
 
 def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
-    """Within a transaction that the caller must commit. So an error is returned, and not raised."""
+    """Run a plan on the accountant and record its outcomes, within the caller's transaction.
+
+    The caller must commit even a failure, so an error is returned and not raised.
+    """
     ledger, allowed, asker = state.ledger, _allowance(batch, state), (batch.who, batch.request_id)
     try:
         with ledger.attempt():

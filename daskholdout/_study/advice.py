@@ -67,7 +67,7 @@ def on_disagreement(query: str) -> str:
 
 
 def is_flexible(model: Model) -> bool:
-    """Or may be, as far as the study can tell."""
+    """Whether a model can overfit train, or might for all that the study can tell."""
     return not isinstance(model.core, Dense) or len(model.core.widths) > 2
 
 

@@ -91,7 +91,7 @@ def measures_of(questions: Sequence[Question]) -> dict[Measure, None]:
 
 
 class Answers:
-    """Puts a batch's results into words, in order, since a leaderboard depends on it."""
+    """Turns a batch's results into answers. They must come in order, since a leaderboard depends on it."""
 
     def __init__(self, past: Past) -> None:
         self._past, self._bests = past, dict[str, float | None]()

@@ -135,7 +135,10 @@ class Coordinator:
     def _commit_outcomes(
         self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool
     ) -> tuple[_Work, Plan | None]:
-        """This commit outlasts a kill. The one that follows it takes both to the disk, before any reply."""
+        """Have the accountant decide, and commit its outcomes.
+
+        This commit outlasts a kill. The one that follows takes both to the disk, before any reply.
+        """
         with self._current(write=True, sync=False) as state:
             work = self._caught_up(work)
             if not work.fresh or self._replay(work.batch, work.keys):
@@ -164,7 +167,7 @@ class Coordinator:
             ) from None
 
     def _failed(self, batch: Batch, error: BaseException, consequence: str) -> BaseException:
-        """Neither an error's text nor its frames may reach the analyst."""
+        """Record a failed batch, and return an opaque error. The real one may tell of the holdout."""
         from daskholdout._engine.tasks import Failure
 
         with self._current(write=True):
@@ -176,7 +179,7 @@ class Coordinator:
         )
 
     def _caught_up(self, work: _Work) -> _Work:
-        """Others may have answered some of these since."""
+        """Drop from the work any queries that others have answered since it was prepared."""
         if (last_batch := self._ledger.last_batch()) == work.last_batch:
             return work
         known = self._ledger.answers(work.keys)
@@ -227,7 +230,7 @@ class Coordinator:
         return Reply(answers, None, self._state.news_for(batch.who, spent) if spent else None)
 
     def _cut_short(self, work: _Work, answers: Sequence[Answer]) -> list[Entry]:
-        """A row for the query at which the batch stopped, if some of its checks had spent by then."""
+        """The ledger's entry for the query at which a batch stopped, if its checks had spent by then."""
         spent = sum(check.number > work.last_check for check in self._ledger.spent_checks())
         spent -= sum(answer.spent for answer in answers)
         query, name = work.batch.queries[len(answers)], work.batch.names[len(answers)]
@@ -340,7 +343,10 @@ class Coordinator:
             ]
 
     def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]:
-        """As `Ledger.runs` selects them. Without `numbers`, only a gate not passed keeps its groups."""
+        """Jobs' runs, as `Ledger.runs` selects them.
+
+        Without `numbers` they are outlines, in which only a gate that did not pass keeps its groups.
+        """
         with self._current():
             found = []
             for header, stopped_by, time, request in self._ledger.runs(job, numbers):
@@ -387,7 +393,10 @@ class Coordinator:
 
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
-    """A batch makes many short-lived objects and no cycles. They would set off passes over the whole heap."""
+    """Run the garbage collector less often.
+
+    A batch makes many short-lived objects and no cycles, which would set off passes over the whole heap.
+    """
     usual, *rest = gc.get_threshold()
     if not 0 < usual < _OBJECTS_BETWEEN_COLLECTIONS:
         yield
@@ -400,7 +409,7 @@ def _seldom_collecting() -> Iterator[None]:
 
 
 def _keys_and_names(request: Request) -> list[tuple[bytes, str | None]]:
-    """Of the queries that were answered."""
+    """The key and the name of each query that a request got an answer to."""
     assert request.keys is not None and request.names is not None
     keys = [request.keys[at * KEY_BYTES : (at + 1) * KEY_BYTES] for at in range(request.answered)]
     return list(zip(keys, json.loads(request.names), strict=False))

@@ -131,7 +131,10 @@ def raise_budget(state: State, budget: int, who: str) -> None:
 def aligned(
     state: State, table: object, key: str | Sequence[str], columns: Sequence[str] | None
 ) -> Iterator[Manifest]:
-    """The table's files inside the study's folder, which stay only if the body succeeds."""
+    """Write a table into the study's folder, row for row with the splits.
+
+    It stays only if the body succeeds.
+    """
     from daskholdout._data.attachments import align
 
     state.require_active()

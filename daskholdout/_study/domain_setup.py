@@ -54,7 +54,7 @@ def complete(
 
 @contextmanager
 def _scanning_train(manifest: Manifest, types: Types) -> Iterator[Scan]:
-    """The first scan starts a cluster, and the others share it."""
+    """Yield a function that scans train. The engine starts at the first scan, if there is one."""
 
     @cache
     def engine() -> Any:
@@ -117,7 +117,7 @@ def _compared_with_train(domain: Domain, scan: Scan, has_train: bool) -> tuple[D
 
 
 def _doubt(name: str, listed: list[Any], present: list[Any], seen: list[Any]) -> str | None:
-    """A category that train lacks may just be rare, unless train has a value that it could have meant."""
+    """A warning about a listed category that train lacks, if train has a value that it could have meant."""
     # In a float32 column a listed 0.7 is found as the nearest float32.
     absent = sorted(
         each

@@ -38,7 +38,10 @@ class ModelChecks:
         return found
 
     def _refuse_unseen_nulls(self, model: Model) -> None:
-        """This needs no library, so a server does it too."""
+        """Refuse a model if a column has words such as "None" that pandas made null when it was fitted.
+
+        This needs no library, so a server does it too.
+        """
         for name, unseen in model.unseen_nulls.items():
             if name in self._state.schema and (words := [w for w in self._null_words[name] if w in unseen]):
                 column = f"dh.col({name!r})"

@@ -85,7 +85,10 @@ class Predictions:
                 self._ignored_labels |= {(model.digest, names) for names in labels}
 
     def score_holdout(self, models: Iterable[Model]) -> dict[Model, Exception]:
-        """The models that could not be scored. That they could not is a fact about the holdout."""
+        """Score the models on the holdout, and return their faults.
+
+        A fault is secret until it is paid for.
+        """
         failed: dict[Model, Exception] = {}
         for model in (self._admitted.get(each.digest, each) for each in _external(models)):
             if not self._has(model, "holdout"):
@@ -220,7 +223,7 @@ def _labelled(query: Spec) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def _external(models: Iterable[Model]) -> list[Model]:
-    """Each once. Of two equal ones, that which still has its pickle."""
+    """The distinct Python and ONNX models. Of two equal ones, it keeps the one that still has its pickle."""
     found: dict[str, Model] = {}
     for model in models:
         if isinstance(model.core, External) and (model.pickled or model.digest not in found):

@@ -1,4 +1,4 @@
-"""Makes private releases: plans from public profile, draws once, and adds up epsilon against the cap."""
+"""Makes private releases: plans without the data, draws once, and adds up epsilon against the cap."""
 
 from __future__ import annotations
 

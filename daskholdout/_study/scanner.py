@@ -90,7 +90,7 @@ class Scanner:
         return {measure: sums for measure, [sums] in found.items()}
 
     def scan(self, measures: Collection[Measure]) -> tuple[GuessSums, NewAccountant]:
-        """The guessing split and the holdout, in one pass."""
+        """Sum the measures on the guessing split, and on the holdout for the accountant alone."""
         if self._state.settings.domain:
             if measures:
                 # It is the same scan whatever was asked, so it has no time limit.
@@ -162,7 +162,7 @@ class Scanner:
         return Accountant(HoldoutSums(sums.__getitem__), account, band_account)
 
     def on_holdout(self, measures: Sequence[Measure]) -> list[AnySums]:
-        """For an audit alone, which tells the custodian no more than that a record does not match."""
+        """The holdout's sums, for an audit alone. That tells the custodian only whether a record matches."""
         if self._state.settings.domain:
             return list(map(self._on_domain, measures))
         found = self.compute(dict.fromkeys(measures), ["holdout"])

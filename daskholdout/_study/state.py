@@ -27,7 +27,7 @@ def sha256(text: str) -> str:
 
 
 def as_written(number: float) -> Decimal:
-    """So that epsilons of 0.1 and 0.2 fit a cap of 0.3."""
+    """A float as the decimal that was typed, so that epsilons of 0.1 and 0.2 fit a cap of 0.3."""
     return Decimal(repr(number))
 
 
@@ -61,7 +61,10 @@ class State:
 
     @property
     def schema(self) -> dict[str, DType]:
-        """As analysts may know it. One protected cell can change a stored type."""
+        """The columns' types as analysts may know them.
+
+        In a private study they come from the domain, since one protected value can change a stored type.
+        """
         return dict.fromkeys(self.stored_schema, NULL) | self._columns
 
     @property
@@ -103,7 +106,10 @@ class State:
         return sum(map(as_written, self.ledger.epsilons(who)), Decimal())
 
     def advice(self) -> str | None:
-        """A guesser on a domain learns by being corrected, so there spending is no fault."""
+        """Why the study is spending fast, if it is.
+
+        A guesser on a domain learns by spending, so it gets none.
+        """
         if self.settings.domain or self.retired:
             return None
         return advice.on_spending(self.ledger.last_check(), self.budget, self.ledger.spent_checks())

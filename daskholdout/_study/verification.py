@@ -55,7 +55,7 @@ def _rehash(state: State) -> None:
 
 
 def _verify_format_1(state: State, scanner: Scanner) -> None:
-    """That format did not store what a check measured, so today's recipes stand in for it."""
+    """Check the answers of format 1. It did not store what a check measured, so today's recipes stand in."""
     ledger = state.ledger
     rows = ledger.rows("SELECT query FROM answers WHERE sources IS NULL AND +key IS NOT NULL ORDER BY id")
     for texts in few_models_at_a_time(text for (text,) in rows):

@@ -315,7 +315,7 @@ def test_a_private_study_refuses_for_free(ask, fix, on_domain):
 
 def test_a_failed_draw_tells_nothing_and_spends_nothing(on_domain, monkeypatch):
     study = on_domain(people(), dh.NetMechanism(PEOPLE, epsilon=1))
-    monkeypatch.setattr(net.Scorer, "errors", lambda *_: int("a secret count"))
+    monkeypatch.setattr(net.NetErrors, "errors", lambda *_: int("a secret count"))
     with pytest.raises(EngineError) as failure:
         study.release(PEOPLE.thresholds(), epsilon=1)
     assert "secret" not in str(failure.value)

@@ -14,7 +14,10 @@ def holds_no_null(dtype: Any) -> bool:
 
 
 def frames(table: pa.Table, dtypes: Mapping[str, Any]) -> Iterator[tuple[Any, pd.DataFrame]]:
-    """With the places of their rows. A null makes floats of integers, so rows with such nulls come apart."""
+    """The rows as DataFrames, each with the places of its rows.
+
+    A null makes floats of integers, so rows with such nulls get a frame of their own.
+    """
     strict = (table[name] for name, dtype in dtypes.items() if holds_no_null(dtype))
     nulls = [each.to_numpy() for each in map(_is_null, strict) if pc.any(each).as_py()]
     if not nulls:
@@ -49,7 +52,7 @@ def _column(values: pa.ChunkedArray, dtype: Any) -> Any:
 
 
 def _categorical(values: pa.ChunkedArray, dtype: Any) -> pd.Categorical:
-    """Known categories keep their codes. Others come after them, and do not turn into nulls."""
+    """A categorical in which known categories keep their codes. Others follow, and do not turn into nulls."""
     coded = values.combine_chunks().dictionary_encode()
     found = pd.Index(coded.dictionary.to_pandas())
     places = dtype.categories.get_indexer(found)

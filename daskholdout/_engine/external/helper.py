@@ -77,7 +77,7 @@ def main() -> None:
                         import_module(name)
             # Whatever is wrong with a library is told by the fork that needs it.
             with suppress(Exception):
-                _rehearse("sklearn" in sys.modules, "onnx" in sys.modules)
+                _warm_up("sklearn" in sys.modules, "onnx" in sys.modules)
             # A fork's collector would otherwise touch, and so copy, every page of the libraries.
             gc.freeze()
             if not (child := os.fork()):
@@ -90,8 +90,8 @@ def main() -> None:
 
 
 @cache
-def _rehearse(has_sklearn: bool, has_onnx: bool) -> None:
-    """The libraries set much up on their first use, which every fork would do again."""
+def _warm_up(has_sklearn: bool, has_onnx: bool) -> None:
+    """Use the libraries once, since they set much up at first, which every fork would do again."""
     table = pa.table({"x": [0, 1]})
     [(_, frame)] = frames.frames(table, {"x": table["x"].to_pandas().dtype})
     if has_sklearn:
@@ -101,7 +101,7 @@ def _rehearse(has_sklearn: bool, has_onnx: bool) -> None:
 
 
 def _end_all() -> None:
-    """The helper leads a process group of its own, which holds whatever a model has started."""
+    """End the helper's process group, which holds whatever a model has started."""
     os.killpg(0, signal.SIGKILL)
 
 

@@ -16,7 +16,7 @@ _TOLERANCE = 1e-4
 
 
 class Dependent(Refused):
-    """A row's prediction is not its own, so no change to a row can show anything."""
+    """A row's prediction depends on other rows, so changing that row alone can show nothing."""
 
 
 def differing(first: Floats, second: Floats, whole: Floats) -> int:

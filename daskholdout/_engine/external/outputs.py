@@ -14,7 +14,7 @@ _ROUNDING = 1e-5
 
 
 def by_row(returned: Any, rows: int) -> Any:
-    """As a matrix with a row for each row."""
+    """What a model returned, as a matrix with a row for each input row."""
     values = np.asarray(returned)
     # A model that squeezes its result drops the axis of a single row.
     if returned is None or not values.size or (values.shape[:1] != (rows,) and rows != 1):

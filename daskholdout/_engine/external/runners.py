@@ -142,7 +142,7 @@ _NUMBERS = {
 
 
 def _limit_memory(more: int) -> None:
-    """Other systems do not enforce such a limit."""
+    """Allow this process so much more memory, on Linux. Other systems do not enforce such a limit."""
     if sys.platform == "linux":
         import resource
 

@@ -134,7 +134,7 @@ def _block_rows(columns: int) -> int:
 
 
 def _plain(table: pa.Table, columns: dict[str, DType]) -> pa.Table:
-    """A dictionary would carry the text of rows outside the block."""
+    """The columns without dictionaries, which would carry the text of rows outside the block."""
     storage = {TEXT: pa.large_string(), DATE: pa.date32()}
     return pa.table(
         {

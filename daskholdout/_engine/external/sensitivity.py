@@ -68,7 +68,7 @@ def _check_spellings(score: Score, probes: Probes) -> None:
                 fix += ", or pass the training DataFrame as columns=X_train, which shows its words"
             raise Refused(
                 f"It knows {found[0]!r} by values such as {wanted!r}, and makes nothing of the study's, such "
-                f"as {stored!r}: `split` reads some cells otherwise than pandas does. {fix}."
+                f"as {stored!r}: `split` reads some fields otherwise than pandas does. {fix}."
             )
 
 

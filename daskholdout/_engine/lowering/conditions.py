@@ -82,7 +82,7 @@ def _comparison(to: Lowering, op: str, left: Node, right: Node) -> int:
 
 
 def _against_number(to: Lowering, op: str, node: Node, constant: float) -> int:
-    """Every comparison with a constant is "equals" or "at least", perhaps negated."""
+    """Lower a comparison with a constant. Each is "equals" or "at least", perhaps negated."""
     dtype = to.types.of(node)
     real, equality, negate = dtype == FLOAT, op in ("eq", "ne"), op in ("ne", "lt", "le")
     least = least_above(constant, real) if op in ("gt", "le") else least_from(constant, real)

@@ -57,7 +57,7 @@ class Lowering:
         return self.stored(node)
 
     def to_be_rounded(self, node: Node) -> int:
-        """As floats whose last place will not matter, so that a logarithm at the top can be the quick one."""
+        """The expression as floats whose last place will not matter, which allows the quick logarithm."""
         if node.op == "neg" and node.args[0].op == "log":
             return self.add(oc.SUB, self.add(oc.CONSTANT), self.to_be_rounded(node.args[0]))
         if node.op == "log":

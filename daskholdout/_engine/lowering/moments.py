@@ -62,7 +62,7 @@ class _Whole:
 
 
 class _Clocks(NamedTuple):
-    """Those of one zone, or of none."""
+    """Converts between UTC and the wall time of one zone, or of none."""
 
     zone: str | None
 

@@ -1,4 +1,4 @@
-"""Models of one search are much alike, so one that is known finely foretells the rest."""
+"""Models of one search are alike, so a fine check of one, the anchor, improves the guesses for the rest."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ _WORTHWHILE = 0.5  # the most that a new anchor may leave of its family's varian
 
 
 class Regression(NamedTuple):
-    """Of one measure on its anchor, on the guessing split."""
+    """The linear regression of one measure on its anchor, fitted on the guessing split."""
 
     anchor: Measure
     slope: float
@@ -36,7 +36,10 @@ def choose(
     past: Past,
     scan: Callable[[Iterable[Measure]], GuessSums],
 ) -> Anchors:
-    """`scan` sums more measures on the guessing split."""
+    """Choose the batch's anchors and the checks that follow them.
+
+    `scan` sums measures on the guessing split.
+    """
     families: dict[bytes, list[Measure]] = {}
     for question in questions:
         if question.family and sums[question.parts[0].tree].pooled().size >= _LEAST_SHARE_OF_ROWS * n_guess:
@@ -68,13 +71,16 @@ def choose(
 
 
 def _first_typical(guesses: Sequence[float]) -> int:
-    """Only those after it can follow it, and an outlier would foretell little."""
+    """The place of the first guess that is no outlier.
+
+    Only later checks can follow an anchor, and an outlier would predict little about them.
+    """
     low, high = np.quantile(guesses, [0.25, 0.75])
     return next((at for at, guess in enumerate(guesses) if low <= guess <= high), 0)
 
 
 def _difference(a: Any, b: Any) -> Measure | None:
-    """Only its variance is wanted, so what clipping or binning moves is of no interest."""
+    """The measure a - b. Only its variance is wanted, so the effect of clipping or binning is ignored."""
     difference = a.minus(b)._replace(is_open=False)
     return difference if difference.range.high - difference.range.low < math.inf else None
 

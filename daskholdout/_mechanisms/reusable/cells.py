@@ -26,8 +26,11 @@ _UNINFORMATIVE = 0.98  # the share of its range that an interval may cover
 _ANCHORED_SLACK = 0.03
 
 
-class Cells:
-    """`menus` has a row for each check. Those that are `refinable` get their centre cell when offered."""
+class CellMenus:
+    """The menus of a batch, with a row of `menus` for each check.
+
+    A check that is `refinable` gets its centre cell only when it is offered to the accountant.
+    """
 
     def __init__(
         self, checks: Checks, forecast: Forecast, weights: Floats, levels: Floats, noise: float
@@ -67,7 +70,7 @@ class Cells:
             )
 
     def _screen(self, rows: Ints, limits: Floats) -> None:
-        """One cell up to the limit, and one beyond it. Neither spends."""
+        """Give each screen two cells: up to its limit, and beyond it. Neither spends."""
         offered = self.menus
         self._fix(rows, np.full(len(rows), -np.inf), limits)
         offered["band"][rows], offered["width"][rows] = (-np.inf, np.inf), 1
@@ -96,7 +99,10 @@ class Cells:
             self._spare = _SPARE + _SPARE_FOR_SCATTER * (1 - scatter)
 
     def _foretell(self) -> Floats:
-        """The centre cells and their reach. Returns the claims that those make."""
+        """Set the centre cells and their reach from the forecast.
+
+        Returns the intervals that they would give.
+        """
         self.planned = self._forecast.cell(self._room_z)
         claim = self._forecast.claim(self._room_z, self._levels, self.planned)
         reach = SIDES * (claim - self.planned)
@@ -162,13 +168,13 @@ class Cells:
         return float(lengths[np.isfinite(lengths)].max(initial=0) or np.inf)
 
     def _pay_for(self, at: int, width: float) -> None:
-        """Cells of one width, any of which spends."""
+        """Give a check cells of one width, any of which spends."""
         guess = self.menus["guess"][at] = self.menus["mean"][at]
         self._fix(at, guess - width / 2, guess + width / 2)
         self.menus["width"][at], self.menus["always_spends"][at] = width, True
 
     def climb(self, at: int, step: float | None, best: float | None, upward: bool) -> None:
-        """A leaderboard's submission is free unless it passes the best so far by a step."""
+        """Set a leaderboard submission's menu, so that it is free unless it beats the best so far by a step."""
         step = step or self._tolerance(at) / _LADDER_FINENESS
         step = step if step < math.inf else self.menus["width"][at]
         if best is None:
@@ -178,7 +184,7 @@ class Cells:
             self.menus["width"][at] = step
 
     def _fit_margins(self, rows: Ints) -> None:
-        """The widest band whose confirmed interval stays within the margin."""
+        """Give each check the widest band whose confirmed interval stays within its margin."""
         guess, margin = self.menus["guess"], self.margins
         self._room_z[rows] = np.maximum(self._room_z[rows], _MARGIN_Z)
         self._foretell()
@@ -243,7 +249,7 @@ class Cells:
         return np.asarray(self._spare * np.maximum(reach, least) + _TINY * self._unit)
 
     def likely_reach(self, rows: Ints, values: Floats) -> tuple[Floats, Floats]:
-        """Of the private intervals around these values, as two columns, and its standard deviation."""
+        """How far private intervals should reach below and above these values, and that reach's spread."""
         forecast, at = self._forecast, self._forecast.guess.copy()
         at[rows] = np.where(forecast.is_single[rows], values, at[rows])
         z, both = np.zeros(len(at)), np.array([at, at])

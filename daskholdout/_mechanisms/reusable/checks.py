@@ -28,7 +28,7 @@ Source = int | Earlier  # a check of this batch by its place, or one in the ledg
 
 
 class Checks:
-    """The new checks, as parallel lists, and for each question's parts the checks that answer them."""
+    """A batch's new checks, as parallel lists, and the check that answers each part of each question."""
 
     def __init__(self, questions: Sequence[Question], past: Past) -> None:
         self.asked = questions
@@ -95,8 +95,8 @@ class Checks:
             limits = _limits(question, part)
             if isinstance(source, Earlier):
                 claim = source.claim
-                is_settled = tuple(claim["limits"]) == limits or not holds_limit(claim["interval"], limits)
-                if is_settled or np.isnan(claim["cell"]):
+                is_decided = tuple(claim["limits"]) == limits or not holds_limit(claim["interval"], limits)
+                if is_decided or np.isnan(claim["cell"]):
                     continue
             elif source >= first_new or self.limits.get(source) == limits:
                 self.limits[source] = limits
@@ -111,7 +111,10 @@ class Checks:
             self.sides.setdefault(at, {})[place] = self._known[side_key]
 
     def lanes_and_portions(self) -> tuple[Ints, Floats]:
-        """A lane's weight is split among its questions, and a question's equally among its checks."""
+        """Each check's lane, and its portion of that lane's weight.
+
+        The weight is split among the lane's questions, and a question's equally among its checks.
+        """
         counts = np.array(self._counts)
         counts = counts[counts > 0]
         firsts = (np.cumsum(counts) - counts).tolist()
@@ -123,7 +126,7 @@ class Checks:
 
 
 def claims_so_far(question: Question, part: Statistic, past: Past) -> list[Earlier]:
-    """Of the statistic as it is usually asked. A new interval may be cut to theirs, as all hold at once."""
+    """Earlier claims about this statistic. A new interval may be cut to theirs, as all hold at once."""
     keys = _keys([replace(part, options=each) for each in (DEFAULT, Options(precise=True))], question)
     if question.traits.kind in ("gate", "compare"):
         keys += [_side_key(key, _limits(question, part)) for key in keys]
@@ -140,7 +143,10 @@ def _lane(question: Question, statistic: Statistic) -> int:
 
 
 def _keys(statistics: Sequence[Statistic], question: Question) -> list[bytes]:
-    """The slices of one value share a prefix, so that they fall on few pages of the ledger's index."""
+    """Each statistic's key in the ledger.
+
+    The slices of one value share a prefix, so that they fall on few pages of the index.
+    """
     role = f" ladder {question.board}" if question.board else ""
     if not role and question.traits.kind == screens.KIND:
         role = f" screen {question.traits.limit}"
@@ -159,7 +165,10 @@ def _side_key(key: bytes, limits: tuple[float, float]) -> bytes:
 
 
 def _limits(question: Question, statistic: Statistic) -> tuple[float, float]:
-    """An interval is below the limit if it ends by the first, and above if it starts from the second."""
+    """The limit of a gate or a comparison, as a pair.
+
+    An interval is below it if it ends by the first number, and above it if it starts from the second.
+    """
     _, limit, direction = question.traits
     at = statistic.before_link(limit or 0.0)
     hair = _HAIR * (abs(at) or min(1.0, statistic.span[1] - statistic.span[0]))

@@ -18,9 +18,10 @@ MOST_OVERRUN = 8  # nats beyond the expected price, after which a batch buys no 
 
 
 def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, floor: Floats) -> Floats:
-    """Of below and of above, as two columns, given the cell that each value is known to lie in.
+    """The chances that each private interval is below its limit, and above it, given the value's cell.
 
-    `reach` is the likeliest on each side, and `blur` its standard deviation. No side gets less than `floor`.
+    `reach` is the interval's likeliest reach on each side, and `blur` the standard deviation of that. No side
+    gets less than `floor`.
     """
     low, high = np.clip(menus.edges(cells), cells["range"][:, :1], cells["range"][:, 1:]).T
     prior = cells["spread"].mean(axis=1)
@@ -42,10 +43,11 @@ def expected_price(sides: Floats) -> Floats:
 def affordable(
     sides: Floats, weight: Floats, questions: Sequence[Question], is_precise: Records, allowance: float
 ) -> list[Ints]:
-    """The sides to buy, in lots: the all but certain, then the likeliest to decide for their price.
+    """Choose which checks to ask for their side, within the allowance, in the order in which to ask.
 
-    The last of the allowance is kept for gates that are likely to be decided. Groups get only a part of it,
-    or one query could leave none for the next.
+    First come those that are all but certain, then those most likely to be decided for their price. The last
+    of the allowance is kept for gates that are likely to be decided. Groups get only a part of it, or one
+    query could leave none for the next.
     """
     is_gate = np.array([each.traits.kind == "gate" and each.groups is None for each in questions])
     is_group = np.array([each.groups is not None for each in questions])

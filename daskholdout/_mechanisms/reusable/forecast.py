@@ -1,4 +1,4 @@
-"""What the guessing split foretells: each method's constants, how far off a guess may be, and the reach."""
+"""Predicts from the guessing split how far off each guess may be, and how wide its interval will be."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +43,10 @@ class Guesses:
 
 
 class Forecast:
-    """Pairs of ends are two rows, and are in the statistic's units unless they are called shares."""
+    """The predictions for one batch.
+
+    A pair of ends is two rows, in the statistic's own units unless they are called shares.
+    """
 
     def __init__(self, statistics: Statistics, guessed: Moments, n_guess: int, n: int, tail: float) -> None:
         """Fills in the constants of `statistics.means`. For `tail`, see `Memory.tail`."""
@@ -96,19 +99,22 @@ class Forecast:
         return cls(statistics, guessed, guesses.n_guess, guesses.n, tail), measures
 
     def _ends(self, offsets: Floats) -> Floats:
-        """Of the statistics, when each mean may be off its guess by these shares."""
+        """Each statistic's least and most, if each mean may be off its guess by these shares."""
         means = self.statistics.means
         shares = np.where(self._size > 0, np.clip(self._share + SIDES * offsets, 0, 1), [[0], [1]])
         shares *= means["portion"] > 0
         return np.array(self.statistics.bounds(*means["low"] + shares * (means["high"] - means["low"])))
 
     def band(self) -> Floats:
-        """Where a right guess is confirmed: the tolerance of each mean, through the formula."""
+        """The values that confirm each guess: each mean's tolerance, carried through the formula."""
         sizes = self._size, self._size * self._n / self._n_guess
         return self._ends(bounds.default_tolerance(self._variance, *sizes))
 
     def _offsets(self, z: Floats) -> Floats:
-        """Wilson's bound for two samples: the variance is taken between the guess and the end."""
+        """How far each mean may be off its guess, at z standard deviations.
+
+        It is Wilson's bound for two samples, which takes the variance between the guess and the end.
+        """
         is_count, scale = self.statistics.means["method"] == COUNT, z * z * self._noise
         slope = np.where(is_count, self._room - self._room[::-1], self._tails)
         half = scale * slope * self._n / (self._n + self._n_guess) / 2
@@ -163,7 +169,7 @@ class Forecast:
         return chance, self._over_means(np.logical_and, is_sure)
 
     def deviation(self, checks: Ints) -> Floats:
-        """Of the holdout's value from the guess, for single means."""
+        """The standard deviation of the holdout's value about the guess, for checks of a single mean."""
         means, at = self.statistics.means, self.statistics.first[checks]
         return np.asarray(np.sqrt(self._variance * self._noise)[at] * (means["high"] - means["low"])[at])
 

@@ -1,4 +1,4 @@
-"""One batch under priced claims: cells first, then widenings, then sides."""
+"""Takes one batch through the accountant: first each check's cell, then its widenings, then its side."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from daskholdout._mechanisms.plans import TOO_FEW_ROWS, Allowance, Anchor, Past,
 from daskholdout._mechanisms.refusals import out_of_reach
 from daskholdout._mechanisms.reusable import decisions, policy, results
 from daskholdout._mechanisms.reusable.anchors import Anchors
-from daskholdout._mechanisms.reusable.cells import Cells
+from daskholdout._mechanisms.reusable.cells import CellMenus
 from daskholdout._mechanisms.reusable.checks import Checks, Earlier, holds_limit
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
 from daskholdout._mechanisms.statistics import Statistic, joined
@@ -58,7 +58,7 @@ class ReusablePlan:
         self._forecast, self._measures = Forecast.of(
             checks.statistics, guesses, self._memory.tail(checks.estimates)
         )
-        self._cells = cells = Cells(checks, self._forecast, weights, account.levels(weights), noise)
+        self._cells = cells = CellMenus(checks, self._forecast, weights, account.levels(weights), noise)
         is_made = ~cells.is_too_small
         for at in np.flatnonzero(self._forecast.slice_share() == 0).tolist():
             if checks.questions[at].groups is None and at not in checks.screens:
@@ -94,7 +94,10 @@ class ReusablePlan:
             self._decide(accountant)
 
     def _locate(self, accountant: Accountant, allowance: Allowance) -> None:
-        """In runs. A run ends at any outcome that could change the next menu."""
+        """Have the accountant find the cells, in runs.
+
+        A run ends at an outcome that could change the next menu.
+        """
         cells, memory, places = self._cells, self._memory, self._places
         ladders = {at for at, question in enumerate(self._checks.questions) if question.board}
         anchors, bests = self._prepare_anchors(), dict[str, float | None]()
@@ -144,7 +147,7 @@ class ReusablePlan:
         )
 
     def _prepare_anchors(self) -> set[int]:
-        """Apply those that are known, and return the places of those to buy."""
+        """Apply the anchors that earlier batches checked, and return the places of the new ones."""
         if not (self._anchors.new or self._anchors.regressions):
             return set()
         self._members: dict[Measure, int] = {
@@ -279,7 +282,7 @@ class ReusablePlan:
 
 
 def _is_surprise(claims: Records) -> Records:
-    """Whether the cell owes most of its chance to doubt."""
+    """Whether each cell is one to which the forecast gave next to no chance."""
     if not claims["cell"].any():
         return np.asarray(claims["price"] > -np.log(claims["cell_doubt"] * 2 / 3))
     foretold = (1 - claims["cell_doubt"]) * menus.foretold_chance(claims)

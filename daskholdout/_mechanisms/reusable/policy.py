@@ -27,7 +27,7 @@ _FREE_OVERRUN, _COUNTED_OVERRUN, _Z_FOR_A_NAT = 3.0, 4.0, 0.3
 
 
 def outer_width(z: Floats) -> Floats:
-    """Of the other cells, in standard deviations."""
+    """The width of the cells around the centre cell, in standard deviations."""
     return np.minimum(2, 2 * z)
 
 
@@ -44,10 +44,11 @@ def expected_price(z: Floats) -> Floats:
 
 
 def centre_z(weight: Floats, level: Floats, interest: Floats) -> Floats:
-    """A cell's price follows its weight, so all cells together cost a few nats, most of them early.
+    """How many standard deviations the centre cell reaches. A narrow one is sharper, but costs more.
 
-    Far in the tail a little more width saves most of the price, so large batches pay less than their weight.
-    A cell much finer than the reach beyond it would gain nothing.
+    A cell's price follows its weight, so all cells together cost a few nats, most of them early. Far in the
+    tail a little more width saves most of the price, so large batches pay less than their weight. A cell much
+    finer than the reach beyond it would gain nothing.
     """
     grid, prices = _prices()
     thrift = 1 + (grid / _THRIFTY_Z) ** 4
@@ -68,7 +69,10 @@ class Surprises:
     since: int = 0
 
     def doubt(self, least: Floats) -> Floats:
-        """For the next outcomes, if none of them is a surprise. It fades once the next one is overdue."""
+        """The chance to set aside for a surprise in each of the next outcomes, if none of them is one.
+
+        It fades once the next surprise is overdue.
+        """
         if not self.count:
             return least
         ahead = np.arange(len(least))
@@ -107,7 +111,10 @@ class Memory:
 
     @property
     def extra_z(self) -> float:
-        """Guesses that are a little off spend no budget. Wider cells keep them from running up the price."""
+        """How much to widen cells when guesses have been a little off.
+
+        Such guesses spend no budget, but in narrow cells they would run up the price.
+        """
         return _Z_FOR_A_NAT * max(0.0, self.overrun - _FREE_OVERRUN)
 
     def tail(self, checks: int) -> float:

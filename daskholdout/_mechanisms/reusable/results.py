@@ -23,7 +23,7 @@ _NOT_BOUGHT = (
 
 
 def values(claims: Records, is_refined: Any) -> Floats:
-    """The guess in the centre cell, moved by its anchor if it has one. In another cell, its middle."""
+    """Each claim's estimate: in the centre cell the guess, moved by any anchor, and otherwise the middle."""
     found = np.where(is_refined, claims["mean"], claims["guess"])
     if claims["cell"].any():
         low, high = np.clip(menus.edges(claims), claims["range"][:, :1], claims["range"][:, 1:]).T
@@ -47,7 +47,7 @@ def of_earlier(earlier: Earlier) -> Result:
 
 
 def within(result: Result, other: Result) -> Result:
-    """Two intervals for one statistic hold at once."""
+    """Cut a result to an earlier interval for the same statistic, since both hold at once."""
     low, high = max(result.low, other.low), min(result.high, other.high)
     numbers = [*(result.source if isinstance(result.source, list) else [None, result.source]), other.source]
     return result._replace(value=min(max(result.value, low), high), low=low, high=high, source=numbers)
@@ -66,7 +66,7 @@ class Reader:
         self._not_bought, self._why_unchecked = not_bought, why_unchecked
 
     def until(self, unmade: set[int]) -> Iterator[list[Result]]:
-        """Question by question, up to the first that needs a check that a stop discarded."""
+        """Each question's results, up to the first question that needs a check which a stop discarded."""
         checks = self._checks
         for at, (question, sources) in enumerate(zip(checks.asked, checks.sources, strict=True)):
             sides = checks.sides.get(at, {})
@@ -92,14 +92,14 @@ class Reader:
             yield results
 
     def _plain(self, question: Question, sources: list[Source]) -> list[Result] | None:
-        """If all are new checks that need no more than a look-up, as nearly all of a large batch are."""
+        """A short cut for when all checks are new and need only a look-up, as in most large batches."""
         if set(map(type, sources)) != {int} or any(part.link is not None for part in question.parts):
             return None
         results = list(map(self._found.get, sources))
         return None if None in results or any(map(_SPENT, results)) else results  # type: ignore[return-value]
 
     def _read(self, source: Source) -> Result | None:
-        """Only the first to read a check is told that it spent."""
+        """One check's result. Only the first question to read it is told that it spent."""
         if isinstance(source, Earlier):
             return of_earlier(source)
         if (result := self._found.get(source)) and result.spent:

@@ -12,7 +12,7 @@ _PLAIN_Z = 1.959964
 
 
 def times_plain(account: Account, memory: policy.Memory, n_guess: int, n: int) -> float:
-    """For a query asked alone, against a plain holdout's single-use 95% interval."""
+    """The width of one more query's interval, over that of a plain holdout's single-use 95% interval."""
     weight = account.weights(np.array([ESTIMATES]), np.ones(1))
     level = account.levels(weight)
     z = min(policy.MOST_Z, policy.centre_z(weight, level, np.ones(1))[0] + memory.extra_z)

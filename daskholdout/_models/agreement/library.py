@@ -21,7 +21,10 @@ class Predictions(NamedTuple):
 
 
 def typed(inputs: Sequence[Input], rows: pd.DataFrame) -> pd.DataFrame:
-    """`rows` has a column for each input, named by its place. Rows that a type cannot hold are left out."""
+    """The rows in the types that the model was fitted on, less those that a type cannot hold.
+
+    `rows` has a column for each input, named by its place.
+    """
     # Most columns are floats that need nothing, and there may be hundreds.
     pending = {
         at: each
@@ -88,7 +91,7 @@ def predict(model: Model, original: Original, rows: pd.DataFrame) -> Predictions
 
 
 def scores(original: Original, rows: pd.DataFrame) -> NDArray[np.float64]:
-    """For a classifier without probabilities: a row for each class."""
+    """The scores of a classifier without probabilities, with a row for each class."""
     with warnings.catch_warnings(action="ignore"):
         found = np.asarray(original.fitted.decision_function(_given(original, rows)), float).T
     return found if found.ndim == 2 else np.stack([np.zeros_like(found), found])

@@ -23,7 +23,7 @@ _LARGEST = 1e30
 
 
 def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
-    """A column for each input. Each of the last rows has one cell that is missing, zero or unseen."""
+    """Make the rows, as a column for each input. Each of the last has one missing, zero or unseen value."""
     random = np.random.default_rng(0)
     edges = defaultdict(list)
     core = model.core
@@ -32,7 +32,7 @@ def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
         with np.errstate(all="ignore"):
             for name, found in _undone(model.features[feature], points):
                 edges[name].append(found[np.abs(found) < _LARGEST])
-    # Inputs that the model ignores get no odd cells, in case they are many.
+    # Inputs that the model ignores get no odd values, in case they are many.
     read = [each for each in inputs if each.categories or as_node(each.given).value in edges]
     odd = dict(zip(read, np.array_split(_USUAL_ROWS + np.arange(_ODD_ROWS), len(read) or 1), strict=False))
     columns = []
@@ -72,7 +72,7 @@ def _spreads(core: Dense, random: np.random.Generator) -> Iterator[tuple[int, Fl
 
 
 def _undone(node: Node, points: Floats) -> Iterator[tuple[str, Floats]]:
-    """The column under a feature, and about the values of it at which the feature takes these."""
+    """The column that a feature is computed from, and roughly its values where the feature has these."""
     if node.op == "col":
         yield node.value, points
     elif node.op == "when":

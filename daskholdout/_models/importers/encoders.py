@@ -12,7 +12,7 @@ from daskholdout._query.expr import Expr, lit, when
 
 
 class _Categories:
-    """One column's categories. A list with an entry for each of them, then one for the unseen, is a table."""
+    """One column's categories. A table has an entry for each of them, and then one for unseen values."""
 
     def __init__(self, step: Any, position: int, column: Feature) -> None:
         categories = list(step.categories_[position])

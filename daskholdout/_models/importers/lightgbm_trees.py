@@ -47,7 +47,10 @@ def _head(model: Any, objective: str, scores: int) -> Head:
 
 
 def _tree(fields: dict[str, str], target: int, features: int) -> Tree:
-    """Splits read one of three copies of the features: plain, with zero missing, or as categories."""
+    """Read one tree.
+
+    Its splits use one of three copies of the features: plain, zero as missing, categories.
+    """
 
     def numbers(name: str, dtype: type = np.int64) -> NDArray[Any]:
         return np.array(fields.get(name, "").split(), dtype)

@@ -74,7 +74,7 @@ def _scale(frame: Frame, operations: list[Operation], clip: Any = None) -> Frame
 
 
 def _recorded(frame: Frame, constants: Any) -> Frame:
-    """A scaler's constants are float32 if its input was. Any other input leaves them float64."""
+    """The frame in the type that a scaler's constants show: float32 if its input was, or else float64."""
     return frame.fitted_as(SINGLE if constants.dtype == SINGLE else DOUBLE)
 
 

@@ -145,7 +145,7 @@ def leaderboard(service: Served, board: str = "default") -> Response:
 
 
 async def _while_connected(queued: Future[Outcome], request: Request, service: Service) -> Outcome:
-    """The work is cancelled if its asker hangs up."""
+    """Wait for queued work, and cancel it if its asker hangs up."""
 
     async def watch() -> None:
         # The body has been read, so nothing else can arrive.
