@@ -37,7 +37,7 @@ from sklearn.pipeline import make_pipeline
 import daskholdout as dh
 from daskholdout._engine import cluster
 
-NETWORK = Path(__file__).parents[1] / "tests" / "external" / "network.onnx"
+NETWORK = Path(__file__).parents[1] / "tests" / "models" / "external" / "network.onnx"
 NUMBERS, CATEGORIES = ["dep_delay", "distance", "hour", "month"], ["carrier", "origin", "dest"]
 SPLITS = ("train", "validation", "holdout")
 

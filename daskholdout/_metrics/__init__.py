@@ -1,7 +1,7 @@
 """One record for each metric: the public function that builds its query, and the recipe for its statistic.
 
-A recipe draws on the schema and the analyst's own splits alone. To add a metric, write both in one of these
-modules, join them with `@metric`, and list the name in that module's `__all__`.
+A recipe draws on the schema and the analyst's own splits alone. CONTRIBUTING.md shows how to add a metric.
+The imports below are for editors: `registry.metrics` finds every module by itself.
 """
 
 from daskholdout._metrics.classification import *  # noqa: F403

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, Literal, NamedTuple, TypeVar
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -56,8 +57,10 @@ def named_in_json(builder: Builder) -> Builder:
 
 @cache
 def metrics() -> Mapping[str, Metric]:
-    # The metrics are in a layer above this one, and register themselves when it is imported.
-    import_module("daskholdout._metrics")
+    # The metrics are in a layer above this one, and register themselves when they are imported.
+    package = import_module("daskholdout._metrics")
+    for module in iter_modules(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
     return _METRICS
 
 

@@ -9,7 +9,6 @@ from manual import blocks
 
 def test_jobs(flights, project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    flights.to_parquet("flights.parquet")
     (setup, task), (job, roll), names = blocks("jobs.md", "python"), blocks("jobs.md", "toml"), {}
     exec(setup, names)
     project.job.write_text(job)
@@ -18,6 +17,7 @@ def test_jobs(flights, project, monkeypatch):
     exec(task, names)
     assert "Both gates passed" in Path("latest.html").read_text("utf-8")
 
+    flights.to_parquet("flights.parquet")
     cli("split", "flights.parquet", "months/2024-06", "--seed", 2)
     project.job.write_text(job.replace('"study"', '"studies"') + roll)
     assert project.run(None, "--dry-run").exit_code == 0

@@ -174,7 +174,7 @@ class CellMenus:
         self.menus["width"][at], self.menus["always_spends"][at] = width, True
 
     def climb(self, at: int, step: float | None, best: float | None, upward: bool) -> None:
-        """Set a leaderboard submission's menu, so that it is free unless it beats the best so far by a step."""
+        """Make a leaderboard's submission free unless it beats the best so far by a step."""
         step = step or self._tolerance(at) / _LADDER_FINENESS
         step = step if step < math.inf else self.menus["width"][at]
         if best is None:
