@@ -48,6 +48,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
+      toc_depth: 3
 
 plugins:
   - mkdocstrings:
@@ -56,6 +57,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            extensions: [.ci/public_names.py]
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
