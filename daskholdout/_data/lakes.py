@@ -20,7 +20,8 @@ def open_table(source: Any, snapshot: int | None) -> Stream | None:
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
     if isinstance(source, str | os.PathLike):
-        source = files.place(source)
+        # The libraries spell a local place as file://.
+        source = place_of(str(source)) if str(source).startswith("file://") else files.place(source)
         is_metadata = re.search(r"\.metadata\.json(\.gz)?$", source.name)
         name = "Iceberg" if is_metadata else logs.format_of(source)
     else:

@@ -27,6 +27,19 @@ def range_index(schema: pa.Schema) -> RangeIndex | None:
     return None
 
 
+def storable(values: Any) -> Any:
+    """A Series or an Index in a type that pandas reads back from Parquet with the same meaning."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    kind = values.dtype.categories.dtype
+    if kind.type is pd.Period:
+        return values.astype(kind)
+    # Intervals of integers have no null, so pandas would read each one back as an interval.
+    if isinstance(kind, pd.IntervalDtype) and kind.subtype.kind in "iu" and values.hasnans:
+        return values.array.rename_categories(str)
+    return values
+
+
 def is_period(storage: pa.DataType) -> bool:
     return getattr(storage, "extension_name", None) == "pandas.period"
 
@@ -63,14 +76,17 @@ def _label(storage: Any, ends: list[pa.Scalar]) -> str | None:
 
 
 def warn_of_order(schemas: list[pa.Schema]) -> None:
-    """Warn of ordered categories of text, which lose their order. Numbers and dates keep theirs."""
+    """Warn of ordered categories of text or intervals, which lose their order as queries see text."""
     ordered = {
         field.name: None
         for schema in schemas
         for field in schema
         if pa.types.is_dictionary(field.type)
         and field.type.ordered
-        and field.type.value_type in (pa.string(), pa.large_string(), pa.string_view())
+        and (
+            field.type.value_type in (pa.string(), pa.large_string(), pa.string_view())
+            or has_labels(field.type.value_type)
+        )
     }
     if ordered:
         warn(

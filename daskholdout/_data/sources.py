@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-from daskholdout._data import delimited, files, finding, hive, lakes, marks, parquet
+from daskholdout._data import delimited, files, finding, hive, lakes, marks, pandas_types, parquet
 from daskholdout._data.columns import canonical_type
 from daskholdout._data.streams import BATCH_ROWS, Part, Stream, parquet_parts, plain_type
 from daskholdout._query.dtypes import TEXT, DType
@@ -89,12 +89,7 @@ def _from_pandas(frame: pd.DataFrame) -> pa.Table:
     for name, values in columns:
         try:
             dense = values.sparse.to_dense() if isinstance(values.dtype, pd.SparseDtype) else values
-            if (
-                isinstance(values.dtype, pd.CategoricalDtype)
-                and values.dtype.categories.dtype.type is pd.Period
-            ):
-                dense = values.astype(values.dtype.categories.dtype)
-            arrays.append(pa.array(dense, from_pandas=True))
+            arrays.append(pa.array(pandas_types.storable(dense), from_pandas=True))
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(
                 f"Column {name!r} cannot be stored ({error}). Give it one type, as with `.astype(str)`."

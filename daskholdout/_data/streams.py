@@ -152,7 +152,7 @@ def _conform(array: pa.Array | None, field: pa.Field, rows: int) -> pa.Array:
     if pa.types.is_run_end_encoded(array.type):
         array = pc.run_end_decode(array)
     try:
-        if pa.types.is_dictionary(array.type) and isinstance(field.type, pa.BaseExtensionType):
+        if pa.types.is_dictionary(array.type) and array.type.value_type == field.type:
             return array.dictionary_decode()
         return array.cast(field.type)
     except pa.ArrowException:

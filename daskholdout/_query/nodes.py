@@ -111,7 +111,10 @@ def check_depth(of_operand: int) -> None:
 
 def check_length(characters: int) -> None:
     if characters > MAX_TEXT:
-        raise QueryError(f"The expression is over {MAX_TEXT:,} characters as JSON. Make it smaller.")
+        raise QueryError(
+            f"The expression is over {MAX_TEXT:,} characters as JSON. Make it smaller. In place of a long "
+            "list of values, have the custodian `attach` the result as a column."
+        )
 
 
 def check_listed(op: str, count: int) -> None:

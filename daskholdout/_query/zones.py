@@ -37,9 +37,11 @@ def zone(name: str) -> dt.tzinfo:
     if _FIXED.fullmatch(name):
         return dt.timezone(dt.datetime.strptime(name, "%z").utcoffset() or dt.timedelta())
     if name not in _names():
+        cities = {each.rpartition("/")[2].casefold(): each for each in _names()}
+        meant = cities.get(name.casefold().replace(" ", "_"), name[:100])
         raise QueryError(
             f"There is no time zone {reprlib.repr(name)}. Give a name such as 'Europe/Oslo', or an offset "
-            f"such as '+05:30'. {did_you_mean(name[:100], _names())}"
+            f"such as '+05:30'. {did_you_mean(meant, _names())}"
         )
     return ZoneInfo(name)
 

@@ -52,7 +52,7 @@ def test_an_iceberg_table_gives_its_live_rows(iceberg, iceberg_folder, tmp_path)
     with pytest.warns(HoldoutWarning, match="Only its catalog knows") as caught:
         by_folder = dh.split(iceberg_folder, tmp_path / "folder")
     assert caught[0].filename == __file__
-    by_metadata = dh.split(iceberg.metadata_location.removeprefix("file://"), tmp_path / "metadata")
+    by_metadata = dh.split(iceberg.metadata_location, tmp_path / "metadata")
     for splits in (dh.split(iceberg, tmp_path / "object"), by_folder, by_metadata):
         assert live_rows(splits) == LIVE
         assert source_of(splits)["snapshot"] == iceberg.current_snapshot().snapshot_id

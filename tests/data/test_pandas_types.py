@@ -46,6 +46,18 @@ def test_intervals_and_periods_are_their_labels(name, route, tmp_path):
     assert dict(zip(*seen(path, "row", "x"), strict=True)) == expected
 
 
+@pytest.mark.parametrize("edges", [[0, 5, 20, 80], [-1, 5, 20, 100], [0, 5.5, 20, 80]])
+def test_pandas_reads_a_cut_back_from_train_and_its_lost_order_is_told(edges, tmp_path):
+    ages = pd.Series(np.arange(300) % 90)
+    with pytest.warns(HoldoutWarning, match="order of the categories of 'band'"):
+        splits = dh.split(pd.DataFrame({"age": ages, "band": pd.cut(ages, edges)}), tmp_path / "splits")
+    train = pd.read_parquet(splits.train)
+    expected = pd.cut(train.age, edges).cat
+    assert [None if pd.isna(band) else str(band) for band in train.band] == [
+        None if code < 0 else str(expected.categories[code]) for code in expected.codes
+    ]
+
+
 def test_a_study_groups_by_a_cut(tmp_path, client):
     frame = pd.DataFrame({"age": AGES, "band": LABELLED["cut"]}).dropna()
     frame = pd.concat([frame] * 10)

@@ -185,6 +185,7 @@ def test_the_hour_that_comes_twice_is_two_groups(make_study):
         (lambda: t.dt.strftime("50%"), "no code '%'"),
         (lambda: t.dt.strftime("%Y" * 51), "up to 100"),
         (lambda: t.dt.convert_time_zone("Europe/Olso"), "Did you mean 'Europe/Oslo'"),
+        (lambda: t.dt.convert_time_zone("Oslo"), "Did you mean 'Europe/Oslo'"),
         (lambda: t.dt.convert_time_zone("localtime"), "no time zone"),
         (lambda: t.dt.convert_time_zone(None), "must be printable text"),
         (lambda: t.dt.replace_time_zone("UTC", ambiguous="raise"), "ambiguous cannot be"),
