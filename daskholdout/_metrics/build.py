@@ -1,4 +1,4 @@
-"""From a query to its recipe: one statistic, or one for each group."""
+"""Runs a query's recipe, which gives one statistic, or one for each group."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,19 +34,19 @@ from daskholdout._query.requests import MAX_GROUPS
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout.errors import QueryError
 
-Recipe = Statistic | Grouped
+Built = Statistic | Grouped
 
 _SCOPE = ("where", "by", "sample_weight")
 _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
-def build(query: Spec, profile: Profile) -> Recipe:
+def build(query: Spec, profile: Profile) -> Built:
     """Turn a query into its statistics. Raises `Pending` until `profile` holds all that the query needs."""
     return _build(as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING))
 
 
-def _build(query: Spec, asked: Rows) -> Recipe:
+def _build(query: Spec, asked: Rows) -> Built:
     """`asked` has no slice yet. It carries the options of the decisions that enclose this query."""
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
@@ -64,7 +64,7 @@ def _build(query: Spec, asked: Rows) -> Recipe:
     if len(groups) * MAX_CLASSES > _MAX_PARTS and not profile.as_in_format_1:
         _check_classes(_first_metric(query), asked, conditions)
 
-    def for_group(group: Group) -> Recipe:
+    def for_group(group: Group) -> Built:
         recipe = _for_group(query, asked, group)
         parts = list(recipe.values()) if isinstance(recipe, dict) else [recipe]
         _check_size(len(groups) * len(parts))
@@ -138,13 +138,13 @@ def family(query: Spec, statistic: Statistic) -> bytes | None:
     return digest(f"{metric.kind} {is_difference} {rows}")
 
 
-def _flatten(names: list[tuple[Any, ...]], recipes: list[Recipe]) -> Grouped:
+def _flatten(names: list[tuple[Any, ...]], built: list[Built]) -> Grouped:
     parts: Grouped = {}
-    for name, recipe in zip(names, recipes, strict=True):
+    for name, one in zip(names, built, strict=True):
         parts |= (
-            {name: recipe}
-            if isinstance(recipe, Statistic)
-            else {name + key: statistic for key, statistic in recipe.items()}
+            {name: one}
+            if isinstance(one, Statistic)
+            else {name + key: statistic for key, statistic in one.items()}
         )
     _check_size(len(parts))
     return parts
@@ -212,7 +212,7 @@ def _within(rows: Rows, group: Group) -> Rows:
     return rows
 
 
-def _for_group(query: Spec, asked: Rows, group: Group) -> Recipe:
+def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
     kind, given, asked = query.kind, query.arguments, _with_options(asked, query)
     if kind in metrics():
         return _metric(query, _within(_scope(query, asked), group))
@@ -234,7 +234,7 @@ def _for_group(query: Spec, asked: Rows, group: Group) -> Recipe:
     return metric
 
 
-def _metric(query: Spec, rows: Rows) -> Recipe:
+def _metric(query: Spec, rows: Rows) -> Built:
     given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
     if not rows.is_decided_on:
         return metrics()[query.kind].recipe(rows, **given)
@@ -255,7 +255,7 @@ def _gap(metric: Spec, asked: Rows) -> Statistic:
     return gap(Rows(asked.profile, options, rows.where), groups, is_new)
 
 
-def _compare(a: Spec, b: Spec, asked: Rows, group: Group) -> Recipe:
+def _compare(a: Spec, b: Spec, asked: Rows, group: Group) -> Built:
     asked = replace(_with_options(asked, a, b), is_compared=True)
     first, second = each(lambda side: _for_group(side, asked, group), (a, b))
     if isinstance(first, dict) and isinstance(second, dict):

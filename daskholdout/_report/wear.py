@@ -22,7 +22,10 @@ CAUSES = {
     "train": ("train misled", _FITTED.format("train")),
     "validation": ("validation misled", _FITTED.format("validation")),
     "analyst": ("own guess", "The analyst's own guess, tolerance or margin did not hold."),
-    "precise": ("precise", "A precise answer spends, however good its guess."),
+    "precise": (
+        "precise",
+        "A precise answer spends, however good its guess. Answers that rest on one check spend once.",
+    ),
     "ladder": ("new leader", "A leaderboard spends when a submission takes the lead."),
     "domain": ("learning", "This is how the guesser learns. The budget has room for all that it needs."),
     "gate": ("close gate", "Under an earlier release, a gate near its limit spent to decide."),

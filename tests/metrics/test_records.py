@@ -15,7 +15,8 @@ LABELLED = [name for name, each in metrics().items() if "label" in inspect.signa
 def test_each_record_is_public_and_known_to_editors():
     assert set(metrics()) <= set(dh.__all__)
     for name, record in metrics().items():
-        assert getattr(dh, name) is getattr(_metrics, name) is record.builder
+        fix = f"For editors, add `from {record.builder.__module__} import *` to _metrics/__init__.py."
+        assert getattr(dh, name) is getattr(_metrics, name, None) is record.builder, fix
         assert record.builder.__doc__
 
 
