@@ -48,6 +48,6 @@ class Pace:
             return f"Nothing was spent over {recent}."
         days = round(self.runs_left * self.days_apart)
         span = counted(max(1, round(self.runs_left)), "run") + (f" ({counted(days, 'day')})" if days else "")
-        pace = f"With everyone's present spending, {self.spent} over {recent},"
+        pace = f"At the present pace of all spending, {self.spent} over {recent},"
         forecast = f"{pace} the budget runs out in about {span}."
         return f"{forecast} {fix}" if self.is_alarming else forecast
