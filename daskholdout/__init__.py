@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from daskholdout._metrics import *  # noqa: F403
     from daskholdout._models.predict import predict as predict
     from daskholdout._models.predict import predict_proba as predict_proba
+    from daskholdout._query.bins import bins as bins
     from daskholdout._query.decisions import compare as compare
     from daskholdout._query.decisions import gap as gap
     from daskholdout._query.decisions import gate as gate
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from daskholdout._query.expr import when as when
     from daskholdout._query.models.probabilities import Probabilities as Probabilities
     from daskholdout._query.query import Query as Query
-    from daskholdout._query.scope import bins as bins
     from daskholdout._query.sql import sql as sql
     from daskholdout._query.verdicts import Decision as Decision
     from daskholdout._query.verdicts import Verdict as Verdict
@@ -68,7 +68,7 @@ _HOMES = {
         "_query.expr": "Expr col date_diff lit when",
         "_query.models.probabilities": "Probabilities",
         "_query.query": "Query",
-        "_query.scope": "bins",
+        "_query.bins": "bins",
         "_query.sql": "sql",
         "_query.verdicts": "Decision Verdict",
         "_service.client": "connect",

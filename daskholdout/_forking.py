@@ -11,7 +11,7 @@ _WAY_OUT = (
 )
 
 _process_with_dask: int | None = None
-_claims: set["Claim"] = set()
+_connections: set["Connection"] = set()
 
 
 def refusal(what: str) -> StudyError:
@@ -26,12 +26,12 @@ def note_dask() -> None:
     _process_with_dask = os.getpid()
 
 
-class Claim:
+class Connection:
     """An open study's connection, which only the process that opened it may use or close."""
 
     def __init__(self, location: str, close: Callable[[], None]) -> None:
         self.location, self._close, self._process = location, close, os.getpid()
-        _claims.add(self)
+        _connections.add(self)
 
     @property
     def is_inherited(self) -> bool:
@@ -39,11 +39,11 @@ class Claim:
 
     def release(self) -> None:
         if not self.is_inherited:
-            _claims.discard(self)
+            _connections.discard(self)
             self._close()
 
 
 def require_not_inherited(folder: str) -> None:
     """SQLite would believe that the child holds the parent's locks, and could damage the ledger."""
-    if any(each.is_inherited and each.location == folder for each in list(_claims)):
+    if any(each.is_inherited and each.location == folder for each in list(_connections)):
         raise refusal(f"This process was forked from one that had {folder} open.")

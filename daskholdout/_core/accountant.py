@@ -12,6 +12,7 @@ import numpy as np
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core import bands, menus
 from daskholdout._core.account import Account
+from daskholdout._core.bands import BandAccount
 from daskholdout._core.intervals import Records, Statistics
 from daskholdout._core.scale import U
 from daskholdout._core.sums import Moments
@@ -25,7 +26,7 @@ _silent = np.errstate(all="ignore")
 
 
 class Accountant:
-    def __init__(self, holdout: "HoldoutSums", account: Account, band_account: bands.Account) -> None:
+    def __init__(self, holdout: "HoldoutSums", account: Account, band_account: BandAccount) -> None:
         self._holdout, self.account, self.band_account = holdout, account, band_account
         self.has_looked = self.is_last = False
         self.first_band: bands.Band | None = None

@@ -107,7 +107,7 @@ def cell_of(total: int, count: int, cells: int) -> int:
 
 
 @dataclass(slots=True)
-class Account:
+class BandAccount:
     """All that a study's past contributes to its next interval."""
 
     delta: float

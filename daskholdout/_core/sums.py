@@ -53,9 +53,7 @@ class RankSums(NamedTuple):
     total: int
     squares: int
     negatives: Sums
-    binning: float = (
-        0.0  # the most by which the AUC of the scores themselves differs, as a share of the range
-    )
+    binning: float = 0.0  # the most that binning may have moved the AUC, as a share of the range
 
     def pooled(self) -> Sums:
         """The sums of a plain mean over the rarer class that has this AUC's value, and DeLong's variance."""

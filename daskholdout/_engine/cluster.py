@@ -83,10 +83,7 @@ def _addressed_on_loopback() -> Iterator[None]:
 
 class _Client(Client):
     def start(self, **options: Any) -> None:
-        """Start the cluster.
-
-        After a fault in Dask's settings, close the client, which would stall the exit.
-        """
+        """Connect. After a fault in Dask's settings, close the client, which would stall the exit."""
         try:
             super().start(**options)  # type: ignore[no-untyped-call]
         except Exception:
@@ -105,10 +102,7 @@ def connect(scheduler: str) -> Client:
 
 
 class Stranded(Exception):
-    """Tasks must be sent again.
-
-    Dask moves one whose worker has gone only if another is there at that moment.
-    """
+    """Tasks must be sent again: their worker has gone, and no other was there for Dask to move them to."""
 
 
 class Cluster:

@@ -100,10 +100,8 @@ class Dispatcher:
 
     def _place(self, workers: Mapping[str, Resources]) -> None:
         """Deal the shards out afresh, since workers have come or gone."""
-        rows, threads = (
-            sum(each.rows for each in self._splits),
-            sum(each.threads for each in workers.values()),
-        )
+        rows = sum(each.rows for each in self._splits)
+        threads = sum(each.threads for each in workers.values())
         seats = list(workers.items())
         if rows > threads * _ROWS_OF_A_LONG_SCAN:
             seats = [
@@ -148,7 +146,7 @@ class Dispatcher:
         return found
 
 
-# Dask may log a task's arguments, so this shows none of its cells.
+# Dask may log a task's arguments, so this shows none of its values.
 @dataclass(frozen=True, repr=False)
 class _Carried:
     columns: Carried

@@ -27,10 +27,10 @@ from daskholdout._engine.profiling import Distributions, Extents, GroupKeys
 from daskholdout._engine.shards import Shard
 from daskholdout._engine.summation import Summation
 from daskholdout._engine.tasks import Job
-from daskholdout._query.measures import Mean
+from daskholdout._query.measures import Mean, Ranking
 from daskholdout._query.models.external import External
 from daskholdout._query.models.model import Model
-from daskholdout._query.requests import Cells, Distribution, Extent, Groups
+from daskholdout._query.requests import Cells, Distribution, Extent, Groups, Results
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import EngineError
 
@@ -68,10 +68,7 @@ class Engine:
 
     @cached_property
     def cluster(self) -> Cluster:
-        """The cluster.
-
-        Without a client, an embedded one starts only for work that a scan's threads cannot do.
-        """
+        """The client's cluster, or else an embedded one. Scans do without that, so it starts on first use."""
         if self._given:
             return self._given
         self._resources.callback(helpers.close_idle)
@@ -93,19 +90,20 @@ class Engine:
             else assign(splits, self._unit, [in_process()])[0]
         )
 
-    def compute(
-        self, requests: Iterable[Any], splits: Sequence[str], types: Types
-    ) -> dict[Any, tuple[Any, ...]]:
+    def compute(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> Results:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
-        scan = partial(self._compute, types=types)
-        return clipping.compute(requests, splits, partial(rankings.compute, scan=scan))
+        scan, requests = partial(self._scan, types=types), list(requests)
+        # These two kinds take more than sums. Their modules add to the scan, and may follow it with others.
+        if any(type(each) is Ranking for each in requests):
+            scan = partial(rankings.compute, scan=scan)
+        if any(type(each) is Mean and each.is_open for each in requests):
+            scan = partial(clipping.compute, scan=scan)
+        return scan(requests, splits)
 
     def scoring(self, order: Order) -> Scoring:
         return Scoring(self.cluster, self._splits, [self._manifest, *self._attachments], order)
 
-    def _compute(
-        self, requests: Iterable[Any], splits: Sequence[str], types: Types
-    ) -> dict[Any, tuple[Any, ...]]:
+    def _scan(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> Results:
         batches: dict[Any, list[list[Any]]] = {}
         filled: dict[Any, float] = {}
         for request in requests:
@@ -116,7 +114,7 @@ class Engine:
             batches[make][-1].append(request)
             filled[make] += share
         jobs = [(batch, make(batch, types, bool(self._unit))) for make in batches for batch in batches[make]]
-        results: dict[Any, tuple[Any, ...]] = {}
+        results: Results = {}
         for batch, job in jobs:
             on_each_split = map(job.finish, self._run(job, splits, types))
             results.update(zip(batch, zip(*on_each_split, strict=True), strict=True))

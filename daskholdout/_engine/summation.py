@@ -20,24 +20,18 @@ from daskholdout._engine.rankings import Placements, Tally
 from daskholdout._query.measures import Mean
 from daskholdout._query.typecheck import Types
 
+Summed = Mean | Beyond | Tally | Placements
+
 
 class Summation:
-    def __init__(
-        self, measures: Sequence[Mean | Beyond | Tally | Placements], types: Types, by_unit: bool
-    ) -> None:
+    def __init__(self, measures: Sequence[Summed], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
         ids = lowering.assembler.column(UNIT_IDS) if by_unit else NONE
         self._binned = [] if by_unit else binned_means.find(lowering, measures)
         in_families = {at for family in self._binned for at in family.positions}
         # For each other measure: its first slot, its instruction, and its number of bins.
         self._layout = {
-            at: _mean(lowering, measure, ids)
-            if isinstance(measure, Mean)
-            else clipping.lower(lowering, measure)
-            if isinstance(measure, Beyond)
-            else rankings.lower(lowering, measure, ids)
-            for at, measure in enumerate(measures)
-            if at not in in_families
+            at: _lower(lowering, each, ids) for at, each in enumerate(measures) if at not in in_families
         }
         self.plan = lowering.assembler.finish()
 
@@ -67,11 +61,15 @@ class Summation:
         return [results[position] for position in range(len(results))]
 
 
-def _mean(lowering: Lowering, mean: Mean, ids: int) -> tuple[int, int, int]:
-    value, where, span, _ = mean
+def _lower(lowering: Lowering, request: Summed, ids: int) -> tuple[int, int, int]:
+    if isinstance(request, Beyond):
+        return clipping.lower(lowering, request)
+    if not isinstance(request, Mean):
+        return rankings.lower(lowering, request, ids)
+    value, where, span, _ = request
     assembler = lowering.assembler
     chosen = lowering.slice(where)
-    if ids == NONE and binned_means.is_count(lowering.types, value, span):
+    if ids == NONE and lowering.is_count(value, span):
         if where is None and value.op == "and":
             *first, second, third = [NONE, *map(lowering.truth, value.args)]
             joined = first[-1] if len(first) <= 2 else conditions.join(lowering, oc.AND, first)

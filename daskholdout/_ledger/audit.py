@@ -18,6 +18,7 @@ from daskholdout._answers.types import Answer
 from daskholdout._core import bands
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.accountant import Accountant
+from daskholdout._core.bands import BandAccount
 from daskholdout._core.intervals import MEAN, Records, Statistics
 from daskholdout._ledger import encoding, migration
 from daskholdout._ledger.store import Ledger
@@ -34,7 +35,7 @@ _MODEL = re.compile(r'\{"predict":\["(\w+)"')
 
 
 # Scans the holdout for the chunks' measures, and gives an accountant that knows them by their places.
-NewAccountant = Callable[[Iterable[list[Measure]], Account, bands.Account], Accountant]
+NewAccountant = Callable[[Iterable[list[Measure]], Account, BandAccount], Accountant]
 
 
 def mismatch(what: str) -> StudyError:
@@ -82,8 +83,8 @@ class Audit:
             find_model = cache(self._ledger.model)
             yield [encoding.measure_from(*json.loads(text), find_model) for text in chunk]  # type: ignore[call-arg]
 
-    def _band_checks(self) -> bands.Account:
-        account = bands.Account(self._delta)
+    def _band_checks(self) -> BandAccount:
+        account = BandAccount(self._delta)
         rows = self._ledger.rows(
             "SELECT measure, cost, floor, guess, least, most, cells, number, charge, verdict, cell "
             "FROM band_checks ORDER BY number"
@@ -104,7 +105,7 @@ class Audit:
             self._advance(len(some))
         return account
 
-    def _rounds(self, before: bands.Account) -> None:
+    def _rounds(self, before: BandAccount) -> None:
         account, checks, is_over = Account(self._delta), before.checks, False
         [[old_checks]] = self._ledger.rows("SELECT count(key) FROM band_checks WHERE measure ISNULL")
         [[old_batches, last_used]] = self._ledger.rows(
@@ -158,14 +159,12 @@ class Audit:
                 strict=True,
             )
         )
-        accountant = self._new_accountant(self._measures(texts), account, bands.Account(self._delta))
+        accountant = self._new_accountant(self._measures(texts), account, BandAccount(self._delta))
         account.weights(lanes, portions, is_last)
         accountant.open(statistics, range(len(means)), lanes[: len(stored)], portions[: len(stored)], is_last)
         accountant.reveal() if is_last else _offer_again(accountant, stored)
-        claims, names = (
-            accountant.claims,
-            ["weight", "level", "cell", "widenings", "moved", "side", "interval", "price"],
-        )
+        claims = accountant.claims
+        names = ["weight", "level", "cell", "widenings", "moved", "side", "interval", "price"]
         index = self._ledger.rows(
             "SELECT cause IS NOT NULL FROM claims WHERE number BETWEEN ? AND ? AND round = ? ORDER BY number",
             *(first, first + len(stored) - 1, number),
@@ -229,25 +228,14 @@ class Audit:
             outcomes = [number and self._ledger.band_outcome(number) for number in source["checks"]]
             has_spent = any(outcome and outcome.verdict != "confirmed" for outcome in outcomes)
             shares = [outcome and self._band_interval(outcome) for outcome in outcomes]
-            link, (low, high) = (
-                source["link"],
-                combined(
-                    source["formula"],
-                    source["span"],
-                    source["ranges"],
-                    shares,
-                    source.get("outer"),
-                    part.verdict,
-                ),
-            )
+            link, formula, span, ranges = (source[name] for name in ("link", "formula", "span", "ranges"))
+            low, high = combined(formula, span, ranges, shares, source.get("outer"), part.verdict)
         else:
             listed: list[Any] = source if isinstance(source, list) else [None, source]
             link, *numbers = listed
             claims = list(map(self._claim, numbers))
-            low, high = (
-                max(each["interval"][0] for each in claims),
-                min(each["interval"][1] for each in claims),
-            )
+            low = max(each["interval"][0] for each in claims)
+            high = min(each["interval"][1] for each in claims)
             value, has_spent = min(max(claims[0]["value"], low), high), claims[0]["spent"]
         if has_spent and part.verdict not in ("corrected", "void"):
             return False

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from daskholdout._arrays import Ints
 from daskholdout._core import bands
 from daskholdout._core.account import RULE, Account
+from daskholdout._core.bands import BandAccount
 from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding
 from daskholdout._ledger.database import Database, now
@@ -20,7 +21,6 @@ from daskholdout._mechanisms.plans import Anchor, BandCheck, Round
 from daskholdout._query.models.model import Model
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
-# SQLite before 3.32 binds no more variables than this.
 _MOST_VARIABLES = 999  # of a statement, before SQLite 3.32
 _ROWS_AT_ONCE = 32
 
@@ -103,51 +103,30 @@ class CheckTables(Database):
         statistics, means = made.statistics.subset(np.arange(len(made.claims)))
         measures, first = made.measures[: len(means)], self.last_check() + 1
         formulas = [(formula, count, checks.tolist()) for formula, count, checks in statistics.formulas]
-        columns = made.portions.astype("<f8").tobytes(), to_json(formulas).decode()
-        columns += (*encoding.measures_to_lines(measures), statistics.means.tobytes(), made.claims.tobytes())  # type: ignore[assignment]
+        columns = [made.portions.astype("<f8").tobytes(), to_json(formulas).decode()]
+        columns += [*encoding.measures_to_lines(measures), statistics.means.tobytes(), made.claims.tobytes()]
         kind = "last" if made.is_last else "batch"
-        number = self._add_round(kind, made.account, made.memory, made.lanes, asker, columns)
-        numbers = range(first, first + len(made.claims))
-        self._insert(
-            "claims",
-            "round",
-            number,
-            "number, key, family, cause",
-            [numbers, made.keys, made.families, made.causes],
-        )
+        number = self._add_round(kind, made.account, made.memory, made.lanes, asker, *columns)
+        claims = [range(first, first + len(made.claims)), made.keys, made.families, made.causes]
+        self._insert("claims", "round", number, "number, key, family, cause", claims)
         for family, measure, shift, doubt in made.anchors:
             row = family, encoding.measure_to_json(measure), shift, doubt
             self._db.execute("INSERT OR IGNORE INTO anchors VALUES (?, ?, ?, ?)", row)
         self.add_models(encoding.models_of(measures))
 
     def add_failed_round(self, account: Account, lanes: Ints, asker: Asker) -> None:
-        self._add_round("failed", account, self.memory(), np.unique(lanes), asker, (None,) * 6)
+        self._add_round("failed", account, self.memory(), np.unique(lanes), asker, *[None] * 6)
 
     def _add_round(
-        self,
-        kind: str,
-        account: Account,
-        memory: Mapping[str, Any],
-        lanes: Ints,
-        asker: Asker,
-        columns: Sequence[Any],
+        self, kind: str, account: Account, memory: Mapping[str, Any], lanes: Ints, asker: Asker, *checks: Any
     ) -> int | None:
-        row = (
-            now(),
-            *asker,
-            RULE,
-            kind,
-            account.paid,
-            *account.batches,
-            json.dumps(memory),
-            self.last_check() + 1,
-        )
-        row += (lanes.astype("u1").tobytes(), *columns)  # type: ignore[assignment]
+        after = account.paid, *account.batches, json.dumps(memory)
+        row = now(), *asker, RULE, kind, *after, self.last_check() + 1, lanes.astype("u1").tobytes(), *checks
         return self._db.execute(f"INSERT INTO rounds VALUES (NULL{', ?' * len(row)})", row).lastrowid
 
-    def band_account(self, delta: float) -> bands.Account:
+    def band_account(self, delta: float) -> BandAccount:
         [[checks]] = self._db.execute("SELECT max(number) FROM band_checks")
-        account = bands.Account(delta, checks or 0)
+        account = BandAccount(delta, checks or 0)
         # Added one by one, as they were when spent, so that the charge is the same to the last bit.
         for (cost,) in self._db.execute(
             "SELECT cost FROM band_checks WHERE cost IS NOT NULL ORDER BY number"
@@ -216,10 +195,8 @@ class CheckTables(Database):
             if column and (column[0] is not None or column.count(None) < len(column))
         }
         # Many rows to a statement take half as long as `executemany`.
-        values, row = (
-            list(chain.from_iterable(zip(*kept.values(), strict=True))),
-            f"({parent_id}{',?' * len(kept)})",
-        )
+        values = list(chain.from_iterable(zip(*kept.values(), strict=True)))
+        row = f"({parent_id}{',?' * len(kept)})"
         for start in range(0, len(values), step := _ROWS_AT_ONCE * len(kept) or 1):
             some = values[start : start + step]
             rows = ",".join([row] * (len(some) // len(kept)))

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from daskholdout._ledger import length, migration
-from daskholdout._ledger.schema import VERSION
+from daskholdout._ledger.migration import VERSION
 from daskholdout.errors import StudyError
 
 _UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from daskholdout._ledger import connection, length, schema
+from daskholdout._ledger import connection, length, migration
 from daskholdout.errors import StudyError
 
 FILE = "ledger.sqlite"
@@ -63,7 +63,7 @@ class Database:
         length.start(folder)
         with closing(sqlite3.connect(folder / FILE, isolation_level=None)) as db:
             db.execute("BEGIN")
-            schema.complete(db)
+            migration.complete_schema(db)
             db.commit()
             db.execute("PRAGMA journal_mode = WAL")
         return cls(folder)

@@ -108,18 +108,8 @@ def run_from_row(row: Sequence[Any]) -> RunHeader:
 
 
 def answer_to_row(a: Answer) -> tuple[Any, ...]:
-    rest = (
-        a.decision,
-        a.note,
-        groups_to_json(a.groups),
-        a.guess,
-        a.spent,
-        a.name,
-        a.kind,
-        a.limit,
-        a.direction,
-    )
-    return a.query, a.value, a.low, a.high, a.verdict, *a.range, *rest, a.withheld or None
+    outcome = a.value, a.low, a.high, a.verdict, *a.range, a.decision, a.note, groups_to_json(a.groups)
+    return a.query, *outcome, a.guess, a.spent, a.name, a.kind, a.limit, a.direction, a.withheld or None
 
 
 def answer_from_row(row: Sequence[Any]) -> Answer:

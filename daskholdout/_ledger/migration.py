@@ -1,4 +1,4 @@
-"""Migrates ledgers of earlier formats.
+"""Brings a ledger to the present format, whether it is new or of an earlier one.
 
 Old answers keep their intervals, and new checks take the weight left.
 """
@@ -7,18 +7,33 @@ import json
 import math
 import sqlite3
 from contextlib import suppress
+from importlib.resources import files
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from daskholdout._answers import wire
-from daskholdout._ledger import encoding, old_runs, schema
+from daskholdout._ledger import encoding, old_runs
 from daskholdout._mechanisms.plans import KEY_BYTES
 from daskholdout._query.decisions import Traits
 from daskholdout._query.query import from_data
 from daskholdout.errors import QueryError
 
-_TERMS = 10**6
+VERSION = 3
+_LATER_CHECKS = 10**6
+
+
+def complete_schema(db: sqlite3.Connection) -> None:
+    """Add whatever is missing, within the caller's transaction, which `executescript` would commit."""
+    for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n"):
+        db.execute(statement)
+    for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+        for change in ("UPDATE", "DELETE"):
+            db.execute(
+                f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
+                "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
+            )
+    db.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def opening_price(checks: int, spent: int, cost: float, until: int | None = None) -> float:
@@ -28,7 +43,7 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
     """
     if not checks:
         return 0.0
-    later = np.arange(checks + 1, (until or checks + _TERMS) + 1, dtype=np.float64)
+    later = np.arange(checks + 1, (until or checks + _LATER_CHECKS) + 1, dtype=np.float64)
     turns = math.log(2) * np.log1p(1 / (later + 1)) / (np.log(later + 1) * np.log(later + 2))
     placements = gammaln(later) - gammaln(spent + 1) - gammaln(later - spent)
     return float(math.log((spent + 1) * (spent + 2)) + cost - logsumexp(np.log(turns) - placements))
@@ -36,7 +51,7 @@ def opening_price(checks: int, spent: int, cost: float, until: int | None = None
 
 def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
     """Migrate within the caller's transaction. Format 2's rounds stay as they are, as each names its rule."""
-    if version >= 3:
+    if version >= VERSION:
         return
     db.execute("ALTER TABLE answers ADD withheld INTEGER")
     db.execute("ALTER TABLE batches ADD share REAL")
@@ -44,7 +59,7 @@ def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
         _from_format_1(db, time)
     else:
         db.execute("ALTER TABLE band_checks ADD time TEXT")
-    schema.complete(db)
+    complete_schema(db)
     _add_runs(db)
 
 
@@ -93,7 +108,7 @@ def _from_format_1(db: sqlite3.Connection, time: str) -> None:
             (*Traits.of(given["query"], given), groups, number),
         )
     _describe_those_cut_short(db)
-    schema.complete(db)
+    complete_schema(db)
     db.execute(
         "INSERT INTO band_checks SELECT number, who, NULL, key, floor, guess, least, most, cells, charge, "
         "verdict, cell, cost, cause, measure, NULL, time FROM checks JOIN batches ON batches.id = batch"

@@ -41,6 +41,9 @@ class Request(NamedTuple):
     share: float | None = None
 
 
+_REQUEST = ", ".join(Request._fields)
+
+
 class SpentAnswer(NamedTuple):
     answer: Answer
     last_check: int
@@ -99,11 +102,6 @@ class Ledger(CheckTables):
         )
         return [answer_from_row(row[1:]) for row in self._db.execute(query, selection._asdict())][::-1]
 
-    def requests_naming(self, name: str) -> list[tuple[str, Request]]:
-        """The batches whose list of names holds this one, oldest first, and perhaps a few more."""
-        query = f"SELECT time, {', '.join(Request._fields)} FROM batches WHERE instr(names, ?) ORDER BY id"
-        return [(time, Request(*rest)) for time, *rest in self._db.execute(query, (json.dumps(name),))]
-
     def best(self, board: str) -> float | None:
         query = "SELECT value FROM answers WHERE board = ? AND decision = 'improved' ORDER BY id DESC LIMIT 1"
         row = self._db.execute(query, (board,)).fetchone()
@@ -117,19 +115,20 @@ class Ledger(CheckTables):
         )
         return [answer_from_row(row[1:]) for row in rows]
 
+    def _requests(self, condition: str, *given: object) -> list[tuple[str, Request]]:
+        rows = self._db.execute(f"SELECT time, {_REQUEST} FROM batches WHERE {condition}", given)
+        return [(time, Request(*rest)) for time, *rest in rows]
+
     def request(self, who: str, request_id: str) -> Request | None:
-        query = f"SELECT {', '.join(Request._fields)} FROM batches WHERE who = ? AND request_id = ?"
-        row = self._db.execute(query, (who, request_id)).fetchone()
-        return row and Request(*row)
+        return next((each for _, each in self._requests("who = ? AND request_id = ?", who, request_id)), None)
 
     def requests(self, prefix: str, last: int) -> list[tuple[str, Request]]:
-        query = (
-            f"SELECT time, {', '.join(Request._fields)} FROM batches "
-            "WHERE substr(request_id, 1, ?) = ? ORDER BY id DESC LIMIT ?"
-        )
-        return [
-            (time, Request(*rest)) for time, *rest in self._db.execute(query, (len(prefix), prefix, last))
-        ][::-1]
+        condition = "substr(request_id, 1, ?) = ? ORDER BY id DESC LIMIT ?"
+        return self._requests(condition, len(prefix), prefix, last)[::-1]
+
+    def requests_naming(self, name: str) -> list[tuple[str, Request]]:
+        """The batches whose list of names holds this one, oldest first, and perhaps a few more."""
+        return self._requests("instr(names, ?) ORDER BY id", json.dumps(name))
 
     def runs(
         self, job: str | None, numbers: Sequence[int]
@@ -147,7 +146,7 @@ class Ledger(CheckTables):
             else (f"batch IN ({latest})", (job, LATEST_RUNS))
         )
         rows = self._db.execute(
-            f"SELECT {encoding.RUN}, stopped_by, time, {', '.join(Request._fields)} "
+            f"SELECT {encoding.RUN}, stopped_by, time, {_REQUEST} "
             f"FROM runs JOIN batches ON id = batch WHERE {condition} ORDER BY batch",
             given,
         )
@@ -175,12 +174,9 @@ class Ledger(CheckTables):
         return dict(self._db.execute(query).fetchall())
 
     def add_answers(self, request: Request, time: str, entries: Sequence[Entry]) -> None:
-        names = f"time, entries, {', '.join(Request._fields)}"
-        insert = f"INSERT INTO batches ({names}) VALUES (?, ?{', ?' * len(request)})"
-        batch, last_check = (
-            self._db.execute(insert, (time, len(entries), *request)).lastrowid,
-            self.last_check(),
-        )
+        insert = f"INSERT INTO batches (time, entries, {_REQUEST}) VALUES (?, ?{', ?' * len(request)})"
+        batch = self._db.execute(insert, (time, len(entries), *request)).lastrowid
+        last_check = self.last_check()
         rows = [
             (key, query, board, last_check, to_json(sources).decode(), *encoding.answer_to_row(answer))
             for key, query, board, answer, sources in entries

@@ -8,8 +8,7 @@ from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.band_plan import BandPlan
-from daskholdout._mechanisms.plans import Past, Question
-from daskholdout._mechanisms.rules import GuessSums, Planner, refuse_options
+from daskholdout._mechanisms.plans import GuessSums, Past, Planner, Question, refuse_options
 from daskholdout._mechanisms.settings import LectureHoldout, Settings
 from daskholdout._query.measures import Measure
 from daskholdout.errors import BudgetExhausted

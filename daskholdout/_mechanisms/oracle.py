@@ -10,8 +10,7 @@ from daskholdout._core.sums import Sums
 from daskholdout._mechanisms.band_plan import BandPlan
 from daskholdout._mechanisms.guessers import is_above
 from daskholdout._mechanisms.median import VersionSpace
-from daskholdout._mechanisms.plans import Past, Question
-from daskholdout._mechanisms.rules import GuessSums, OpenSplits, Planner, refuse_options
+from daskholdout._mechanisms.plans import GuessSums, OpenSplits, Past, Planner, Question, refuse_options
 from daskholdout._mechanisms.settings import MedianOracle, MultiplicativeWeights
 from daskholdout._mechanisms.weights import Weights
 from daskholdout._query.decoding import decode

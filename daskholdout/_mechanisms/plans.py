@@ -1,7 +1,7 @@
-"""What every mechanism is given for a batch, and what it gives back."""
+"""The interface between a study and its mechanism: what that is given for a batch, and what it gives back."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -10,10 +10,12 @@ from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import Records, Statistics
+from daskholdout._core.sums import AnySums
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.decisions import Traits
-from daskholdout._query.measures import Measure
-from daskholdout._query.query import Spec
+from daskholdout._query.measures import Mean, Measure
+from daskholdout._query.query import DEFAULT, Spec
+from daskholdout._query.typecheck import Types
 from daskholdout._query.verdicts import Decision, Verdict
 from daskholdout.errors import BatchStopped, QueryError
 
@@ -38,9 +40,7 @@ class Question:
     groups: Sequence[tuple[Any, ...]] | None = None
     board: str | None = None
     family: bytes | None = None  # shared by the same metric of other models on the same rows
-    screens: Sequence[
-        "Question"
-    ] = ()  # of a decision: whether the holdout has too many rows that it leaves out
+    screens: Sequence["Question"] = ()  # of a decision: whether it leaves out too many of the holdout's rows
 
     def refusal(self, reason: object) -> str:
         return f"Query {self.title}: {reason}" if self.title else str(reason)
@@ -174,3 +174,42 @@ class Plan(Protocol):
         """Each question's results in turn, up to where the batch stopped."""
 
     def most_spent(self) -> int: ...
+
+
+GuessSums = Mapping[Measure, AnySums]
+Planner = Callable[[Sequence[Question], Account], Plan]
+
+
+class OpenSplits(Protocol):
+    """What a mechanism may scan. The holdout is not among it."""
+
+    types: Types
+
+    def guess_sums(self, measures: Iterable[Measure]) -> GuessSums: ...
+
+    def check_on_domain(self, mean: Mean) -> None: ...
+
+    def cell_values(self, mean: Mean) -> Ints: ...
+
+    def train_histogram(self) -> Ints: ...
+
+
+class Rule(Protocol):
+    def refuse(self, question: Question) -> None:
+        """Raise a QueryError if the mechanism cannot check this."""
+
+    def planner(self, questions: Sequence[Question], sums: GuessSums) -> Planner:
+        """Do whatever takes a scan. The planner then runs under the lock, on some of the questions."""
+
+
+def refuse_options(question: Question, mechanism: object, takes_guess: bool) -> None:
+    """Refuse options such as `margin`, for a mechanism that fixes the tolerance itself."""
+    chosen = [
+        part.options._replace(guess=None) if takes_guess and part.is_plain else part.options
+        for part in question.parts
+    ]
+    if question.board or any(options != DEFAULT for options in chosen):
+        raise QueryError(
+            f"A {type(mechanism).__name__} has one fixed tolerance. Drop {'guess, ' * (not takes_guess)}"
+            "tolerance, margin, precise and ladder, or use the default mechanism."
+        )

@@ -194,11 +194,9 @@ def _with_options(asked: Rows, *queries: Spec) -> Rows:
 
 
 def _scope(metric: Spec, asked: Rows) -> Rows:
-    where, weight, types = (
-        metric.arguments.get("where"),
-        metric.arguments.get("sample_weight"),
-        asked.profile.types,
-    )
+    where = metric.arguments.get("where")
+    weight = metric.arguments.get("sample_weight")
+    types = asked.profile.types
     if where:
         types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
     if weight:

@@ -8,6 +8,7 @@ from daskholdout import _arguments as arguments
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import averages, cautions, operands
 from daskholdout._metrics.labels import MAX_CLASSES, check_predicted, classes_of, positive_class, with_both
+from daskholdout._metrics.operands import By, Operand, scope
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows, both_known
 from daskholdout._query.expr import Expr, as_node
@@ -16,7 +17,6 @@ from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
 from daskholdout._query.query import Query, Spec, make
 from daskholdout._query.registry import metric
-from daskholdout._query.scope import By, Operand, scope
 from daskholdout.errors import QueryError
 
 __all__ = [
@@ -31,7 +31,7 @@ __all__ = [
 
 _MAX_MATRIX_CLASSES = 100
 
-Average = Literal["binary", "macro", "weighted"]
+Averaging = Literal["binary", "macro", "weighted"]
 OfOneClass = Callable[[Rows, Expr, Expr], Statistic]
 
 
@@ -146,7 +146,7 @@ def precision(
     prediction: Operand,
     *,
     pos_label: Label | None = None,
-    average: Average = "binary",
+    average: Averaging = "binary",
     where: Operand | None = None,
     by: By | None = None,
     sample_weight: Operand | None = None,
@@ -175,7 +175,7 @@ def recall(
     prediction: Operand,
     *,
     pos_label: Label | None = None,
-    average: Average = "binary",
+    average: Averaging = "binary",
     where: Operand | None = None,
     by: By | None = None,
     sample_weight: Operand | None = None,
@@ -200,7 +200,7 @@ def false_positive_rate(
     prediction: Operand,
     *,
     pos_label: Label | None = None,
-    average: Average = "binary",
+    average: Averaging = "binary",
     where: Operand | None = None,
     by: By | None = None,
     sample_weight: Operand | None = None,
@@ -226,7 +226,7 @@ def f1(
     prediction: Operand,
     *,
     pos_label: Label | None = None,
-    average: Average = "binary",
+    average: Averaging = "binary",
     where: Operand | None = None,
     by: By | None = None,
     sample_weight: Operand | None = None,

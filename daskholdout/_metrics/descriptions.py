@@ -10,16 +10,16 @@ from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import left_out
+from daskholdout._metrics.operands import By, Operand, group_key, scope
 from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value
-from daskholdout._query import scope as scopes
+from daskholdout._query.bins import bins as in_bins
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make, operand
 from daskholdout._query.registry import metric
-from daskholdout._query.scope import By, Operand, group_key, scope
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout.errors import QueryError
 
@@ -166,5 +166,5 @@ def histogram(
         >>> {name: round(share.value, 1) for name, share in shares.items()}
         {'< 40': 0.2, '[40, 60)': 0.6, '>= 60': 0.2}
     """
-    key = group_key(value if bins is None else scopes.bins(bins, value))
+    key = group_key(value if bins is None else in_bins(bins, value))
     return make("histogram", value=key, **scope(where, by, sample_weight))

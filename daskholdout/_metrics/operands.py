@@ -7,16 +7,39 @@ from typing import Any
 import numpy as np
 
 from daskholdout import _arguments as arguments
+from daskholdout._query.bins import Bins
+from daskholdout._query.expr import Expr
 from daskholdout._query.models.head import Label
 from daskholdout._query.models.probabilities import Probabilities
-from daskholdout._query.nodes import Node, literal
+from daskholdout._query.nodes import Node, call, literal
 from daskholdout._query.printing import show
 from daskholdout._query.query import operand
 from daskholdout.errors import QueryError
 
+Operand = Expr | str
+By = Operand | Bins | Sequence[Operand | Bins]
+
 
 class UnnamedPositive(QueryError):
     """The metric depends on which class is positive, and the model's classes do not tell."""
+
+
+def group_key(key: object) -> Node:
+    if isinstance(key, dict) or (isinstance(key, Bins) and key.value is None):
+        raise QueryError("To group by bins, name what they cut: by=dh.bins([30, 50], 'age').")
+    if isinstance(key, Bins):
+        return call("bin", operand(key.value), *map(literal, key.edges))
+    return operand(key)
+
+
+def scope(where: Operand | None, by: By | None, sample_weight: Operand | None = None) -> dict[str, Any]:
+    """The arguments that all metrics share."""
+    keys = () if by is None else by if isinstance(by, list | tuple) else (by,)
+    return {
+        "where": None if where is None else operand(where),
+        "by": tuple(map(group_key, keys)) or None,
+        "sample_weight": None if sample_weight is None else operand(sample_weight),
+    }
 
 
 def require_positive(given: object, pos_label: Label | None) -> None:

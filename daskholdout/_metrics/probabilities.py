@@ -10,14 +10,15 @@ from daskholdout._core.scale import Range
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.labels import check_probabilities, probable_outcomes, scored_outcomes
+from daskholdout._metrics.operands import By, Operand, group_key, scope
 from daskholdout._metrics.profile import together
 from daskholdout._metrics.rows import Grouped, Rows
+from daskholdout._query.bins import MAX_BINS, Bins
 from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.models.head import Label
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
-from daskholdout._query.scope import MAX_BINS, Bins, By, Operand, group_key, scope
 from daskholdout._query.singles import nearest_single
 from daskholdout.errors import QueryError
 

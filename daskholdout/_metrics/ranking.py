@@ -8,6 +8,7 @@ from daskholdout import _arguments as arguments
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics import averages, cautions, operands, thresholds
 from daskholdout._metrics.labels import scored_outcomes
+from daskholdout._metrics.operands import By, Operand, scope
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Grouped, Rows
 from daskholdout._query.expr import Expr, as_node
@@ -15,7 +16,6 @@ from daskholdout._query.models.head import Label
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
-from daskholdout._query.scope import By, Operand, scope
 from daskholdout.errors import QueryError
 
 __all__ = ["average_precision", "precision_at", "precision_recall_curve", "recall_at", "roc_auc", "roc_curve"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from daskholdout import _arguments as arguments
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import cautions, operands
+from daskholdout._metrics.operands import By, Operand, predicted, scope
 from daskholdout._metrics.rows import Rows
 from daskholdout._metrics.variance import RSquared, over_variance
 from daskholdout._query.expr import Expr, when
@@ -13,7 +14,6 @@ from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
 from daskholdout._query.registry import metric
-from daskholdout._query.scope import By, Operand, scope
 from daskholdout._query.typecheck import NUMBERS
 from daskholdout.errors import QueryError
 
@@ -60,7 +60,7 @@ def mean_absolute_error(
         >>> round(study.ask(dh.mean_absolute_error("amount", "fit")).value, 1)
         3.9
     """
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make("mean_absolute_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
 
@@ -84,7 +84,7 @@ def mean_squared_error(
         >>> round(study.ask(dh.mean_squared_error("amount", "fit")).value)
         24
     """
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make("mean_squared_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
 
@@ -108,7 +108,7 @@ def root_mean_squared_error(
         >>> round(study.ask(dh.root_mean_squared_error("amount", "fit")).value, 1)
         4.9
     """
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make("root_mean_squared_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))
 
 
@@ -141,7 +141,7 @@ def mean_absolute_percentage_error(
         >>> round(study.ask(dh.mean_absolute_percentage_error("amount", "fit", cap=1)).value, 2)
         0.09
     """
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make(
         "mean_absolute_percentage_error", **given, cap=operands.cap(cap), **scope(where, by, sample_weight)
     )
@@ -176,7 +176,7 @@ def mean_pinball_loss(
         raise QueryError(
             f"alpha is the quantile that was forecast, from 0 to 1, not {level:g}. Write 90% as 0.9."
         )
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make(
         "mean_pinball_loss", **given, alpha=level, cap=operands.cap(cap), **scope(where, by, sample_weight)
     )
@@ -206,5 +206,5 @@ def r2(
         >>> round(study.ask(dh.r2("amount", "fit")).value, 1)
         0.8
     """
-    given = operands.predicted(label, prediction)
+    given = predicted(label, prediction)
     return make("r2", **given, cap=operands.cap(cap), **scope(where, by, sample_weight))

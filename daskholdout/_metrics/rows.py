@@ -127,10 +127,8 @@ class Rows:
         statistic = self.mean(as_node(loss), Range(0.0, cap), is_open)
         statistic.note = joined(f"each row's {name} is capped at {cap:.4g}", statistic.note)
         if is_open:
-            statistic.outer, statistic.if_moved = (
-                (0.0, max(cap, most)),
-                either(_CAP_MOVED, statistic.if_moved),
-            )
+            statistic.outer = (0.0, max(cap, most))
+            statistic.if_moved = either(_CAP_MOVED, statistic.if_moved)
         return statistic
 
     def unseen(self, condition: Expr) -> Tree:

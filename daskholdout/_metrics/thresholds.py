@@ -120,10 +120,8 @@ def precision_at(rows: Rows, actual: Expr, score: Expr, share: float) -> Statist
     cuts = sorted({*map(_above, points), *(points & tied), higher[0]}, reverse=True)
     [precision] = rows.profile.guesses([Mean(as_node(actual), rows.within(score >= higher[0]).where, UNIT)])
     counted = ~actual if (counts_misses := precision > 0.5) else actual
-    own, everything = (
-        when(counted).then(score).when(score.is_not_null()).then(-math.inf),
-        both_known(counted, score),
-    )
+    own = when(counted).then(score).when(score.is_not_null()).then(-math.inf)
+    everything = both_known(counted, score)
     scale, start = (-1 / share, 1.0) if counts_misses else (1 / share, 0.0)
 
     def line(first: Tree, heights: Sequence[Tree], last: Tree) -> Tree:

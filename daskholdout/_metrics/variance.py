@@ -28,10 +28,8 @@ def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
         return rows.measure(scaled, min(low, 0) * heaviest, max(high, 0) * heaviest, profile.covers_clipping)
 
     value, number = mean.number, Mean(label, None, labels, profile.covers_clipping).number
-    total, height = (
-        rows.measure(weight, 0, heaviest),
-        weighted(number - labels.low, 0, labels.high - labels.low),
-    )
+    total = rows.measure(weight, 0, heaviest)
+    height = weighted(number - labels.low, 0, labels.high - labels.low)
     centre = labels.low + ratio(profile.guesses([height, total]), labels.high - labels.low)
     farthest = max(labels.high - centre, centre - labels.low)
     distance, square = number - centre, (number - centre) ** 2

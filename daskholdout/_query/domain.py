@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from daskholdout._query import counting
+from daskholdout._query.bins import Bins, bins
 from daskholdout._query.dtypes import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, DType, Schema
 from daskholdout._query.nodes import COMPARISONS, MIRRORED, Node, call, column, literal
 from daskholdout._query.printing import show
 from daskholdout._query.query import Query
-from daskholdout._query.scope import Bins, bins
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError, UsageError
 

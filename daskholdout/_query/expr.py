@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, reduce
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
@@ -29,6 +29,14 @@ def apply(op: str, *operands: object) -> Expr:
 
 def _chain(op: str, left: object, right: object) -> Expr:
     return Expr(chain(op, as_node(left), as_node(right)))
+
+
+_Method = Callable[["Expr", object], "Expr"]
+
+
+def _operator(op: str, build: Callable[..., Expr] = apply) -> tuple[_Method, _Method]:
+    """An operator's method, and the one that Python calls when the expression stands on the right."""
+    return lambda self, other: build(op, self, other), lambda self, other: build(op, other, self)
 
 
 class Expr:
@@ -76,71 +84,18 @@ class Expr:
             "with brackets around each comparison: (a > 1) & (b < 2). For `in`, use .is_in([...])."
         )
 
-    def __add__(self, other: object) -> Expr:
-        return _chain("add", self, other)
-
-    def __radd__(self, other: object) -> Expr:
-        return _chain("add", other, self)
-
-    def __and__(self, other: object) -> Expr:
-        return _chain("and", self, other)
-
-    def __rand__(self, other: object) -> Expr:
-        return _chain("and", other, self)
-
-    def __or__(self, other: object) -> Expr:
-        return _chain("or", self, other)
-
-    def __ror__(self, other: object) -> Expr:
-        return _chain("or", other, self)
-
-    def __xor__(self, other: object) -> Expr:
-        return apply("xor", self, other)
-
-    def __rxor__(self, other: object) -> Expr:
-        return apply("xor", other, self)
-
-    def __mul__(self, other: object) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: object) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: object) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: object) -> Expr:
-        return apply("div", other, self)
-
-    def __floordiv__(self, other: object) -> Expr:
-        return apply("floordiv", self, other)
-
-    def __rfloordiv__(self, other: object) -> Expr:
-        return apply("floordiv", other, self)
-
-    def __mod__(self, other: object) -> Expr:
-        return apply("mod", self, other)
-
-    def __rmod__(self, other: object) -> Expr:
-        return apply("mod", other, self)
-
-    def __pow__(self, other: object) -> Expr:
-        return apply("pow", self, other)
-
-    def __rpow__(self, other: object) -> Expr:
-        return apply("pow", other, self)
-
-    def __lt__(self, other: object) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: object) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: object) -> Expr:
-        return apply("gt", self, other)
-
-    def __ge__(self, other: object) -> Expr:
-        return apply("ge", self, other)
+    __add__, __radd__ = _operator("add", _chain)
+    __and__, __rand__ = _operator("and", _chain)
+    __or__, __ror__ = _operator("or", _chain)
+    __xor__, __rxor__ = _operator("xor")
+    __mul__, __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div")
+    __floordiv__, __rfloordiv__ = _operator("floordiv")
+    __mod__, __rmod__ = _operator("mod")
+    __pow__, __rpow__ = _operator("pow")
+    # Python reflects a comparison by itself.
+    __lt__, __le__ = _operator("lt")[0], _operator("le")[0]
+    __gt__, __ge__ = _operator("gt")[0], _operator("ge")[0]
 
     def __eq__(self, other: object) -> Expr:  # type: ignore[override]
         return apply("eq", self, _not_none(other))

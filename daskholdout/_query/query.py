@@ -133,10 +133,6 @@ def operand(value: object) -> Node:
     return column(value) if isinstance(value, str) else as_node(value)
 
 
-def optional(value: object) -> Node | None:
-    return None if value is None else operand(value)
-
-
 def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
     """Build a query from checked arguments, in the order of its builder's parameters. None is left out."""
     given = {name: value for name, value in given.items() if value is not None}

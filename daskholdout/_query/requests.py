@@ -48,9 +48,7 @@ class Distribution(NamedTuple):
 
     value: Node
     where: Node | None
-    within: tuple[
-        tuple[float, float], ...
-    ] = ()  # if given, only the values in these stretches, ends included
+    within: tuple[tuple[float, float], ...] = ()  # if given, only values in these stretches, ends included
 
 
 class Histogram(NamedTuple):

@@ -45,12 +45,12 @@ def _record(made: Round | list[BandCheck], asker: Asker, ledger: Ledger) -> None
 def limit_reached(stop: BatchStopped, batch: Batch, state: State) -> StoppedBy:
     if isinstance(stop, MaxSpendReached):
         return "max_spend"
-    spent = state.ledger.spent_checks()
-    if isinstance(stop, BudgetExhausted) and len(spent) >= state.budget:
+    if not isinstance(stop, BudgetExhausted):
+        return "other"
+    if len(state.ledger.spent_checks()) >= state.budget:
         return "budget"
-    used = sum(check.who == batch.who for check in spent)
-    is_used_up = batch.share is not None and used >= allowance(batch.share, state.budget)
-    return "share" if isinstance(stop, BudgetExhausted) and is_used_up else "other"
+    is_used_up = batch.share is not None and state.spent_by(batch.who) >= allowance(batch.share, state.budget)
+    return "share" if is_used_up else "other"
 
 
 def _allowance(batch: Batch, state: State) -> Allowance:
@@ -68,7 +68,7 @@ def _allowance(batch: Batch, state: State) -> Allowance:
         )
         limits.append(Allowance(batch.max_spend - tried, MaxSpendReached(message)))
     if batch.share is not None:
-        share, used = allowance(batch.share, state.budget), sum(check.who == batch.who for check in spent)
+        share = allowance(batch.share, state.budget)
         message = f"{batch.who} has spent its share of the budget, {share}. Ask the custodian for more."
-        limits.append(Allowance(share - used, BudgetExhausted(message)))
+        limits.append(Allowance(share - state.spent_by(batch.who), BudgetExhausted(message)))
     return min(limits, key=lambda limit: max(0, limit.spend))

@@ -23,11 +23,19 @@ from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Answer, Preview, Status, Verification
 from daskholdout._ledger.database import now
 from daskholdout._ledger.store import Entry, Request
-from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Question, digest
-from daskholdout._mechanisms.reusable.rule import ReusableRule
-from daskholdout._mechanisms.rules import Planner
+from daskholdout._mechanisms.plans import FINAL, Plan, Planner, Question, digest
+from daskholdout._mechanisms.reusable.plan import ReusableRule
 from daskholdout._metrics.build import board_id
-from daskholdout._study import accounting, answering, custody, preview, releasing, spending, verification
+from daskholdout._study import (
+    accounting,
+    answering,
+    custody,
+    history,
+    preview,
+    releasing,
+    spending,
+    verification,
+)
 from daskholdout._study.batch import LOCAL, Batch, Reply, Requested
 from daskholdout._study.model_checks import ModelChecks
 from daskholdout._study.scanner import NewAccountant, Scanner
@@ -53,7 +61,7 @@ class Coordinator:
         self._state = State(folder)
         self._ledger, self._scanner = self._state.ledger, Scanner(self._state, client)
         self._lock = threading.RLock()
-        self._model_checks = ModelChecks(self._state)
+        self._model_checks = ModelChecks(self._state, self._scanner.predictions.null_words)
 
     def close(self) -> None:
         with self._lock:
@@ -72,39 +80,28 @@ class Coordinator:
             raise reply
         return reply
 
-    def repeat(self, batch: Batch) -> Reply | None:
-        """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
-        keys = [digest(query.text) for query in batch.queries]
-        with self._current():
-            if replayed := self._replay(batch, keys):
-                return replayed
-            # The first query turns most new batches away.
-            if not self._ledger.answers(keys[:1]) or len(known := self._ledger.answers(keys)) < len({*keys}):
-                return None
-            self._scanner.check_files()
-        with self._lock, self._ledger.turn():
-            return self._commit_answers(_Work(batch, keys, {}, known, 0), None)
-
     def answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
         """Scan once for all the batches, then decide and commit each in turn. Each fails on its own."""
         with self._lock, _seldom_collecting():
-            return self._answer_together(batches)
+            try:
+                works, planners, new_accountant = self._scan(batches)
+            except errors.HoldoutError as error:
+                if len(batches) == 1:
+                    return [error]
+                return [reply for batch in batches for reply in self.answer_together([batch])]
+            return [self._conclude(*pair, new_accountant) for pair in zip(works, planners, strict=True)]
 
-    def _answer_together(self, batches: Sequence[Batch]) -> list[Reply | errors.HoldoutError]:
-        try:
-            with _interruption.restarted():
-                with self._current():
-                    self._scanner.begin()
-                works = [self._prepare(batch) for batch in batches]
-                questions = [question for work in works for question in work.fresh.values()]
-                sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
-                with self._ledger.explained():
-                    planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
-        except errors.HoldoutError as error:
-            if len(batches) == 1:
-                return [error]
-            return [reply for batch in batches for reply in self._answer_together([batch])]
-        return [self._conclude(*pair, new_accountant) for pair in zip(works, planners, strict=True)]
+    def _scan(self, batches: Sequence[Batch]) -> tuple[list[_Work], list[Planner], NewAccountant]:
+        """Do all that needs no lock on the ledger. An error in here has spent nothing."""
+        with _interruption.restarted():
+            with self._current():
+                self._scanner.begin()
+            works = [self._prepare(batch) for batch in batches]
+            questions = [question for work in works for question in work.fresh.values()]
+            sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
+            with self._ledger.explained():
+                planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
+        return works, planners, new_accountant
 
     def _prepare(self, batch: Batch, prefix: str = "") -> _Work:
         keys = [digest(prefix + query.text) for query in batch.queries]
@@ -117,9 +114,11 @@ class Coordinator:
             last_batch = self._ledger.last_batch()
         if fresh and not prefix:
             state.require_active()
-        self._scanner.predictions.admit(batch.queries, fresh.values())
+        if has_models := any(query.models for query in batch.queries):
+            self._scanner.predictions.admit(batch.queries, fresh.values())
         answering.prepare(list(fresh.values()), state, self._scanner)
-        self._model_checks.check_and_warn(self._scanner.types.models.values())
+        if has_models:
+            self._model_checks.check_and_warn(self._scanner.types.models.values())
         return _Work(batch, keys, fresh, known, last_batch)
 
     def _conclude(
@@ -192,7 +191,7 @@ class Coordinator:
         time, wording, answers, entries = now(), answering.Answers(self._ledger), [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
             if key in known:
-                answers.append(_repeated(known[key], name))
+                answers.append(history.repeated(known[key], name))
                 continue
             if key not in results:
                 break
@@ -237,6 +236,22 @@ class Coordinator:
         unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
         return [Entry(None, query.text, None, unanswered, [])] if spent > 0 else []
 
+    def _replay(self, batch: Batch, keys: list[bytes]) -> Reply | None:
+        return history.replay(self._ledger, batch, keys) if batch.request_id else None
+
+    def repeat(self, batch: Batch) -> Reply | None:
+        """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
+        keys = [digest(query.text) for query in batch.queries]
+        with self._current():
+            if replayed := self._replay(batch, keys):
+                return replayed
+            # The first query turns most new batches away.
+            if not self._ledger.answers(keys[:1]) or len(known := self._ledger.answers(keys)) < len({*keys}):
+                return None
+            self._scanner.check_files()
+        with self._lock, self._ledger.turn():
+            return self._commit_answers(_Work(batch, keys, {}, known, 0), None)
+
     def finish(self, batch: Batch) -> list[Answer]:
         if not batch.queries:
             raise errors.UsageError(
@@ -257,26 +272,6 @@ class Coordinator:
         if isinstance(reply, errors.HoldoutError):
             raise reply
         return reply.answers
-
-    def _replay(self, batch: Batch, keys: list[bytes]) -> Reply | None:
-        if not batch.request_id or not (earlier := self._ledger.request(batch.who, batch.request_id)):
-            return None
-        if earlier.keys != b"".join(keys):
-            raise errors.UsageError(
-                f"The request_id {batch.request_id!r} was used for other queries. Choose a new one."
-            )
-        answers = self._answers_to(earlier)
-        if not earlier.stop_kind:
-            return Reply(answers)
-        message = (
-            f"{earlier.stop_message} (This replays {batch.request_id!r}. To go on, use a new request_id.)"
-        )
-        return Reply(answers, getattr(errors, earlier.stop_kind)(message))
-
-    def _answers_to(self, request: Request, in_outline: bool = False) -> list[Answer]:
-        asked = _keys_and_names(request)
-        known = self._ledger.answers([key for key, _ in asked], in_outline)
-        return [_repeated(known[key], name) for key, name in asked]
 
     def preview(self, batch: Batch) -> Preview:
         with self._current() as state:
@@ -306,53 +301,15 @@ class Coordinator:
 
     def history(self, selection: Selection) -> list[Answer]:
         with self._current():
-            if draws := self._ledger.draws():
-                return selection.of_these([answer for drawn in draws for answer in releasing.answers(drawn)])
-            answers = self._ledger.history(selection)
-            if selection.name is None:
-                return answers
-            answers += self._repeats_named(selection.name)
-        return selection.of_these(sorted(answers, key=lambda answer: str(answer.time)))
-
-    def _repeats_named(self, name: str) -> list[Answer]:
-        """The first time that each asker gave this name to a query that was answered already."""
-        asked: dict[tuple[bytes, str], str] = {}
-        for time, request in self._ledger.requests_naming(name):
-            for key, given in _keys_and_names(request):
-                if given == name:
-                    asked.setdefault((key, request.who), time)
-        known = self._ledger.answers([key for key, _ in asked])
-        return [
-            replace(_repeated(known[key], name), time=time, who=who)
-            for (key, who), time in asked.items()
-            if (known[key].name, known[key].who) != (name, who)
-        ]
+            return history.selected(self._ledger, selection)
 
     def requests(self, prefix: str, last: int) -> list[Requested]:
-        """The latest batches whose request_id starts with `prefix`, oldest first."""
         with self._current():
-            return [
-                Requested(
-                    str(request.request_id),
-                    time,
-                    request.who,
-                    self._answers_to(request),
-                    not request.stop_kind,
-                )
-                for time, request in self._ledger.requests(prefix, last)
-            ]
+            return history.requests(self._ledger, prefix, last)
 
     def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]:
-        """Jobs' runs, as `Ledger.runs` selects them.
-
-        Without `numbers` they are outlines, in which only a gate that did not pass keeps its groups.
-        """
         with self._current():
-            found = []
-            for header, stopped_by, time, request in self._ledger.runs(job, numbers):
-                answers = self._answers_to(request, in_outline=not numbers)
-                found.append(RunBatch(header, time, request.who, stopped_by, request.stop_message, answers))
-            return found
+            return history.runs(self._ledger, job, numbers)
 
     def spending(self) -> Spending:
         with self._current() as state:
@@ -360,9 +317,7 @@ class Coordinator:
 
     def spent_by(self, who: str) -> float:
         with self._current() as state:
-            return float(state.epsilon_spent(who)) or sum(
-                each.who == who for each in self._ledger.spent_checks()
-            )
+            return float(state.epsilon_spent(who)) or state.spent_by(who)
 
     def leaderboard(self, board: str) -> list[Answer]:
         with self._current():
@@ -406,15 +361,3 @@ def _seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(usual, *rest)
-
-
-def _keys_and_names(request: Request) -> list[tuple[bytes, str | None]]:
-    """The key and the name of each query that a request got an answer to."""
-    assert request.keys is not None and request.names is not None
-    keys = [request.keys[at * KEY_BYTES : (at + 1) * KEY_BYTES] for at in range(request.answered)]
-    return list(zip(keys, json.loads(request.names), strict=False))
-
-
-def _repeated(answer: Answer, name: str | None) -> Answer:
-    groups = answer.groups and {key: _repeated(part, None) for key, part in answer.groups.items()}
-    return replace(answer, groups=groups, spent=0, name=name, repeat=True)

@@ -15,11 +15,10 @@ from daskholdout.errors import HoldoutWarning, QueryError
 class ModelChecks:
     """One study's record of the models that have passed."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, null_words: NullWords) -> None:
+        self._state, self._null_words = state, null_words
         self._passed: dict[tuple[str, int], list[str]] = {}
         self._warned: set[str] = set()
-        self._null_words = NullWords(state)
 
     def check(self, models: Iterable[Model]) -> list[str]:
         """Refuse a model that differs from its library, and return the warnings about the others.

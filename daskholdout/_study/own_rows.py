@@ -13,7 +13,7 @@ from daskholdout._study.state import State
 
 # The holdout is not among them, so neither a refusal nor a warning can tell anything of it.
 _SPLITS = ("train", "validation")
-_ROWS, _PIECES, _CELLS_READ = 400, 4, 2_000_000
+_ROWS, _PIECES, _VALUES_READ = 400, 4, 2_000_000
 
 
 class NullWords:
@@ -34,7 +34,7 @@ class NullWords:
         ]
         pieces = [piece for split in _SPLITS if split in splits for piece in splits[split].pieces]
         found: set[str] = set()
-        for table in reading.read(pieces, {name: TEXT}, _CELLS_READ):
+        for table in reading.read(pieces, {name: TEXT}, _VALUES_READ):
             for chunk in table[name].chunks:
                 # A dictionary may hold words that no row does.
                 if pc.any(pc.is_in(chunk.dictionary, pa.array(NULL_WORDS))).as_py():
@@ -50,7 +50,7 @@ def sample(state: State, names: Collection[str], splits: Sequence[str] = _SPLITS
         if split not in manifests[0].splits:
             continue
         places, parts = _spread(len(manifests[0].splits[split].pieces), _PIECES), []
-        most = max(_CELLS_READ // (len(names) * len(places)), _ROWS)
+        most = max(_VALUES_READ // (len(names) * len(places)), _ROWS)
         for place in places:
             columns: dict[str, pa.ChunkedArray] = {}
             for manifest in manifests:

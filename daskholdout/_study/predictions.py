@@ -45,7 +45,7 @@ class Predictions:
         # A measure may hold an equal model that has no pickle.
         self._admitted: WeakValueDictionary[str, Model] = WeakValueDictionary()
         self._dtypes: dict[str, Any] = {}
-        self._null_words = NullWords(state)
+        self.null_words = NullWords(state)
         self._ignored_labels: set[tuple[str, tuple[str, ...]]] = set()
 
     def find(self, model: Model, split: str) -> Kept:
@@ -124,7 +124,7 @@ class Predictions:
         if not labels and not any(self._state.schema[name] in (BOOLEAN, DATE, TEXT) for name in names):
             return None
         seen = pickled.words if pickled else {}
-        unseen = {name: [w for w in self._null_words[name] if w not in seen.get(name, ())] for name in names}
+        unseen = {name: [w for w in self.null_words[name] if w not in seen.get(name, ())] for name in names}
         return Probes(
             sample(self._state, names, ["train"])["train"],
             list(map(list, labels)),

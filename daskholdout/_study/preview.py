@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from daskholdout._answers.types import Answer, Preview
 from daskholdout._core.scale import UNIT, U
-from daskholdout._mechanisms.plans import Allowance, Question, digest
+from daskholdout._mechanisms.plans import Allowance, GuessSums, Question, digest
 from daskholdout._mechanisms.refusals import budget_spent, retired
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
-from daskholdout._mechanisms.rules import GuessSums
 from daskholdout._mechanisms.settings import LectureHoldout
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import call, prediction

@@ -133,10 +133,8 @@ def verify(state: State, scanner: Scanner) -> int:
     for drawn in state.ledger.draws():
         asked, result = json.loads(drawn.queries), _Result(*json.loads(drawn.result))
         batch = Batch([spec_of(from_data(parse_json(text))) for text, _, _ in asked], [None] * len(asked))
-        options, counts = (
-            ReleaseOptions(*json.loads(drawn.options)),
-            np.zeros(mechanism.domain.size, np.int64),
-        )
+        options = ReleaseOptions(*json.loads(drawn.options))
+        counts = np.zeros(mechanism.domain.size, np.int64)
         counts[result.cells] = result.counts
         # Earlier releases took `age > 29` on a stored integer, which the domain's own types refuse.
         totals = _workload(batch, state, scanner, state.manifest.schema).totals(counts)

@@ -12,9 +12,9 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from daskholdout import _interruption
-from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
+from daskholdout._core.bands import BandAccount
 from daskholdout._core.holdout import HoldoutSums
 from daskholdout._core.sums import AnySums, RankSums, Sums
 from daskholdout._data.watch import Watch
@@ -22,13 +22,12 @@ from daskholdout._ledger.database import now
 from daskholdout._ledger.encoding import models_of
 from daskholdout._mechanisms.lecture import LectureRule
 from daskholdout._mechanisms.oracle import Oracle, as_mean
-from daskholdout._mechanisms.plans import digest
-from daskholdout._mechanisms.reusable.rule import ReusableRule
-from daskholdout._mechanisms.rules import GuessSums, Rule
+from daskholdout._mechanisms.plans import GuessSums, Rule, digest
+from daskholdout._mechanisms.reusable.plan import ReusableRule
 from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, MultiplicativeWeights, NetMechanism
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.models.external import External
-from daskholdout._query.requests import Cells, Extent, Groups
+from daskholdout._query.requests import Cells, Extent, Groups, Results
 from daskholdout._query.singles import Singles
 from daskholdout._query.typecheck import Types
 from daskholdout._study.predictions import Predictions
@@ -47,7 +46,7 @@ ERROR_LOG = "errors.log"
 _MOST_PROFILED = 1000
 _GRACE = 2  # the time limits that a scan of the holdout may take, since stopping it has a price
 # The holdout's sums leave this module only inside an accountant.
-NewAccountant = Callable[[Account, bands.Account], Accountant]
+NewAccountant = Callable[[Account, BandAccount], Accountant]
 
 
 class Scanner:
@@ -79,7 +78,7 @@ class Scanner:
         self._watches += map(Watch, manifests[len(self._watches) :])
         return tuple(watch.check() for watch in self._watches)
 
-    def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
+    def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> Results:
         # A private study's queries see the domain's types, but its files are read as they are stored.
         types = Types(self._state.stored_schema) if self._state.settings.domain else self.types
         with self._running() as engine:
@@ -145,14 +144,12 @@ class Scanner:
         settings, n = self._state.settings, self._state.settings.sizes["holdout"]
         if isinstance(rule := self.rule, Oracle):
             return {}, partial(Accountant, HoldoutSums(lambda measure: _scaled(rule.guessed(measure), n)))
-        guessed, factor = (
-            self.guess_sums(measures) if measures else {},
-            n / settings.sizes[settings.guesses_from],
-        )
+        guessed = self.guess_sums(measures) if measures else {}
+        factor = n / settings.sizes[settings.guesses_from]
         return guessed, partial(Accountant, HoldoutSums(lambda measure: _scaled(guessed[measure], factor)))
 
     def for_audit(
-        self, chunks: Iterable[list[Measure]], account: Account, band_account: bands.Account
+        self, chunks: Iterable[list[Measure]], account: Account, band_account: BandAccount
     ) -> Accountant:
         """An accountant that knows the measures by their places, so that it holds on to no model."""
         sums: list[AnySums] = []
@@ -180,7 +177,7 @@ class Scanner:
     def train_histogram(self) -> Ints:
         return self.histogram("train")
 
-    def profile(self, requests: Iterable[Any], splits: Sequence[str]) -> dict[Any, tuple[Any, ...]]:
+    def profile(self, requests: Iterable[Any], splits: Sequence[str]) -> Results:
         """As `compute`, remembering ranges and groups, which batch after batch asks for again."""
         if len(self._profiled) > _MOST_PROFILED:
             self._profiled.clear()

@@ -9,7 +9,7 @@ from itertools import groupby
 from daskholdout._answers.spending import Charge, Spender, Spending
 from daskholdout._core import account
 from daskholdout._ledger.store import Draw, Ledger
-from daskholdout._mechanisms.reusable import policy, wear
+from daskholdout._mechanisms.reusable import policy
 from daskholdout._study.state import State
 
 _WIDENING_STEPS = 200
@@ -39,7 +39,7 @@ def read(state: State) -> Spending:
     for each in rounds[:: -math.ceil(len(rounds) / _WIDENING_STEPS)][::-1]:
         then = account.Account(settings.delta, each.paid, (each.estimate_batches, each.decision_batches))
         memory = policy.Memory.from_data(json.loads(each.memory))
-        widening.append((each.time, wear.times_plain(then, memory, *sizes) / fresh))
+        widening.append((each.time, policy.times_plain(then, memory, *sizes) / fresh))
     return Spending(charges, accounts, widening)
 
 

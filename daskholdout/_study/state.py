@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from daskholdout._answers.types import Status
-from daskholdout._core import bands
 from daskholdout._core.account import Account
+from daskholdout._core.bands import BandAccount
 from daskholdout._data import files
 from daskholdout._data.manifest import Manifest
 from daskholdout._data.units import Key
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.refusals import retired
-from daskholdout._mechanisms.reusable import policy, wear
+from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.settings import NetMechanism, Settings
 from daskholdout._query.dtypes import NULL, DType
 from daskholdout._study import advice
@@ -92,24 +92,22 @@ class State:
         if self.retired:
             raise retired()
 
-    def accounts(self) -> tuple[Account, bands.Account]:
+    def accounts(self) -> tuple[Account, BandAccount]:
         return self.ledger.account(self.settings.delta), self.ledger.band_account(self.settings.delta)
 
     def times_plain(self, account: Account) -> float:
-        sizes, memory = (
-            self.settings.sizes,
-            policy.Memory.from_data(self.ledger.memory() if account.paid else {}),
-        )
-        return wear.times_plain(account, memory, sizes[self.settings.guesses_from], sizes["holdout"])
+        sizes = self.settings.sizes[self.settings.guesses_from], self.settings.sizes["holdout"]
+        memory = policy.Memory.from_data(self.ledger.memory() if account.paid else {})
+        return policy.times_plain(account, memory, *sizes)
+
+    def spent_by(self, who: str) -> int:
+        return sum(check.who == who for check in self.ledger.spent_checks())
 
     def epsilon_spent(self, who: str | None = None) -> Decimal:
         return sum(map(as_written, self.ledger.epsilons(who)), Decimal())
 
     def advice(self) -> str | None:
-        """Why the study is spending fast, if it is.
-
-        A guesser on a domain learns by spending, so it gets none.
-        """
+        """Why the study is spending fast, if it is. On a domain, spending is how the guesser learns."""
         if self.settings.domain or self.retired:
             return None
         return advice.on_spending(self.ledger.last_check(), self.budget, self.ledger.spent_checks())

@@ -58,8 +58,8 @@ class Study:
         self._backend, self._location = backend, location
         self._background = ThreadPoolExecutor(1, "daskholdout")
         self._interrupted = threading.Event()
-        self._claim = _forking.Claim(location, backend.close)
-        self._close = weakref.finalize(self, self._claim.release)
+        self._connection = _forking.Connection(location, backend.close)
+        self._close = weakref.finalize(self, self._connection.release)
 
     def __repr__(self) -> str:
         return f"<Study {self._location}>"
@@ -78,13 +78,13 @@ class Study:
 
     def close(self) -> None:
         """Wait for submitted batches, then let go of the ledger and the cached columns."""
-        if not self._claim.is_inherited:
+        if not self._connection.is_inherited:
             self._background.shutdown()
         self._close()
 
     @property
     def _open(self) -> Backend:
-        if self._claim.is_inherited:
+        if self._connection.is_inherited:
             raise _forking.refusal("This process was forked from the one that opened the study.")
         if not self._close.alive:
             raise StudyError("The study is closed. Open it again.")

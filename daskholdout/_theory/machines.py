@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from daskholdout import _arguments as arguments
-from daskholdout._core.bands import Account, Band, Verdict, cell_of
+from daskholdout._core.bands import Band, BandAccount, Verdict, cell_of
 from daskholdout._core.scale import ROUNDING, UNIT, Range, U
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.refusals import budget_spent, out_of_reach
@@ -75,7 +75,7 @@ class GuessAndCheck:
     def __init__(self, budget: int, *, n: int, delta: float = 0.05) -> None:
         self._n = arguments.whole("n", n)
         self._budget = arguments.whole("budget", budget)
-        self._account = Account(arguments.probability("delta", delta))
+        self._account = BandAccount(arguments.probability("delta", delta))
 
     @property
     def checks(self) -> int:

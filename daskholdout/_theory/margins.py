@@ -49,5 +49,5 @@ def margin_check(floor: int, guess: int, margin: float, span: Range, charge: flo
 
 
 def cells_within(reach: float) -> int:
-    """The fewest cells whose every point is within `reach` of a centre. A single cell would mean a gate."""
+    """The fewest cells whose every point is within `reach` of a centre. There are at least two."""
     return max(2, ceil(0.5 / reach))

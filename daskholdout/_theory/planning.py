@@ -100,10 +100,8 @@ def _price_of_right_guesses(queries: int, interest: float) -> float:
 @np.errstate(all="ignore")
 def _reach(goal: Goal, n: int, is_gate: bool) -> float:
     """How far the last interval reaches beyond its value, or for a gate beyond the holdout's own."""
-    interest, weight = (
-        np.array([policy.GATE_APPETITE if is_gate else 1.0]),
-        np.array([schedule(goal.queries) / 2]),
-    )
+    interest = np.array([policy.GATE_APPETITE if is_gate else 1.0])
+    weight = np.array([schedule(goal.queries) / 2])
     paid = 0.0
     if goal.queries > 1:
         paid = _BAD_LUCK + _price_of_right_guesses(goal.queries - 1, float(interest[0]))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from daskholdout import theory
 from daskholdout._core import bands
-from daskholdout._core.bands import Account, Band, Outcome
+from daskholdout._core.bands import Band, BandAccount, Outcome
 from daskholdout._core.scale import U
 from daskholdout._mechanisms import bounds
 from daskholdout._theory.margins import confirmed_margin, widest_tolerance
@@ -64,7 +64,7 @@ def histories(checks, budget, cells_after):
     holdouts = [(total, 2) for total in range(0, 2 * U + 1, U // 8)] + [(0, 1)]
     seen = {}
     for sequence in itertools.product(holdouts, repeat=checks):
-        account, transcript = Account(0.05), ()
+        account, transcript = BandAccount(0.05), ()
         for total, size in sequence:
             if account.spent == budget:
                 break

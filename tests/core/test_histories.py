@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import daskholdout as dh
-from daskholdout._core import bands
 from daskholdout._core.account import DECISIONS, ESTIMATES, Account
 from daskholdout._core.accountant import Accountant
+from daskholdout._core.bands import BandAccount
 from daskholdout._core.holdout import HoldoutSums
 from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
@@ -114,7 +114,7 @@ def tree(evaluate):
         for counts in holdouts:
             plan = ReusablePlan(questions, guesses, anchors.Anchors({}, {}, {}), past, account, "train", 0.0)
             holdout = HoldoutSums(lambda measure, counts=counts: sums(counts, measure))
-            accountant = Accountant(holdout, account, bands.Account(DELTA))
+            accountant = Accountant(holdout, account, BandAccount(DELTA))
             plan.run(accountant, Allowance(left, budget_spent(BUDGET)))
             if not accountant.has_looked:
                 yield finished(account)

@@ -13,7 +13,7 @@ from compatibility.format_1 import FOLDER
 
 import daskholdout as dh
 from daskholdout._core import bands
-from daskholdout._ledger import connection, migration, schema
+from daskholdout._ledger import connection, migration
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_a_migrated_study_starts_from_its_opening_price(folder, client):
 
 @pytest.mark.parametrize("kind", [RuntimeError, KeyboardInterrupt])
 @pytest.mark.parametrize(
-    ("module", "name"), [(schema, "complete"), (migration, "opening_price"), (migration, "migrate")]
+    ("module", "name"), [(migration, "complete_schema"), (migration, "opening_price"), (migration, "migrate")]
 )
 def test_a_failure_leaves_format_1_whole(folder, monkeypatch, module, name, kind):
     before, real = contents(folder), getattr(module, name)
@@ -85,7 +85,7 @@ def test_a_failure_leaves_format_1_whole(folder, monkeypatch, module, name, kind
         dh.open(folder)
     assert contents(folder) == before and before[0] == 1
     dh.open(folder).close()
-    assert contents(folder)[0] == schema.VERSION
+    assert contents(folder)[0] == migration.VERSION
 
 
 def test_two_that_open_at_once_migrate_once(folder, monkeypatch):

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from daskholdout._core.bands import Account, Band
+from daskholdout._core.bands import Band, BandAccount
 from daskholdout._core.scale import U
 from daskholdout._mechanisms import multisets
 from daskholdout._mechanisms.guessers import is_above
@@ -18,7 +18,7 @@ from daskholdout.errors import UsageError
 def play(guesser, histogram, queries, after_correction=lambda: None):
     """Runs the queries through real checks, and returns the account and the corrections."""
     n, (tolerance, budget) = int(histogram.sum()), guesser.limits
-    account, corrections = Account(0.05), []
+    account, corrections = BandAccount(0.05), []
     for values in queries:
         guess, total = guesser.guess(values), int(values @ histogram)
         outcome = account.decide(Band.around(n, guess, tolerance), total, n)

@@ -137,7 +137,7 @@ class Points:
 
 def _on_scale(lowering: Lowering, mean: Mean) -> int:
     value, _, span, _ = mean
-    if lowering.types.of(value) == BOOLEAN and span == UNIT:
+    if lowering.is_count(value, span):
         return lowering.add(oc.FROM_TRUTH, lowering.truth(value), k=U, m=0)
     # A null comes out negative.
     return lowering.add(

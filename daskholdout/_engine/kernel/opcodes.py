@@ -5,7 +5,7 @@ or NONE; `k` and `m` are constants, a float being held as its bits. Each yields 
 
     a truth     two bitmaps: the rows where it is true, and the rows where it is not null
     numbers     int64 with the least value as null, or float64 with NaN as null
-        nothing     an effect, which adds to the results from slot `k` on
+    nothing     an effect, which adds to the results from slot `k` on
 
 Only COLUMN, CODES, RANK and FLAG yield numbers narrower than 8 bytes. Instructions marked * accept those.
 """

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from daskholdout._core.scale import Range
+from daskholdout._core.scale import UNIT, Range
 from daskholdout._engine import text
 from daskholdout._engine.assembler import Assembler, bits
 from daskholdout._engine.columns import Input
@@ -27,6 +27,10 @@ class Lowering:
         self.add = self.assembler.add
         self._truths: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
+
+    def is_count(self, value: Node, span: Range) -> bool:
+        """Whether a mean of the value is a share of rows, which are counted and not summed."""
+        return span == UNIT and self.types.of(value) == BOOLEAN
 
     def truth(self, node: Node) -> int:
         number = self._truths.get(node.text)

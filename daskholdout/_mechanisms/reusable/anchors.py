@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._mechanisms.plans import Anchor, Past, Question
+from daskholdout._mechanisms.plans import Anchor, GuessSums, Past, Question
 from daskholdout._mechanisms.reusable import policy
-from daskholdout._mechanisms.rules import GuessSums
 from daskholdout._query.measures import Measure
 
 _LEAST_SHARE_OF_ROWS = 0.05

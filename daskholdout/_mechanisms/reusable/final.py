@@ -61,10 +61,8 @@ class FinalPlan:
     def made(self, accountant: Accountant) -> Round:
         claims, keys = accountant.claims, list(self._places)
         self._claims = {key: (self._first_number + at, claims[at]) for at, key in enumerate(keys)}
-        planned, nothing = (
-            (accountant.lanes, self._portions, self._statistics, self._measures),
-            [None] * len(keys),
-        )
+        planned = (accountant.lanes, self._portions, self._statistics, self._measures)
+        nothing = [None] * len(keys)
         return Round(accountant.closing(), True, self._memory, *planned, claims, keys, nothing, nothing, [])
 
     def results(self) -> Iterator[list[Result]]:

@@ -1,4 +1,4 @@
-"""Takes one batch through the accountant: first each check's cell, then its widenings, then its side."""
+"""The default mechanism takes a batch through the accountant: each check's cell, its widenings, its side."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,26 @@ from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.intervals import Records
 from daskholdout._mechanisms import screens
-from daskholdout._mechanisms.plans import TOO_FEW_ROWS, Allowance, Anchor, Past, Question, Result, Round
+from daskholdout._mechanisms.plans import (
+    TOO_FEW_ROWS,
+    Allowance,
+    Anchor,
+    GuessSums,
+    OpenSplits,
+    Past,
+    Planner,
+    Question,
+    Result,
+    Round,
+)
 from daskholdout._mechanisms.refusals import out_of_reach
-from daskholdout._mechanisms.reusable import decisions, policy, results
+from daskholdout._mechanisms.reusable import anchors, decisions, policy, results
 from daskholdout._mechanisms.reusable.anchors import Anchors
 from daskholdout._mechanisms.reusable.cells import CellMenus
 from daskholdout._mechanisms.reusable.checks import Checks, Earlier, holds_limit
+from daskholdout._mechanisms.reusable.final import FinalPlan
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
+from daskholdout._mechanisms.settings import ReusableHoldout, Settings
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._query.measures import Measure
 from daskholdout._query.query import DEFAULT
@@ -27,6 +40,30 @@ from daskholdout.errors import BatchStopped, MarginTooSmall
 _LEAST_RUN = 32
 _ROOMY_Z = 3
 _OFF_CENTRE_DOUBT, _WRONG_GUESS_DOUBT = 0.02, 0.1
+
+
+class ReusableRule:
+    def __init__(self, settings: Settings, splits: OpenSplits, past: Past) -> None:
+        assert isinstance(settings.mechanism, ReusableHoldout)
+        self._settings, self._splits, self._past = settings, splits, past
+        self._source, self._noise = settings.guesses_from, settings.mechanism.guess_noise
+
+    def refuse(self, question: Question) -> None:
+        pass
+
+    def _guesses(self, sums: GuessSums) -> Guesses:
+        sizes, types = self._settings.sizes, None if self._settings.unit else self._splits.types
+        return Guesses(sums, sizes[self._source], sizes["holdout"], types)
+
+    def planner(self, questions: Sequence[Question], sums: GuessSums) -> Planner:
+        guesses, past = self._guesses(sums), self._past
+        chosen = anchors.choose(questions, sums, guesses.n_guess, past, self._splits.guess_sums)
+        return lambda some, account: ReusablePlan(
+            some, guesses, chosen, past, account, self._source, self._noise
+        )
+
+    def last_plan(self, questions: Sequence[Question], sums: GuessSums, is_retired: bool) -> FinalPlan:
+        return FinalPlan(questions, self._guesses(sums), self._past, is_retired)
 
 
 class ReusablePlan:

@@ -10,15 +10,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import entr, ndtr
+from scipy.special import entr, ndtr, ndtri_exp
 
 from daskholdout._arrays import Floats
+from daskholdout._core.account import ESTIMATES, Account
 
 # A centre cell reaches z standard deviations from the guess.
 LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.7, 5.0, 0.5, 0.8
 APPETITE = 10.5
 GATE_APPETITE = 0.3  # a gate's decision is sharp whatever its cell
 FIRST_ANCHOR_AT = 4  # members of a family. Each further anchor takes a family twice as large
+_PLAIN_Z = 1.959964
 _LIGHT_TAIL = 0.15
 _KEPT = 0.92
 _THRIFTY_Z = 6.0
@@ -130,3 +132,11 @@ class Memory:
     @property
     def left_for_decisions(self) -> float:
         return 3 + 1.5 * math.log1p(self.decisions) - self.paid_for_decisions
+
+
+def times_plain(account: Account, memory: Memory, n_guess: int, n: int) -> float:
+    """The width of one more query's interval, over that of a plain holdout's single-use 95% interval."""
+    weight = account.weights(np.array([ESTIMATES]), np.ones(1))
+    level = account.levels(weight)
+    z = min(MOST_Z, centre_z(weight, level, np.ones(1))[0] + memory.extra_z)
+    return float(z * math.sqrt(1 + n / n_guess) - ndtri_exp(-level[0])) / _PLAIN_Z
