@@ -38,7 +38,10 @@ class Answer(Tabular):
         decision: of a comparison, a gate or a ladder, such as "better", "passed" or "undecided".
         withheld: whether the decision was not made because too many rows were left out.
         note: what to know before you rely on the answer.
+        range: the least and the most that a row's value counts as, or that the metric can be.
+        guess: the guess that was checked.
         spent: how much of the budget it took.
+        repeat: whether it came from the ledger, as the query had been answered before.
         kind: the query's function, such as "accuracy", "compare" or "gate".
         limit: a gate's limit.
         direction: "higher" or "lower": the side of the limit that passes, or the metric's better way.
