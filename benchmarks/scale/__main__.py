@@ -10,6 +10,7 @@ from benchmarks.scale import clusters, parts
 PARTS = {
     "rows": parts.many_rows,
     "files": parts.many_files,
+    "inputs": parts.large_inputs,
     "columns": parts.many_columns,
     "ledger": parts.long_ledger,
     "units": parts.many_units,

@@ -20,6 +20,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
+from pyarrow import csv
 
 import daskholdout as dh
 
@@ -150,6 +151,28 @@ def many_files(folder: Path) -> Rows:
         splits = write_splits(folder / str(files), lambda n=20_000_000 // files: table(n), files // 2)
         life, sql = _life(splits), f"SELECT max(COLUMNS(*)) FROM '{splits}/*/*.parquet'"
         yield [f"{files:,} files", *life, f"{seconds(duckdb.connect().execute, sql):.2f} s"]
+
+
+def _command(*arguments: object) -> list[str]:
+    """The time that a command takes, and its peak of resident memory."""
+    with largest_child() as peak:
+        taken = seconds(subprocess.run, [*COMMAND, *arguments], check=True, capture_output=True)
+    return [f"{taken:.1f} s", f"{peak[0] / 1e6:.0f} MB"]
+
+
+def large_inputs(folder: Path) -> Rows:
+    yield ["command", "rows", "size", "time", "peak memory"]
+    for rows in (2_000_000, 16_000_000):
+        csv.write_csv(table(rows), path := folder / f"{rows}.csv")
+        figures = _command("split", path, folder / f"splits-{rows}")
+        yield ["`split` of a CSV", f"{rows:,}", f"{path.stat().st_size / 1e6:,.0f} MB", *figures]
+    for rows in (25_000, 200_000):
+        keys, study = {"id": np.arange(rows)}, folder / f"study-{rows}"
+        dh.create(study, splits=dh.split(pa.table(keys), folder / f"keys-{rows}")).close()
+        wide = pa.table(keys | {f"p{at}": _RNG.random(rows) for at in range(1000)})
+        pq.write_table(wide, path := folder / f"{rows}.parquet")
+        figures = _command("attach", study, path, "--key", "id")
+        yield ["`attach` of 1,000 columns", f"{rows:,}", f"{wide.nbytes / 1e6:,.0f} MB", *figures]
 
 
 def many_columns(folder: Path) -> Rows:

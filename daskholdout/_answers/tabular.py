@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from daskholdout._answers.types import Answer
 
 _PRINTED_ROWS = 60
+_OF_THE_WHOLE = ("name", "repeat", "who", "time")  # a group's row has these from the answer that holds it
 _COLUMNS = {
     **dict.fromkeys(["name", "query", "group"], "string"),
     **dict.fromkeys(["value", "low", "high"], "float64"),
@@ -45,15 +46,8 @@ class Tabular:
         import pyarrow as pa
 
         rows = [
-            {name: getattr(part, name, None) for name in _COLUMNS}
-            | {
-                "name": whole.name,
-                "group": group,
-                "repeat": whole.repeat,
-                "who": whole.who,
-                "time": whole.time,
-            }
-            | {"range_low": part.range[0], "range_high": part.range[1]}
+            {name: getattr(whole if name in _OF_THE_WHOLE else part, name, None) for name in _COLUMNS}
+            | {"group": group, "range_low": part.range[0], "range_high": part.range[1]}
             for whole, group, part in parts_of(self._answers())
         ]
         table = pa.Table.from_pylist(rows, pa.schema(_COLUMNS.items()))

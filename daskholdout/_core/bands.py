@@ -97,9 +97,8 @@ class Outcome(NamedTuple):
     def interval(self) -> tuple[float, float]:
         """Bounds on the population's mean."""
         (least, most), n = self.revealed, self.band.floor
-        return max(0.0, lower(least, n, self.charge) - ROUNDING), min(
-            1.0, upper(most, n, self.charge) + ROUNDING
-        )
+        low, high = lower(least, n, self.charge), upper(most, n, self.charge)
+        return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
 
 
 def cell_of(total: int, count: int, cells: int) -> int:

@@ -1,5 +1,6 @@
 """What a scan returns: integer sums on the fixed-point scale, over independent units."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 from operator import itemgetter
@@ -17,9 +18,13 @@ class Sums(NamedTuple):
     squares: int  # each square is divided by U and rounded down
 
     @property
+    def mean(self) -> float:
+        """As a share of the range, or NaN without units."""
+        return self.total / (self.size * U) if self.size else math.nan
+
+    @property
     def variance(self) -> float:
-        mean = self.total / (self.size * U)
-        return max(0.0, self.squares / (self.size * U) - mean * mean)
+        return max(0.0, self.squares / (self.size * U) - self.mean * self.mean)
 
     def pooled(self) -> "Sums":
         return self

@@ -17,7 +17,7 @@ from daskholdout._core.bands import BandAccount
 from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding
 from daskholdout._ledger.database import Database, now
-from daskholdout._mechanisms.plans import Anchor, BandCheck, Round
+from daskholdout._mechanisms.plans import Anchor, BandCheck, Earlier, Round
 from daskholdout._query.models.model import Model
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
@@ -76,14 +76,14 @@ class CheckTables(Database):
         row = self._db.execute("SELECT memory FROM rounds ORDER BY id DESC LIMIT 1").fetchone()
         return dict(json.loads(row[0])) if row else {}
 
-    def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, tuple[int, Any]]:
+    def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, Earlier]:
         found, loaded, first, claims = {}, None, 0, np.zeros(0, CLAIM)
         for number, round_id, key in sorted(self._with_keys("SELECT number, round, key FROM claims", keys)):
             if round_id != loaded:
                 query = "SELECT first_check, claims, rule FROM rounds WHERE id = ?"
                 first, *data = self._db.execute(query, (loaded := round_id,)).fetchone()
                 claims = encoding.claims_from(*data)
-            found[key] = number, claims[number - first].copy()
+            found[key] = Earlier(number, claims[number - first].copy())
         return found
 
     def anchor(self, family: bytes) -> Anchor | None:

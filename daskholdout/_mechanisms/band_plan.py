@@ -110,8 +110,8 @@ class BandPlan:
         outcomes = [self._outcomes[keys[each]] if each in keys else None for each in part.measures]
         values, guesses = [], []
         for measure, outcome in zip(part.measures, outcomes, strict=True):
-            size, total, _ = Sums(1, outcome.band.guess, 0) if outcome else self._guesser.guessed(measure)
-            guess = measure.range.at(total / (size * U)) if size else math.nan
+            share = outcome.band.guess / U if outcome else self._guesser.guessed(measure).mean
+            guess = measure.range.at(share)
             guesses.append(guess if part.options.guess is None else part.options.guess)
             if outcome and outcome.verdict != "confirmed":
                 values.append(math.nan if outcome.estimate is None else measure.range.at(outcome.estimate))

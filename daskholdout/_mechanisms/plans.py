@@ -77,7 +77,7 @@ class Result(NamedTuple):
 def decision(traits: Traits, low: float, high: float, is_withheld: bool = False) -> Decision | None:
     """A gate's or a comparison's decision. It is taken from the interval, never from the estimate."""
     kind, limit, direction = traits
-    if is_withheld and kind in ("gate", "compare"):
+    if is_withheld and traits.has_limit:
         return "undecided"
     if kind == "compare":
         if not (low > 0 or high < 0):
@@ -131,6 +131,13 @@ class Round(NamedTuple):
     anchors: Sequence[Anchor]
 
 
+class Earlier(NamedTuple):
+    """A claim in the ledger, and the number of its check."""
+
+    number: int
+    claim: Any
+
+
 class Past(Protocol):
     """What a mechanism may read from the ledger."""
 
@@ -140,7 +147,7 @@ class Past(Protocol):
 
     def memory(self) -> dict[str, Any]: ...
 
-    def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, tuple[int, Any]]: ...
+    def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, Earlier]: ...
 
     def anchor(self, family: bytes) -> Anchor | None: ...
 

@@ -73,10 +73,8 @@ def _by_class(rows: Rows, a: Average, b: Average) -> list[Term]:
 
 def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
     if isinstance(a.tree, Ranking) and isinstance(b.tree, Ranking):
-        if rows.profile.by_lectures_rule or (a.tree.positive, a.tree.where) != (
-            b.tree.positive,
-            b.tree.where,
-        ):
+        has_same_rows = (a.tree.positive, a.tree.where) == (b.tree.positive, b.tree.where)
+        if rows.profile.by_lectures_rule or not has_same_rows:
             return None
         ranking = a.tree.minus(b.tree)
         return Statistic(ranking, ranking.range, rows.options)
@@ -84,12 +82,9 @@ def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
         isinstance(a.origin, RSquared) and isinstance(b.origin, RSquared) and a.origin.label == b.origin.label
     )
     first, second = (side.origin[:2] if is_r2 else as_mean(side) for side in (a, b))
-    if (
-        not first
-        or not second
-        or (first[0].where, first[1]) != (second[0].where, second[1])
-        or a.link == "f1"
-    ):
+    if not first or not second or a.link == "f1":
+        return None
+    if (first[0].where, first[1]) != (second[0].where, second[1]):
         return None
     rows, x, y = replace(rows, where=first[0].where, weight=first[1]), first[0], second[0]
     if is_r2:

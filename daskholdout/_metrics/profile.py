@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
-from daskholdout._core.scale import Range, U
+from daskholdout._core.scale import Range
 from daskholdout._core.sums import Sums
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.settings import Settings
@@ -109,10 +109,7 @@ class Profile:
 
     def guesses(self, measures: Sequence[Measure]) -> list[float]:
         """Each measure's value on the guessing split, or NaN if it has no rows there."""
-        return [
-            measure.range.at(total / (size * U)) if size else math.nan
-            for measure, (size, total, _) in zip(measures, self.sums(measures), strict=True)
-        ]
+        return [one.range.at(sums.mean) for one, sums in zip(measures, self.sums(measures), strict=True)]
 
     def is_sure_of_rows(self, measures: Iterable[Measure]) -> bool:
         """Whether the holdout all but surely has some rows for each."""

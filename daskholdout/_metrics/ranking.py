@@ -36,6 +36,11 @@ def _over_classes(of_one: OfOneClass, rows: Rows, label: Node, **given: Any) -> 
     return parts[0] if len(parts) == 1 else averages.macro(rows, parts, len(parts))
 
 
+def _of_positives(metric: str, label: object, score: object, pos_label: Label | None) -> dict[str, Any]:
+    operands.require_positive(score, pos_label)
+    return operands.scored_for_one_class(metric, label, score, pos_label)
+
+
 def _levels(name: str, given: object) -> tuple[float, ...]:
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
     if not 1 <= len(listed) <= _MAX_POINTS:
@@ -107,8 +112,7 @@ def recall_at(
         >>> round(study.ask(dh.recall_at("label", "score", false_positive_rate=0.05)).value, 2)
         0.7
     """
-    operands.require_positive(probability, pos_label)
-    given = operands.scored_for_one_class("recall_at", label, probability, pos_label)
+    given = _of_positives("recall_at", label, probability, pos_label)
     rate = arguments.probability("false_positive_rate", false_positive_rate, QueryError)
     return make("recall_at", **given, false_positive_rate=rate, **scope(where, by))
 
@@ -133,8 +137,7 @@ def precision_at(
         >>> round(study.ask(dh.precision_at("label", "score", share=0.2)).value, 2)
         0.91
     """
-    operands.require_positive(probability, pos_label)
-    given = operands.scored_for_one_class("precision_at", label, probability, pos_label)
+    given = _of_positives("precision_at", label, probability, pos_label)
     share = arguments.probability("share", share, QueryError)
     return make("precision_at", **given, share=share, **scope(where, by))
 
@@ -160,8 +163,7 @@ def roc_curve(
         >>> round(study.ask(dh.roc_curve("label", "score"))[0.1].value, 2)
         0.78
     """
-    operands.require_positive(probability, pos_label)
-    given = operands.scored_for_one_class("A ROC curve", label, probability, pos_label)
+    given = _of_positives("A ROC curve", label, probability, pos_label)
     rates = None if false_positive_rates is None else _levels("false_positive_rates", false_positive_rates)
     return make("roc_curve", **given, false_positive_rates=rates, **scope(where, by))
 
@@ -189,7 +191,6 @@ def precision_recall_curve(
         >>> round(study.ask(dh.precision_recall_curve("label", "score"))[0.5].value, 2)
         0.94
     """
-    operands.require_positive(probability, pos_label)
-    given = operands.scored_for_one_class("A precision-recall curve", label, probability, pos_label)
+    given = _of_positives("A precision-recall curve", label, probability, pos_label)
     levels = None if recalls is None else _levels("recalls", recalls)
     return make("precision_recall_curve", **given, recalls=levels, **scope(where, by))

@@ -68,9 +68,8 @@ class Rows:
             raise QueryError("sample_weight is negative on some rows of train. Weights must be at least 0.")
         if heaviest == 0:
             raise QueryError("sample_weight is 0 on every row of train. Give some rows a positive weight.")
-        return Expr(self.weight).cast(float).clip(
-            0.0, max(heaviest, HUGE * self.profile.covers_clipping)
-        ), heaviest
+        most = max(heaviest, HUGE) if self.profile.covers_clipping else heaviest
+        return Expr(self.weight).cast(float).clip(0.0, most), heaviest
 
     def on_weights(self) -> str | None:
         return self.weight and f"weights are capped at {self.weights()[1]:.4g}"

@@ -40,20 +40,14 @@ def weighted_sum(rows: Rows, terms: Sequence[Term], overlap: int, absent: float 
     """
 
     def own(term: Term) -> Tree:
-        tree = term[1].whole
-        return (
-            "mul",
-            term[0],
-            tree if absent is None or isinstance(tree, Ranking) else ("or_else", tree, absent),
-        )
+        coefficient, tree = term[0], term[1].whole
+        is_as_it_is = absent is None or isinstance(tree, Ranking)
+        return "mul", coefficient, tree if is_as_it_is else ("or_else", tree, absent)
 
     profile = rows.profile
     # A unit's mean over one slice cannot be added row by row to its mean over another.
-    if (
-        profile.by_lectures_rule
-        or profile.has_units
-        or not all(as_mean(s) and s.link != "sqrt" for _, s in terms)
-    ):
+    are_ratios = all(as_mean(statistic) and statistic.link != "sqrt" for _, statistic in terms)
+    if profile.by_lectures_rule or profile.has_units or not are_ratios:
         return ("add", *map(own, terms)), False
     is_large = [size >= FEWEST_PAIRED for size in each(lambda term: size_of(rows, term[1]), terms)]
     large = [term for term, chosen in zip(terms, is_large, strict=True) if chosen]

@@ -34,18 +34,13 @@ def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
     farthest = max(labels.high - centre, centre - labels.low)
     distance, square = number - centre, (number - centre) ** 2
     spread, offset = weighted(square, 0, farthest * farthest), weighted(distance, -farthest, farthest)
-    guess = (
-        0.0
-        if profile.by_lectures_rule
-        else ratio(profile.guesses([weighted(value, *span), spread]), math.inf)
-    )
+    guess = 0.0
+    if not profile.by_lectures_rule:
+        guess = ratio(profile.guesses([weighted(value, *span), spread]), math.inf)
     moved = -guess * farthest * farthest
     rest = weighted(value - guess * square, span.low + min(0, moved), span.high + max(0, moved))
     by_spread, by_total = ("inverse", ("minor", spread)), ("inverse", ("minor", total))
     # The spread about the centre exceeds the variance by the square of the mean's offset, which is tiny.
-    excess = (
-        "mul",
-        ("square", ("minor", offset)),
-        (by_spread if rows.weight is None else ("mul", by_spread, by_total)),
-    )
+    scale = by_spread if rows.weight is None else ("mul", by_spread, by_total)
+    excess = "mul", ("square", ("minor", offset)), scale
     return "mul", ("add", guess, ("mul", rest, by_spread)), ("inverse", ("add", 1.0, ("neg", excess)))

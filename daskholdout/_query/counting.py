@@ -54,11 +54,9 @@ def _binned(axes: Sequence[Axis], columns: Sequence[str]) -> list[list[Axis]]:
         raise QueryError("Thresholds and ranges need an ordered column. Give the domain one with dh.bins().")
     for name in columns:
         arguments.choice("A binned column", name, list(binned), QueryError)
-    return (
-        [[binned[name] for name in dict.fromkeys(columns)]]
-        if columns
-        else [[axis] for axis in binned.values()]
-    )
+    if columns:
+        return [[binned[name] for name in dict.fromkeys(columns)]]
+    return [[axis] for axis in binned.values()]
 
 
 def _products(

@@ -21,6 +21,11 @@ class Traits(NamedTuple):
     limit: float | None
     direction: str | None
 
+    @property
+    def has_limit(self) -> bool:
+        """Whether the interval is held against a number: a gate's limit, or a comparison's zero."""
+        return self.kind in ("gate", "compare")
+
     @classmethod
     def of(cls, kind: str, given: Mapping[str, Any]) -> "Traits":
         """`given` is the query's arguments, or its JSON data."""

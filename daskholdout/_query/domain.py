@@ -61,11 +61,8 @@ class Axis(NamedTuple):
         """One value from each cell, in order."""
         if self.binned:
             starts = [_least_from(edge, dtype) for edge in self.marks]
-            below = (
-                starts[0] - 1
-                if dtype == INTEGER
-                else min(starts[0] - 1, math.nextafter(starts[0], -math.inf))
-            )
+            # Far from zero, a float less 1 is the same float.
+            below = starts[0] - 1 if starts[0] - 1 < starts[0] else math.nextafter(starts[0], -math.inf)
             return [below, *starts, None]
         if dtype.kind == "boolean":
             return [*self.marks, None]

@@ -37,11 +37,8 @@ class Mean(NamedTuple):
     def number(self) -> Expr:
         """A row's value as a float, for use in another mean. That mean must be open if this one is."""
         low, high = self.range
-        return (
-            Expr(self.value)
-            .cast(float)
-            .clip(*((min(low, -HUGE), max(high, HUGE)) if self.is_open else (low, high)))
-        )
+        ends = (min(low, -HUGE), max(high, HUGE)) if self.is_open else (low, high)
+        return Expr(self.value).cast(float).clip(*ends)
 
     def minus(self, other: "Mean") -> "Mean":
         """The mean of the difference on each row, over this mean's slice."""

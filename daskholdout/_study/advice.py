@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from daskholdout._core.scale import U
 from daskholdout._core.sums import Sums
 from daskholdout._ledger.checks import SpentCheck
 from daskholdout._mechanisms import bounds
@@ -53,10 +52,8 @@ def _if_fast(checks: int, budget: int, spent: Sequence[SpentCheck]) -> list[Spen
 def disagree(train: Sums, validation: Sums) -> bool:
     if not train.size or not validation.size:
         return False
-    tolerance = bounds.default_tolerance(
-        max(train.variance, validation.variance), train.size, validation.size
-    )
-    return bool(abs(train.total / train.size - validation.total / validation.size) > tolerance * U)
+    variance = max(train.variance, validation.variance)
+    return abs(train.mean - validation.mean) > bounds.default_tolerance(variance, train.size, validation.size)
 
 
 def on_disagreement(query: str) -> str:

@@ -135,7 +135,7 @@ class Answers:
             own = value if verdict == "corrected" and not left_out else math.nan
             value, decided, on_rank = self._rank(question, own)
             note, guess = joined(left_out, on_rank, note, _on_direction(question.query)), None
-        elif traits.kind in ("gate", "compare"):
+        elif traits.has_limit:
             decided = "undecided" if verdict == "too_small" else decision(traits, low, high, bool(left_out))
             if verdict != "too_small":
                 note = joined(_on_decision(traits, decision(traits, low, high), low, high), left_out, note)

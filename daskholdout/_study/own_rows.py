@@ -29,9 +29,7 @@ class NullWords:
         return self._found[name]
 
     def _read(self, name: str) -> list[str]:
-        [splits] = [
-            each.splits for each in (self._state.manifest, *self._state.attachments) if name in each.schema
-        ]
+        [splits] = [each.splits for each in self._state.manifests if name in each.schema]
         pieces = [piece for split in _SPLITS if split in splits for piece in splits[split].pieces]
         found: set[str] = set()
         for table in reading.read(pieces, {name: TEXT}, _VALUES_READ):
@@ -45,7 +43,7 @@ class NullWords:
 
 def sample(state: State, names: Collection[str], splits: Sequence[str] = _SPLITS) -> dict[str, pa.Table]:
     """Rows spread over a few row groups of each of the analyst's splits. Attachments have the same."""
-    manifests, tables = [state.manifest, *state.attachments], {}
+    manifests, tables = state.manifests, {}
     for split in splits:
         if split not in manifests[0].splits:
             continue

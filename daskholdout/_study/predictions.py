@@ -173,7 +173,7 @@ class Predictions:
         from daskholdout._engine.external import dtypes
         from daskholdout._engine.external.messages import Order
 
-        manifest, schema = self._state.manifest, self._state.schema
+        schema = self._state.schema
         columns: dict[str, Any] = dict.fromkeys(self._inputs(model))
         spelled = {}
         if model.pickled and model.pickled.dtypes:
@@ -182,11 +182,9 @@ class Predictions:
                 if words := dtypes.spelling(name, schema[name], shown, model.pickled.words.get(name, [])):
                     spelled[name] = words
         elif model.pickled:
-            for each in (manifest, *self._state.attachments):
-                if new := {
-                    name: schema[name] for name in (columns.keys() & each.schema) - self._dtypes.keys()
-                }:
-                    self._dtypes |= dtypes.as_read(each.splits["train"], new)
+            for each in self._state.manifests:
+                if new := (columns.keys() & each.schema) - self._dtypes.keys():
+                    self._dtypes |= dtypes.as_read(each.splits["train"], {name: schema[name] for name in new})
             columns = {name: self._dtypes[name] for name in columns}
         return engine.scoring(Order(model, columns, spelled))
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from daskholdout._answers.types import Answer, Preview
-from daskholdout._core.scale import UNIT, U
+from daskholdout._core.scale import UNIT
 from daskholdout._mechanisms.plans import Allowance, GuessSums, Question, digest
 from daskholdout._mechanisms.refusals import budget_spent, retired
 from daskholdout._mechanisms.reusable.plan import ReusablePlan
@@ -47,24 +47,15 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
         disagreeing = _disagreeing(fresh, sums, scanner).items()
         warnings += [advice.on_disagreement(names[key] or each.query.label) for key, each in disagreeing]
     if source == "train":
-        warnings += [
-            advice.on_flexible_model(model)
-            for model in scanner.types.models.values()
-            if advice.is_flexible(model)
-        ]
+        warnings += map(advice.on_flexible_model, filter(advice.is_flexible, scanner.types.models.values()))
     if source in ("train", "validation"):
         warnings += _on_null_predictions(state, scanner)
     most_spent = min(plan.most_spent(), state.budget - len(ledger.spent_checks()))
     if not isinstance(plan, ReusablePlan):
         return Preview(answers, most_spent, warnings)
     after = accountant.closing()._replace(paid=account.paid + plan.expected_price)
-    return Preview(
-        answers,
-        most_spent,
-        warnings,
-        state.times_plain(after) / state.times_plain(account),
-        plan.expected_price,
-    )
+    widening = state.times_plain(after) / state.times_plain(account)
+    return Preview(answers, most_spent, warnings, widening, plan.expected_price)
 
 
 def _disagreeing(
@@ -86,7 +77,7 @@ def _on_null_predictions(state: State, scanner: Scanner) -> list[str]:
     nulls = [Mean(call("is_null", prediction(model, 0)), None, UNIT) for model in models]
     sums = scanner.compute(nulls, [split]) if models else {}
     return [
-        advice.on_null_predictions(model, counted.total / (counted.size * U), split)
+        advice.on_null_predictions(model, counted.mean, split)
         for model, measure in zip(models, nulls, strict=True)
         if (counted := sums[measure][0]).total
     ]

@@ -74,8 +74,7 @@ class Scanner:
         self.types = Types(self._state.schema)
 
     def check_files(self) -> tuple[Hashable, ...]:
-        manifests = [self._state.manifest, *self._state.attachments]
-        self._watches += map(Watch, manifests[len(self._watches) :])
+        self._watches += map(Watch, self._state.manifests[len(self._watches) :])
         return tuple(watch.check() for watch in self._watches)
 
     def compute(self, requests: Iterable[Any], splits: Sequence[str]) -> Results:

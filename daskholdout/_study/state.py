@@ -50,14 +50,16 @@ class State:
         self.unit = Key.of(self.settings.unit, self.manifest.schema, "unit") if self.settings.unit else None
 
     @property
+    def manifests(self) -> list[Manifest]:
+        return [self.manifest, *self.attachments]
+
+    @property
     def stored_schema(self) -> dict[str, DType]:
-        return {
-            name: dtype for each in (self.manifest, *self.attachments) for name, dtype in each.schema.items()
-        }
+        return {name: dtype for each in self.manifests for name, dtype in each.schema.items()}
 
     @property
     def float32_columns(self) -> set[str]:
-        return {name for each in (self.manifest, *self.attachments) for name in each.float32_columns}
+        return {name for each in self.manifests for name in each.float32_columns}
 
     @property
     def schema(self) -> dict[str, DType]:

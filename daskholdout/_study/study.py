@@ -322,11 +322,9 @@ class Study:
 def _query(value: object) -> Query:
     if isinstance(value, Query):
         return value
-    hint = (
-        "Wrap it in dh.mean(...)."
-        if isinstance(value, Expr)
-        else "Build one with dh.mean, a metric or dh.sql."
-    )
+    hint = "Build one with dh.mean, a metric or dh.sql."
+    if isinstance(value, Expr):
+        hint = "Wrap it in dh.mean(...)."
     if isinstance(value, list | tuple | dict):
         hint = "Use ask_many for several."
     raise QueryError(f"{reprlib.repr(value)} is not a query. {hint}")
@@ -361,11 +359,9 @@ def _deliver(backend: Backend, batch: Batch, queries: Queries) -> Any:
 
 
 def _shaped(queries: Queries, answers: list[Answer]) -> AnswerList | AnswerMap[Any]:
-    return (
-        AnswerMap(zip(queries, answers, strict=False))
-        if isinstance(queries, Mapping)
-        else AnswerList(answers)
-    )
+    if isinstance(queries, Mapping):
+        return AnswerMap(zip(queries, answers, strict=False))
+    return AnswerList(answers)
 
 
 def open(path: str | os.PathLike[str], *, client: Client | None = None) -> Study:

@@ -39,12 +39,7 @@ def verify(state: State, scanner: Scanner) -> Verification:
 
 def _rehash(state: State) -> None:
     """Read every byte, where other work trusts a file whose size and times are unchanged."""
-    frozen = [
-        file
-        for each in (state.manifest, *state.attachments)
-        for split in each.splits.values()
-        for file in split.files
-    ]
+    frozen = [file for each in state.manifests for split in each.splits.values() for file in split.files]
     with track("Checking the files", len(frozen)) as advance:
         for file in frozen:
             if not files.is_file(file.path) or files.sha256(file.path) != file.sha256:

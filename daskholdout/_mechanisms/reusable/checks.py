@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -11,17 +11,12 @@ import numpy as np
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core.account import DECISIONS, ESTIMATES
 from daskholdout._mechanisms import screens
-from daskholdout._mechanisms.plans import KEY_BYTES, Past, Question, digest
+from daskholdout._mechanisms.plans import KEY_BYTES, Earlier, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.query import DEFAULT, Options
 
 # So that "above" is strictly so, and stays so through a link.
 _HAIR = 1e-12
-
-
-class Earlier(NamedTuple):
-    number: int
-    claim: Any
 
 
 Source = int | Earlier  # a check of this batch by its place, or one in the ledger
@@ -51,17 +46,14 @@ class Checks:
             if key[-KEY_BYTES:] in paid and not questions[at].board
         }
         self._past, self._counts = past, list[int]()
-        self._known: dict[bytes, Source] = {
-            key: Earlier(*found)
-            for key, found in past.claims_by_key([key for row in keys for key in row]).items()
-        }
+        self._known: dict[bytes, Source] = {**past.claims_by_key([key for row in keys for key in row])}
         for at, (question, row) in enumerate(zip(questions, keys, strict=True)):
             before, known = len(self.keys), self._known
             sources = [
                 known[key] if key in known else self._add(key, part, question)
                 for key, part in zip(row, question.parts, strict=True)
             ]
-            if question.traits.kind in ("gate", "compare"):
+            if question.traits.has_limit:
                 self._add_limits(at, question, row, sources, before)
             self.sources.append(sources)
             if question.parts[0].options.precise:
@@ -103,11 +95,10 @@ class Checks:
                 continue
             side_key = _side_key(key, limits)
             if side_key not in self._known:
-                if earlier := self._past.claims_by_key([side_key]):
-                    self._known[side_key] = Earlier(*earlier[side_key])
-                else:
-                    new = self._add(side_key, part, question)
-                    self.follows[new], self.limits[new] = source, limits
+                self._known |= self._past.claims_by_key([side_key])
+            if side_key not in self._known:
+                new = self._add(side_key, part, question)
+                self.follows[new], self.limits[new] = source, limits
             self.sides.setdefault(at, {})[place] = self._known[side_key]
 
     def lanes_and_portions(self) -> tuple[Ints, Floats]:
@@ -128,9 +119,9 @@ class Checks:
 def claims_so_far(question: Question, part: Statistic, past: Past) -> list[Earlier]:
     """Earlier claims about this statistic. A new interval may be cut to theirs, as all hold at once."""
     keys = _keys([replace(part, options=each) for each in (DEFAULT, Options(precise=True))], question)
-    if question.traits.kind in ("gate", "compare"):
+    if question.traits.has_limit:
         keys += [_side_key(key, _limits(question, part)) for key in keys]
-    return [Earlier(*found) for found in past.claims_by_key(keys).values()]
+    return list(past.claims_by_key(keys).values())
 
 
 def holds_limit(interval: Any, limits: Any) -> Any:

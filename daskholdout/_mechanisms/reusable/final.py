@@ -7,10 +7,10 @@ import numpy as np
 
 from daskholdout._core.accountant import Accountant
 from daskholdout._mechanisms import screens
-from daskholdout._mechanisms.plans import Allowance, Past, Question, Result, Round, digest
+from daskholdout._mechanisms.plans import Allowance, Earlier, Past, Question, Result, Round, digest
 from daskholdout._mechanisms.refusals import retired
 from daskholdout._mechanisms.reusable import results
-from daskholdout._mechanisms.reusable.checks import Earlier, claims_so_far
+from daskholdout._mechanisms.reusable.checks import claims_so_far
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
 from daskholdout._mechanisms.reusable.policy import Memory
 from daskholdout._mechanisms.statistics import Statistic
@@ -41,11 +41,8 @@ class FinalPlan:
         forecast, self._measures = Forecast.of(list(parts.values()), guesses, Memory().tail(1))
         self._statistics, shares = forecast.statistics, forecast.slice_share()
         for question, keys in zip(questions, self._keys, strict=True):
-            if (
-                question.groups is None
-                and question.traits.kind != screens.KIND
-                and not shares[self._places[keys[0]]]
-            ):
+            is_whole = question.groups is None and question.traits.kind != screens.KIND
+            if is_whole and not shares[self._places[keys[0]]]:
                 raise question.undefined()
 
     def most_spent(self) -> int:
@@ -60,7 +57,7 @@ class FinalPlan:
 
     def made(self, accountant: Accountant) -> Round:
         claims, keys = accountant.claims, list(self._places)
-        self._claims = {key: (self._first_number + at, claims[at]) for at, key in enumerate(keys)}
+        self._claims = {key: Earlier(self._first_number + at, claims[at]) for at, key in enumerate(keys)}
         planned = (accountant.lanes, self._portions, self._statistics, self._measures)
         nothing = [None] * len(keys)
         return Round(accountant.closing(), True, self._memory, *planned, claims, keys, nothing, nothing, [])
@@ -73,7 +70,7 @@ class FinalPlan:
         return screens.applied(self._questions, found)
 
     def _result(self, question: Question, part: Statistic, key: bytes) -> Result:
-        result = results.of_earlier(Earlier(*self._claims[key]))
+        result = results.of_earlier(self._claims[key])
         if math.isnan(result.value):
             return Result.too_small(part)
         for earlier in claims_so_far(question, part, self._past):

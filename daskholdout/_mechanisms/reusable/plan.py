@@ -16,6 +16,7 @@ from daskholdout._mechanisms.plans import (
     TOO_FEW_ROWS,
     Allowance,
     Anchor,
+    Earlier,
     GuessSums,
     OpenSplits,
     Past,
@@ -28,7 +29,7 @@ from daskholdout._mechanisms.refusals import out_of_reach
 from daskholdout._mechanisms.reusable import anchors, decisions, policy, results
 from daskholdout._mechanisms.reusable.anchors import Anchors
 from daskholdout._mechanisms.reusable.cells import CellMenus
-from daskholdout._mechanisms.reusable.checks import Checks, Earlier, holds_limit
+from daskholdout._mechanisms.reusable.checks import Checks, Source, holds_limit
 from daskholdout._mechanisms.reusable.final import FinalPlan
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses
 from daskholdout._mechanisms.settings import ReusableHoldout, Settings
@@ -166,13 +167,12 @@ class ReusablePlan:
 
     def _may_lead(self, at: int, claim: Records, accountant: Accountant) -> bool:
         """Whether a submission has a value, and left out few enough of the holdout's rows."""
-        found = [
-            each.claim
-            if isinstance(each, Earlier)
-            else accountant.claims[np.searchsorted(self._places, each)]
-            for each in self._checks.screens_of(self._checks.questions[at])
-        ]
-        return not np.isnan(claim["cell"][0]) and not any(screen["cell"] > 0 for screen in found)
+        found = self._claims_of(self._checks.screens_of(self._checks.questions[at]), accountant.claims)
+        return not np.isnan(claim["cell"][0]) and not (found["cell"] > 0).any()
+
+    def _claims_of(self, sources: Sequence[Source], made: Records) -> Records:
+        found = [s.claim if isinstance(s, Earlier) else made[self._places.searchsorted(s)] for s in sources]
+        return np.array(found, menus.CLAIM)
 
     def _offer_step(self, at: int, bests: dict[str, float | None]) -> None:
         question, statistic = self._checks.questions[at], self._checks.statistics[at]
@@ -241,11 +241,7 @@ class ReusablePlan:
         positions = {at: position for position, at in enumerate(self._places[: len(claims)].tolist())}
         asked = np.array([at for at in checks.limits if at in positions], np.int64)
         memory.decisions += len(asked)
-        followed = [checks.follows.get(at, at) for at in asked.tolist()]
-        known = np.array(
-            [each.claim if isinstance(each, Earlier) else claims[positions[each]] for each in followed],
-            menus.CLAIM,
-        )
+        known = self._claims_of([checks.follows.get(at, at) for at in asked.tolist()], claims)
         limits = np.array([checks.limits[at] for at in asked.tolist()]).reshape(-1, 2)
         is_open = holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"])
         if not is_open.any():

@@ -10,8 +10,8 @@ import numpy as np
 from daskholdout._arrays import Floats
 from daskholdout._core import menus
 from daskholdout._core.intervals import Records
-from daskholdout._mechanisms.plans import Question, Result
-from daskholdout._mechanisms.reusable.checks import Checks, Earlier, Source
+from daskholdout._mechanisms.plans import Earlier, Question, Result
+from daskholdout._mechanisms.reusable.checks import Checks, Source
 from daskholdout._mechanisms.statistics import Link, Statistic, linked
 
 _VERDICTS = np.array(["confirmed", "corrected", "too_small", "void"], object)
@@ -72,7 +72,7 @@ class Reader:
             sides = checks.sides.get(at, {})
             if unmade and any(type(each) is int and each in unmade for each in (*sources, *sides.values())):
                 return
-            has_limit, results = question.traits.kind in ("gate", "compare"), []
+            has_limit, results = question.traits.has_limit, []
             if not (has_limit or checks.prepaid or at in checks.also) and (
                 plain := self._plain(question, sources)
             ):

@@ -166,11 +166,8 @@ def _is_aggregate(item: exp.Expression) -> bool:
 
 
 def _metric_name(node: Any) -> str | None:
-    return (
-        node.name.lower()
-        if isinstance(node, exp.Anonymous) and node.name.lower() in (*_METRICS, "mean")
-        else None
-    )
+    name = node.name.lower() if isinstance(node, exp.Anonymous) else None
+    return name if name in (*_METRICS, "mean") else None
 
 
 def _group_keys(statement: exp.Select) -> list[Any]:
