@@ -171,7 +171,7 @@ class CsvColumn:
             chosen = [one for one in rivals if one.option == POINT and "," not in self._example]
         if len(rivals) > 1 and len(chosen) != 1:
             raise DataError(
-                f"CsvColumn {self.name!r} has {rivals[0].noun} such as {self._example!r}, which can be read "
+                f"Column {self.name!r} has {rivals[0].noun} such as {self._example!r}, which can be read "
                 f"in two ways. Pass {rivals[0].option} or {rivals[1].option}, "
                 f"or text_columns={[self.name]} to keep the column as text."
             )
@@ -190,7 +190,7 @@ class CsvColumn:
             if sum(count for count, _ in odd.values()) <= _MOST_ODD_SHARE * self.fields:
                 word, (_, where) = next(iter(odd.items()))
                 raise DataError(
-                    f"CsvColumn {self.name!r} holds {reading.noun}, but {where} has {word!r}. "
+                    f"Column {self.name!r} holds {reading.noun}, but {where} has {word!r}. "
                     f"Correct or remove that row, or pass null_values={[*self._null_values, *odd]} "
                     f"if it means missing, or text_columns={[self.name]} to keep the column as text."
                 )
