@@ -1,14 +1,33 @@
 """The `daskholdout` command."""
 
-import pkgutil
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from daskholdout import __version__
-from daskholdout._cli import commands
+from daskholdout._cli.commands import asking, custody, demo, jobs, planning, releasing, service
+from daskholdout._cli.terminal import reported
+
+_CUSTODIAN = "For the custodian"
+# The panels of --help, each with its commands in order.
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "For analysts": [asking.ask, asking.status, asking.history, jobs.run, jobs.report, releasing.release],
+    _CUSTODIAN: [
+        custody.split,
+        custody.init,
+        custody.attach,
+        custody.verify,
+        custody.budget,
+        custody.retire,
+        custody.finish,
+        planning.plan,
+        service.serve,
+        service.backup,
+    ],
+    "To begin": [demo.demo],
+}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,8 +36,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     epilog="Exit codes: 0 done, 1 failed, 2 usage, 3 budget spent, 4 a gate did not pass.",
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(reported(command))
+app.add_typer(service.token, name="token", rich_help_panel=_CUSTODIAN)
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,17 +5,15 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import daskholdout as dh
 from daskholdout.errors import UsageError
 
-QueryArguments = Annotated[list[str] | None, typer.Argument(help="SQL, such as 'avg(x > 1)', or JSON.")]
-QueryFile = Annotated[
-    Path | None, typer.Option(help="A file of SQL statements or JSON; - for standard input.")
-]
-AtLeast = Annotated[float | None, typer.Option(help="Make each query a gate with this floor.")]
-AtMost = Annotated[float | None, typer.Option(help="Make each query a gate with this ceiling.")]
+QueryArguments = Annotated[list[str] | None, Argument(help="SQL, such as 'avg(x > 1)', or JSON.")]
+QueryFile = Annotated[Path | None, Option(help="A file of SQL statements or JSON; - for standard input.")]
+AtLeast = Annotated[float | None, Option(help="Make each query a gate with this floor.")]
+AtMost = Annotated[float | None, Option(help="Make each query a gate with this ceiling.")]
 
 
 def as_gates(queries: "list[dh.Query]", at_least: float | None, at_most: float | None) -> "list[dh.Query]":

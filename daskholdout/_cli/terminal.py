@@ -4,8 +4,9 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +23,6 @@ from daskholdout._answers.types import Answer
 from daskholdout._arguments import is_url
 
 FAILED, USAGE, BUDGET_SPENT, GATE_NOT_PASSED = 1, 2, 3, 4
-
-ANALYSTS, CUSTODIANS = "For analysts", "For the custodian"
 
 StudyArgument = Annotated[
     str, typer.Argument(help="A study's folder, or a server's URL.", show_default=False)
@@ -91,21 +90,25 @@ def error_data(error: Exception) -> dict[str, str]:
     return {"type": type(error).__name__, "message": _as_flags(str(error))}
 
 
-@contextmanager
-def reporting(as_json: bool) -> Iterator[None]:
-    """Run a command with progress bars, and end a user's mistake with a message and an exit code."""
-    shown = _progress.display.set(_progress_bar if sys.stderr.isatty() else None)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
-            yield
-    except errors.HoldoutError as error:
-        if as_json:
-            print_json({"error": error_data(error)})
-        print_error(error)
-        raise typer.Exit(exit_code(error)) from None
-    finally:
-        _progress.display.reset(shown)
+def reported(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command progress bars, and end a user's mistake with a message and an exit code."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        shown = _progress.display.set(_progress_bar if sys.stderr.isatty() else None)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
+                command(**given)
+        except errors.HoldoutError as error:
+            if given.get("json"):
+                print_json({"error": error_data(error)})
+            print_error(error)
+            raise typer.Exit(exit_code(error)) from None
+        finally:
+            _progress.display.reset(shown)
+
+    return run
 
 
 @contextmanager

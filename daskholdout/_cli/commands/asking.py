@@ -3,47 +3,37 @@
 from typing import Annotated
 
 import typer
+from typer import Option
 
 import daskholdout as dh
 from daskholdout._answers import wire
 from daskholdout._cli import terminal
 from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile, as_gates, read_queries
 from daskholdout._cli.status import show_status
-from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler, StudyArgument
+from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout.errors import BatchStopped, UsageError
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel=ANALYSTS)
 def ask(
     study: StudyArgument,
     queries: QueryArguments = None,
     file: QueryFile = None,
-    guess: Annotated[float | None, typer.Option(help="Your own guess.")] = None,
-    tolerance: Annotated[
-        float | None, typer.Option(help="How far off a guess may be and still be right.")
-    ] = None,
-    margin: Annotated[
-        float | None, typer.Option(help="How far the interval may reach from the guess.")
-    ] = None,
-    precise: Annotated[
-        bool, typer.Option("--precise", help="Spend 1 for each check, for a finer answer.")
-    ] = False,
+    guess: Annotated[float | None, Option(help="Your own guess.")] = None,
+    tolerance: Annotated[float | None, Option(help="How far off a guess may be and still be right.")] = None,
+    margin: Annotated[float | None, Option(help="How far the interval may reach from the guess.")] = None,
+    precise: Annotated[bool, Option("--precise", help="Spend 1 for each check, for a finer answer.")] = False,
     at_least: AtLeast = None,
     at_most: AtMost = None,
     preview: Annotated[
-        bool, typer.Option("--preview", help="Show the guesses, widths and cost only. It is free.")
+        bool, Option("--preview", help="Show the guesses, widths and cost only. It is free.")
     ] = False,
-    max_spend: Annotated[int | None, typer.Option(help="Stop once the batch has spent this much.")] = None,
-    request_id: Annotated[
-        str | None, typer.Option(help="Sending the same id again replays the reply.")
-    ] = None,
+    max_spend: Annotated[int | None, Option(help="Stop once the batch has spent this much.")] = None,
+    request_id: Annotated[str | None, Option(help="Sending the same id again replays the reply.")] = None,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Ask a batch of queries."""
-    with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
+    with terminal.opened(study, scheduler) as opened:
         batch = read_queries(queries, file)
         if not batch:
             raise UsageError(
@@ -91,30 +81,28 @@ def _ask(
     terminal.exit_unless_gates_passed(answers)
 
 
-@app.command(rich_help_panel=ANALYSTS)
 def status(study: StudyArgument, json: Json = False) -> None:
     """Show the budget, how much wider intervals have become, the splits and the columns."""
-    with terminal.reporting(json), terminal.opened(study) as opened:
+    with terminal.opened(study) as opened:
         show_status(opened, json)
 
 
-@app.command(rich_help_panel=ANALYSTS)
 def history(
     study: StudyArgument,
-    last: Annotated[int | None, typer.Option(help="Only this many of the latest.")] = None,
-    name: Annotated[str | None, typer.Option(help="Only those asked under this name.")] = None,
-    who: Annotated[str | None, typer.Option(help="Only those of this token's name, or of 'local'.")] = None,
+    last: Annotated[int | None, Option(help="Only this many of the latest.")] = None,
+    name: Annotated[str | None, Option(help="Only those asked under this name.")] = None,
+    who: Annotated[str | None, Option(help="Only those of this token's name, or of 'local'.")] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From this date or time on, such as 2025-03-01T14:30.")
+        str | None, Option(metavar="TIME", help="From this date or time on, such as 2025-03-01T14:30.")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to and including this one.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Up to and including this one.")] = None,
     leaderboard: Annotated[
-        str | None, typer.Option(metavar="BOARD", help="Rank this board's submissions, such as 'default'.")
+        str | None, Option(metavar="BOARD", help="Rank this board's submissions, such as 'default'.")
     ] = None,
     json: Json = False,
 ) -> None:
     """List the answers given so far, with who asked, when, and what each spent."""
-    with terminal.reporting(json), terminal.opened(study) as opened:
+    with terminal.opened(study) as opened:
         options = {"last": last, "name": name, "who": who, "since": since, "until": until}
         filters = [f"--{option}" for option, value in options.items() if value is not None]
         if leaderboard is None:

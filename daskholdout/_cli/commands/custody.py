@@ -2,10 +2,12 @@
 
 import sys
 from dataclasses import MISSING, asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 import daskholdout as dh
 from daskholdout import _arguments as arguments
@@ -21,70 +23,51 @@ from daskholdout._cli.reading import (
     read_text,
 )
 from daskholdout._cli.status import show_status
-from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
+from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout._mechanisms.settings import MECHANISMS, Mechanism
 from daskholdout.errors import UsageError
 
-app = typer.Typer()
+Yes = Annotated[bool, Option("--yes", help="Do not ask first. Needed without a terminal.")]
+Workers = Annotated[str | None, Option(help="A Dask scheduler's address, to do the work on its cluster.")]
 
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Needed without a terminal.")]
-Workers = Annotated[
-    str | None, typer.Option(help="A Dask scheduler's address, to do the work on its cluster.")
-]
-
-_CSV = "CSV, when it is ambiguous"
-_MECHANISM = "Other mechanisms"
+_csv_option = partial(Option, rich_help_panel="CSV, when it is ambiguous")
+_mechanism_option = partial(Option, rich_help_panel="Other mechanisms")
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def split(
     *,
     # Optional only so that a lone path gets the message below, and is not reported as a missing source.
     source: Annotated[
         list[str] | None,
-        typer.Argument(help="Parquet, CSV or TSV files, folders or globs; or a Delta or Iceberg table."),
+        Argument(help="Parquet, CSV or TSV files, folders or globs; or a Delta or Iceberg table."),
     ] = None,
-    destination: Annotated[str, typer.Argument(help="A new folder for the splits.")],
-    holdout: Annotated[float, typer.Option(help="The holdout's share.")] = 0.2,
-    validation: Annotated[float, typer.Option(help="The validation split's share; 0 for none.")] = 0.2,
+    destination: Annotated[str, Argument(help="A new folder for the splits.")],
+    holdout: Annotated[float, Option(help="The holdout's share.")] = 0.2,
+    validation: Annotated[float, Option(help="The validation split's share; 0 for none.")] = 0.2,
     seed: Annotated[
-        int | None, typer.Option(help="Repeats a split. Keep it secret; by default one is drawn.")
+        int | None, Option(help="Repeats a split. Keep it secret; by default one is drawn.")
     ] = None,
-    key: Annotated[
-        list[str] | None, typer.Option(help="Keep rows that share this column on one side.")
-    ] = None,
-    time: Annotated[
-        str | None, typer.Option(help="Split in time, on this column of dates or numbers.")
-    ] = None,
+    key: Annotated[list[str] | None, Option(help="Keep rows that share this column on one side.")] = None,
+    time: Annotated[str | None, Option(help="Split in time, on this column of dates or numbers.")] = None,
     cutoff: Annotated[
-        str | None, typer.Option(help="The first moment that is not train, such as 2024-11-01.")
+        str | None, Option(help="The first moment that is not train, such as 2024-11-01.")
     ] = None,
-    separator: Annotated[str | None, typer.Option(help="Between fields.", rich_help_panel=_CSV)] = None,
-    skip_rows: Annotated[
-        int | None, typer.Option(help="Lines above the header.", rich_help_panel=_CSV)
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark.", rich_help_panel=_CSV)] = None,
-    date_format: Annotated[str | None, typer.Option(help="Such as %d/%m/%Y.", rich_help_panel=_CSV)] = None,
-    null_values: Annotated[
-        list[str] | None, typer.Option(help="Means missing.", rich_help_panel=_CSV)
-    ] = None,
-    text_columns: Annotated[
-        list[str] | None, typer.Option(help="Keep as text.", rich_help_panel=_CSV)
-    ] = None,
-    encoding: Annotated[str | None, typer.Option(help="If not UTF-8.", rich_help_panel=_CSV)] = None,
-    quote: Annotated[
-        str | None, typer.Option(help="Around cells; '' for none.", rich_help_panel=_CSV)
-    ] = None,
-    escape: Annotated[str | None, typer.Option(help="Such as a backslash.", rich_help_panel=_CSV)] = None,
-    time_zone: Annotated[
-        str, typer.Option(help="For times with offsets; '' keeps local hours.", rich_help_panel=_CSV)
-    ] = "UTC",
-    snapshot: Annotated[int | None, typer.Option(help="A Delta version or an Iceberg snapshot id.")] = None,
+    separator: Annotated[str | None, _csv_option(help="Between fields.")] = None,
+    skip_rows: Annotated[int | None, _csv_option(help="Lines above the header.")] = None,
+    decimal: Annotated[str | None, _csv_option(help="The decimal mark.")] = None,
+    date_format: Annotated[str | None, _csv_option(help="Such as %d/%m/%Y.")] = None,
+    null_values: Annotated[list[str] | None, _csv_option(help="Means missing.")] = None,
+    text_columns: Annotated[list[str] | None, _csv_option(help="Keep as text.")] = None,
+    encoding: Annotated[str | None, _csv_option(help="If not UTF-8.")] = None,
+    quote: Annotated[str | None, _csv_option(help="Around cells; '' for none.")] = None,
+    escape: Annotated[str | None, _csv_option(help="Such as a backslash.")] = None,
+    time_zone: Annotated[str, _csv_option(help="For times with offsets; '' keeps local hours.")] = "UTC",
+    snapshot: Annotated[int | None, Option(help="A Delta version or an Iceberg snapshot id.")] = None,
     scheduler: Workers = None,
     json: Json = False,
 ) -> None:
     """Split a table into train, validation and holdout."""
-    with terminal.reporting(json), terminal.dask_client(scheduler) as client:
+    with terminal.dask_client(scheduler) as client:
         if not source:
             raise UsageError(
                 f"The destination is missing. Add a new folder: daskholdout split {destination} splits"
@@ -119,36 +102,28 @@ def split(
             terminal.print_table(["split", "rows", "folder"], rows)
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def init(
-    study: Annotated[Path, typer.Argument(help="A new folder for the study.")],
-    splits: Annotated[str | None, typer.Option(help="A folder that `split` wrote.")] = None,
-    train: Annotated[list[str] | None, typer.Option(help="Or each split's own Parquet files.")] = None,
-    validation: Annotated[list[str] | None, typer.Option(help="Optional; guesses come from it.")] = None,
-    holdout: Annotated[list[str] | None, typer.Option(help="The protected rows.")] = None,
-    budget: Annotated[int | None, typer.Option(help="The wrong guesses allowed; 100 by default.")] = None,
-    delta: Annotated[float, typer.Option(help="The chance that any interval ever misses.")] = 0.05,
-    unit: Annotated[list[str] | None, typer.Option(help="The column that names an independent unit.")] = None,
-    mechanism: Annotated[
-        str, typer.Option(help=f"One of {', '.join(MECHANISMS)}.", rich_help_panel=_MECHANISM)
-    ] = "ReusableHoldout",
-    domain: Annotated[Path | None, typer.Option(help="A JSON file.", rich_help_panel=_MECHANISM)] = None,
-    queries: Annotated[int | None, typer.Option(help="To size it for.", rich_help_panel=_MECHANISM)] = None,
-    tolerance: Annotated[float | None, typer.Option(help="Of a guess.", rich_help_panel=_MECHANISM)] = None,
-    start: Annotated[str | None, typer.Option(help="uniform or train.", rich_help_panel=_MECHANISM)] = None,
-    epsilon: Annotated[float | None, typer.Option(help="The cap.", rich_help_panel=_MECHANISM)] = None,
-    guess_noise: Annotated[
-        float | None, typer.Option(help="As a share of the range.", rich_help_panel=_MECHANISM)
-    ] = None,
-    reuse_holdout: Annotated[
-        bool, typer.Option("--reuse-holdout", help="Even if a study has used it.")
-    ] = False,
+    study: Annotated[Path, Argument(help="A new folder for the study.")],
+    splits: Annotated[str | None, Option(help="A folder that `split` wrote.")] = None,
+    train: Annotated[list[str] | None, Option(help="Or each split's own Parquet files.")] = None,
+    validation: Annotated[list[str] | None, Option(help="Optional; guesses come from it.")] = None,
+    holdout: Annotated[list[str] | None, Option(help="The protected rows.")] = None,
+    budget: Annotated[int | None, Option(help="The wrong guesses allowed; 100 by default.")] = None,
+    delta: Annotated[float, Option(help="The chance that any interval ever misses.")] = 0.05,
+    unit: Annotated[list[str] | None, Option(help="The column that names an independent unit.")] = None,
+    mechanism: Annotated[str, _mechanism_option(help=f"One of {', '.join(MECHANISMS)}.")] = "ReusableHoldout",
+    domain: Annotated[Path | None, _mechanism_option(help="A JSON file.")] = None,
+    queries: Annotated[int | None, _mechanism_option(help="To size it for.")] = None,
+    tolerance: Annotated[float | None, _mechanism_option(help="Of a guess.")] = None,
+    start: Annotated[str | None, _mechanism_option(help="uniform or train.")] = None,
+    epsilon: Annotated[float | None, _mechanism_option(help="The cap.")] = None,
+    guess_noise: Annotated[float | None, _mechanism_option(help="As a share of the range.")] = None,
+    reuse_holdout: Annotated[bool, Option("--reuse-holdout", help="Even if a study has used it.")] = False,
     scheduler: Workers = None,
     json: Json = False,
 ) -> None:
     """Create a study on a set of splits."""
     with (
-        terminal.reporting(json),
         terminal.dask_client(scheduler) as client,
         dh.create(
             study,
@@ -192,55 +167,46 @@ def _mechanism(name: str, **flags: Any) -> Mechanism:
     return MECHANISMS[spelled](**{flag: value for flag, value in flags.items() if value is not None})
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def attach(
     study: StudyArgument,
-    table: Annotated[str, typer.Argument(help="Predictions: Parquet, CSV, or a Delta or Iceberg table.")],
-    key: Annotated[list[str], typer.Option(help="A column of the key; repeat it for more.")],
-    column: Annotated[list[str] | None, typer.Option(help="Attach only this column.")] = None,
+    table: Annotated[str, Argument(help="Predictions: Parquet, CSV, or a Delta or Iceberg table.")],
+    key: Annotated[list[str], Option(help="A column of the key; repeat it for more.")],
+    column: Annotated[list[str] | None, Option(help="Attach only this column.")] = None,
     json: Json = False,
 ) -> None:
     """Add columns of predictions, matched by key."""
-    with terminal.reporting(json), terminal.opened(study) as opened:
+    with terminal.opened(study) as opened:
         added = opened.attach(table, key=key, columns=column or None)
         terminal.print_json({"columns": added}) if json else terminal.say(f"Attached {', '.join(added)}.")
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def verify(study: StudyArgument, scheduler: Scheduler = None, json: Json = False) -> None:
     """Audit the ledger against the data."""
-    with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
+    with terminal.opened(study, scheduler) as opened:
         done = opened.verify()
         counts = f"{done.answers:,} answers, {done.checks:,} checks, {done.spent} spent"
         summary = f"The ledger matches the data: {counts}."
         terminal.print_json(asdict(done)) if json else terminal.say(summary)
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def budget(
-    study: StudyArgument, total: Annotated[int, typer.Argument(help="The new total.")], json: Json = False
+    study: StudyArgument, total: Annotated[int, Argument(help="The new total.")], json: Json = False
 ) -> None:
     """Raise the budget."""
-    with terminal.reporting(json), terminal.opened(study) as opened:
+    with terminal.opened(study) as opened:
         opened.raise_budget(total)
         show_status(opened, json)
 
 
-@app.command(rich_help_panel=CUSTODIANS)
-def retire(
-    study: StudyArgument,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
+def retire(study: StudyArgument, yes: Yes = False, json: Json = False) -> None:
     """End a study for good. Its history stays readable."""
-    with terminal.reporting(json), terminal.opened(study) as opened:
+    with terminal.opened(study) as opened:
         if not yes:
             _confirm("Retiring", f"Retire {study}?")
         opened.retire()
         show_status(opened, json)
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def finish(
     study: StudyArgument,
     queries: QueryArguments = None,
@@ -252,7 +218,7 @@ def finish(
     json: Json = False,
 ) -> None:
     """End a study with a last batch, which gets the holdout's own values and the narrowest intervals."""
-    with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
+    with terminal.opened(study, scheduler) as opened:
         batch = as_gates(read_queries(queries, file), at_least, at_most)
         if batch and not yes:
             _confirm(

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from daskholdout._cli import terminal
 from daskholdout._cli.terminal import Json
@@ -16,7 +16,6 @@ from daskholdout.errors import HoldoutWarning
 if TYPE_CHECKING:
     from daskholdout._cli.flights_demo import Claim
 
-app = typer.Typer()
 
 _INTRODUCTION = """\
 {flights:,} flights left New York in 2013. An analyst gets {sample:,} of them, with a tenth held out,
@@ -26,15 +25,14 @@ The flights set aside tell each rule's true accuracy. (The first run compiles th
 _HEADER = "claim interval       truth"
 
 
-@app.command(rich_help_panel="To begin")
 def demo(
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Another draw of the flights.")] = 1,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Another draw of the flights.")] = 1,
     json: Json = False,
 ) -> None:
     """Watch a plain holdout go stale on real flights, while this one holds."""
     from daskholdout._cli import flights_demo
 
-    with terminal.reporting(json), TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder:
         # This analyst is meant to overfit, and the summary says what that cost.
         warnings.simplefilter("ignore", HoldoutWarning)
         flights, rounds = flights_demo.load_flights(), []

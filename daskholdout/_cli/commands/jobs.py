@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from daskholdout._answers import wire
 from daskholdout._cli import terminal
-from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler
+from daskholdout._cli.terminal import Json, Scheduler
 from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,23 +16,19 @@ if TYPE_CHECKING:
     from daskholdout._jobs.running import JobResult
     from daskholdout._report.runs import Run
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel=ANALYSTS)
 def run(
-    job: Annotated[Path, typer.Argument(help="A TOML job file.", show_default=False)],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the guesses only. It is free.")] = False,
+    job: Annotated[Path, Argument(help="A TOML job file.", show_default=False)],
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the guesses only. It is free.")] = False,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Evaluate a job's models, metrics and gates, and write its outputs."""
     from daskholdout._jobs.running import Runner
 
-    with terminal.reporting(json):
-        runner = Runner(job)
-        with terminal.dask_client(scheduler) as client:
-            _show_preview(runner.preview(client), json) if dry_run else _conclude(runner.run(client), json)
+    runner = Runner(job)
+    with terminal.dask_client(scheduler) as client:
+        _show_preview(runner.preview(client), json) if dry_run else _conclude(runner.run(client), json)
 
 
 def _show_preview(preview: "Preview", json: bool) -> None:
@@ -92,24 +89,21 @@ def _conclude(result: "JobResult", json: bool) -> None:
         raise typer.Exit(terminal.exit_code(stop) if stop else terminal.GATE_NOT_PASSED)
 
 
-@app.command(rich_help_panel=ANALYSTS)
 def report(
     studies: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             help="A study's folder, a roll's folder of studies, or a server's URL. "
             "Put earlier studies before it for a longer trend.",
             metavar="STUDY...",
         ),
     ],
-    output: Annotated[Path, typer.Option(help="The file to write.")] = Path("report.html"),
-    job: Annotated[str | None, typer.Option(help="Show this job, not the one that ran last.")] = None,
+    output: Annotated[Path, Option(help="The file to write.")] = Path("report.html"),
+    job: Annotated[str | None, Option(help="Show this job, not the one that ran last.")] = None,
     run: Annotated[
-        int | None, typer.Option(min=1, max=10**18, help="Show the run of this number, not the job's latest.")
+        int | None, Option(min=1, max=10**18, help="Show the run of this number, not the job's latest.")
     ] = None,
-    by_hand: Annotated[
-        bool, typer.Option("--by-hand", help="Show the answers that no job asked for.")
-    ] = False,
+    by_hand: Annotated[bool, Option("--by-hand", help="Show the answers that no job asked for.")] = False,
     json: Json = False,
 ) -> None:
     """Write a study's report as one HTML file. It is free."""
@@ -118,14 +112,13 @@ def report(
     from daskholdout._report.page import render
     from daskholdout._report.runs import read_job
 
-    with terminal.reporting(json):
-        if output.suffix.lower() not in (".html", ".htm"):
-            raise UsageError(f"--output must name an .html file, not {output}.")
-        if by_hand and (job or run):
-            raise UsageError("--by-hand shows no job and no run. Drop it, or drop --job and --run.")
-        *before, latest = unrolled(studies)
-        with terminal.opened(latest) as study:
-            history = None if by_hand else read_job(study, job, run)
-            earlier = earlier_runs(before, history.shown.job) if history else []
-            write_whole(output.parent, {output.name: render(study, history, earlier).encode()})
-        terminal.print_json({"report": str(output.absolute())}) if json else terminal.say(f"Wrote {output}.")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--output must name an .html file, not {output}.")
+    if by_hand and (job or run):
+        raise UsageError("--by-hand shows no job and no run. Drop it, or drop --job and --run.")
+    *before, latest = unrolled(studies)
+    with terminal.opened(latest) as study:
+        history = None if by_hand else read_job(study, job, run)
+        earlier = earlier_runs(before, history.shown.job) if history else []
+        write_whole(output.parent, {output.name: render(study, history, earlier).encode()})
+    terminal.print_json({"report": str(output.absolute())}) if json else terminal.say(f"Wrote {output}.")

@@ -1,63 +1,56 @@
 """The command that sizes a holdout before any data is split."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 from daskholdout import _arguments as arguments
 from daskholdout._cli import terminal
-from daskholdout._cli.terminal import CUSTODIANS, Json
+from daskholdout._cli.terminal import Json
 from daskholdout.errors import UsageError
 
 if TYPE_CHECKING:
     from daskholdout._theory.planning import Goal
 
-app = typer.Typer()
 
-_PRIVATE = "Private release"
+_release_option = partial(Option, rich_help_panel="Private release")
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def plan(
-    queries: Annotated[int, typer.Option(help="How many will be asked. Each slice counts as one.")],
+    queries: Annotated[int, Option(help="How many will be asked. Each slice counts as one.")],
     margin: Annotated[
-        float | None, typer.Option(help="How far an interval may reach, as a share of the range.")
+        float | None, Option(help="How far an interval may reach, as a share of the range.")
     ] = None,
-    rows: Annotated[
-        int | None, typer.Option(help="In place of a margin: the holdout rows that you have.")
-    ] = None,
-    budget: Annotated[int, typer.Option(help="The number of wrong guesses allowed.")] = 100,
-    delta: Annotated[float, typer.Option(help="The chance that any interval ever misses.")] = 0.05,
-    mean: Annotated[float | None, typer.Option(help="About where the answers lie, if you know.")] = None,
+    rows: Annotated[int | None, Option(help="In place of a margin: the holdout rows that you have.")] = None,
+    budget: Annotated[int, Option(help="The number of wrong guesses allowed.")] = 100,
+    delta: Annotated[float, Option(help="The chance that any interval ever misses.")] = 0.05,
+    mean: Annotated[float | None, Option(help="About where the answers lie, if you know.")] = None,
     disagreement: Annotated[
         float | None,
-        typer.Option(help="Plan for comparing accuracies of models that disagree on at most this share."),
+        Option(help="Plan for comparing accuracies of models that disagree on at most this share."),
     ] = None,
-    epsilon: Annotated[
-        float | None, typer.Option(help="Also size a release with this privacy.", rich_help_panel=_PRIVATE)
-    ] = None,
+    epsilon: Annotated[float | None, _release_option(help="Also size a release with this privacy.")] = None,
     atoms: Annotated[
-        int | None,
-        typer.Option(help="The kinds of row that its queries tell apart.", rich_help_panel=_PRIVATE),
+        int | None, _release_option(help="The kinds of row that its queries tell apart.")
     ] = None,
     json: Json = False,
 ) -> None:
     """Work out how many holdout rows a margin needs, or what margin your rows reach."""
     from daskholdout._theory.planning import LEAST_MARGIN, Goal
 
-    with terminal.reporting(json):
-        if (margin is None) == (rows is None):
-            raise UsageError("Give either --margin, for the rows that it needs, or --rows, for their margin.")
-        goal = Goal(LEAST_MARGIN if margin is None else margin, queries, budget, delta, mean, disagreement)
-        if rows is None:
-            found = _compare(goal) | {"private_release": _private(goal, epsilon, atoms)}
-            terminal.print_json(found) if json else _show(goal, found)
-        elif epsilon is None and atoms is None:
-            margins = _margins(goal, arguments.whole("--rows", rows))
-            terminal.print_json({"margins": margins}) if json else _show_margins(goal, rows, margins)
-        else:
-            raise UsageError("A private release is sized for a margin. Give --margin in place of --rows.")
+    if (margin is None) == (rows is None):
+        raise UsageError("Give either --margin, for the rows that it needs, or --rows, for their margin.")
+    goal = Goal(LEAST_MARGIN if margin is None else margin, queries, budget, delta, mean, disagreement)
+    if rows is None:
+        found = _compare(goal) | {"private_release": _private(goal, epsilon, atoms)}
+        terminal.print_json(found) if json else _show(goal, found)
+    elif epsilon is None and atoms is None:
+        margins = _margins(goal, arguments.whole("--rows", rows))
+        terminal.print_json({"margins": margins}) if json else _show_margins(goal, rows, margins)
+    else:
+        raise UsageError("A private release is sized for a margin. Give --margin in place of --rows.")
 
 
 def _margins(goal: "Goal", rows: int) -> dict[str, float | None]:

@@ -3,36 +3,33 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from daskholdout._answers import wire
 from daskholdout._cli import terminal
 from daskholdout._cli.reading import read_queries
-from daskholdout._cli.terminal import ANALYSTS, Json, Scheduler, StudyArgument
+from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout.errors import UsageError
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel=ANALYSTS)
 def release(
     study: StudyArgument,
-    epsilon: Annotated[float, typer.Option(help="The privacy that this release spends.")],
-    queries: Annotated[list[str] | None, typer.Argument(help="Shares of rows, in SQL or JSON.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A file of such queries.")] = None,
-    marginals: Annotated[int | None, typer.Option(help="All tables of so many columns.")] = None,
-    method: Annotated[str, typer.Option(help="net, or mwem for a class whose net is too large.")] = "net",
+    epsilon: Annotated[float, Option(help="The privacy that this release spends.")],
+    queries: Annotated[list[str] | None, Argument(help="Shares of rows, in SQL or JSON.")] = None,
+    file: Annotated[Path | None, Option(help="A file of such queries.")] = None,
+    marginals: Annotated[int | None, Option(help="All tables of so many columns.")] = None,
+    method: Annotated[str, Option(help="net, or mwem for a class whose net is too large.")] = "net",
     alpha: Annotated[
-        float | None, typer.Option(help="The net's spacing; by default the finest with a guarantee.")
+        float | None, Option(help="The net's spacing; by default the finest with a guarantee.")
     ] = None,
-    beta: Annotated[float, typer.Option(help="The chance that the guarantee fails.")] = 0.05,
-    rounds: Annotated[int | None, typer.Option(help="Of MWEM.")] = None,
-    output: Annotated[Path | None, typer.Option(help="A .parquet file for the synthetic table.")] = None,
+    beta: Annotated[float, Option(help="The chance that the guarantee fails.")] = 0.05,
+    rounds: Annotated[int | None, Option(help="Of MWEM.")] = None,
+    output: Annotated[Path | None, Option(help="A .parquet file for the synthetic table.")] = None,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Release a synthetic table with differential privacy."""
-    with terminal.reporting(json), terminal.opened(study, scheduler) as opened:
+    with terminal.opened(study, scheduler) as opened:
         if output and output.suffix.lower() != ".parquet":
             raise UsageError(
                 f"The synthetic table is written as Parquet, so --output must end in .parquet, not {output}."

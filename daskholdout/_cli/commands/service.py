@@ -4,21 +4,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from daskholdout._arguments import is_url, positive
 from daskholdout._cli import terminal
-from daskholdout._cli.terminal import CUSTODIANS, Json, Scheduler, StudyArgument
+from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout._service.protocol import TIME_LIMIT
 from daskholdout.errors import HoldoutError, UsageError
 
 if TYPE_CHECKING:
     from daskholdout._service.tokens import Tokens
 
-app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke a server's tokens.")
-app.add_typer(token, name="token", rich_help_panel=CUSTODIANS)
 
-Folder = Annotated[str, typer.Argument(help="A study's folder.", show_default=False)]
+Folder = Annotated[str, Argument(help="A study's folder.", show_default=False)]
 
 
 def _folder(study: str) -> Path:
@@ -35,49 +34,46 @@ def _tokens(study: str) -> "Tokens":
     return Tokens(_folder(study))
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def serve(
     study: Folder,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8750,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8750,
     scheduler: Scheduler = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve HTTPS.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    tls_cert: Annotated[Path | None, Option(help="A PEM certificate chain, to serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, Option(help="Its PEM private key.")] = None,
     allow_onnx: Annotated[
-        bool,
-        typer.Option("--allow-onnx", help="Take ONNX models. You then trust their authors with the holdout."),
+        bool, Option("--allow-onnx", help="Take ONNX models. You then trust their authors with the holdout.")
     ] = False,
-    time_limit: Annotated[float, typer.Option(help="The seconds that one batch may take.")] = TIME_LIMIT,
+    time_limit: Annotated[float, Option(help="The seconds that one batch may take.")] = TIME_LIMIT,
 ) -> None:
     """Serve a study to those who hold its tokens."""
-    with terminal.reporting(False):
-        folder = _folder(study)
-        try:
-            from daskholdout._service import server
-        except ModuleNotFoundError as error:
-            raise HoldoutError(
-                f"The server needs {error.name}. Install the `server` extra, as with: pip install '.[server]'"
-            ) from None
-        server.serve(
-            folder, host, port, scheduler, tls_cert, tls_key, allow_onnx, positive("--time-limit", time_limit)
-        )
+    folder = _folder(study)
+    try:
+        from daskholdout._service import server
+    except ModuleNotFoundError as error:
+        raise HoldoutError(
+            f"The server needs {error.name}. Install the `server` extra, as with: pip install '.[server]'"
+        ) from None
+    server.serve(
+        folder, host, port, scheduler, tls_cert, tls_key, allow_onnx, positive("--time-limit", time_limit)
+    )
 
 
 @token.command("create")
+@terminal.reported
 def create_token(
     study: Folder,
-    name: Annotated[str, typer.Option(help="Who holds it. The ledger records this name.")],
-    role: Annotated[str, typer.Option(help="analyst or custodian.")] = "analyst",
-    share: Annotated[float | None, typer.Option(help="The part of the budget it may spend, 0 to 1.")] = None,
+    name: Annotated[str, Option(help="Who holds it. The ledger records this name.")],
+    role: Annotated[str, Option(help="analyst or custodian.")] = "analyst",
+    share: Annotated[float | None, Option(help="The part of the budget it may spend, 0 to 1.")] = None,
     json: Json = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    with terminal.reporting(json):
-        warning = _share_warning(_folder(study), name, share) if share else None
-        secret, holder = _tokens(study).create(name, role, share)
-        terminal.print_json({"token": secret, **holder._asdict()}) if json else print(secret)
-        if warning:
-            terminal.print_warning(warning)
+    warning = _share_warning(_folder(study), name, share) if share else None
+    secret, holder = _tokens(study).create(name, role, share)
+    terminal.print_json({"token": secret, **holder._asdict()}) if json else print(secret)
+    if warning:
+        terminal.print_warning(warning)
 
 
 def _share_warning(folder: Path, name: str, share: float) -> str | None:
@@ -96,33 +92,32 @@ def _share_warning(folder: Path, name: str, share: float) -> str | None:
 
 
 @token.command("list")
+@terminal.reported
 def list_tokens(study: Folder, json: Json = False) -> None:
     """List who holds a token, or did."""
-    with terminal.reporting(json):
-        holders = _tokens(study).holders()
-        if json:
-            terminal.print_json({"tokens": [holder._asdict() for holder in holders]})
-        elif holders:
-            rows = [["" if cell is None else cell for cell in holder] for holder in holders]
-            terminal.print_table(holders[0]._fields, rows)
-        else:
-            terminal.say("The study has no tokens.")
+    holders = _tokens(study).holders()
+    if json:
+        terminal.print_json({"tokens": [holder._asdict() for holder in holders]})
+    elif holders:
+        rows = [["" if cell is None else cell for cell in holder] for holder in holders]
+        terminal.print_table(holders[0]._fields, rows)
+    else:
+        terminal.say("The study has no tokens.")
 
 
 @token.command("revoke")
+@terminal.reported
 def revoke_token(
-    study: Folder, name: Annotated[str, typer.Option(help="Who holds it.")], json: Json = False
+    study: Folder, name: Annotated[str, Option(help="Who holds it.")], json: Json = False
 ) -> None:
     """Revoke a token. A running server refuses it at once."""
-    with terminal.reporting(json):
-        _tokens(study).revoke(name)
-        terminal.print_json({"revoked": name}) if json else terminal.say(f"Revoked {name}.")
+    _tokens(study).revoke(name)
+    terminal.print_json({"revoked": name}) if json else terminal.say(f"Revoked {name}.")
 
 
-@app.command(rich_help_panel=CUSTODIANS)
 def backup(
     study: StudyArgument,
-    destination: Annotated[str, typer.Argument(help="A new folder for the copy.")],
+    destination: Annotated[str, Argument(help="A new folder for the copy.")],
     json: Json = False,
 ) -> None:
     """Copy a study while it runs. Never ask an old copy: it forgets what was released since."""
@@ -130,12 +125,11 @@ def backup(
     from daskholdout._service.download import download_backup
     from daskholdout._study.backup import copy
 
-    with terminal.reporting(json):
-        target = absolute(destination)
-        download_backup(study, target) if is_url(study) else copy(absolute(study), target)
-        with terminal.opened(str(target)) as copied:
-            status = copied.status()
-        if json:
-            terminal.print_json({"path": target, "checks": status.checks, "spent": status.spent})
-        else:
-            terminal.say(f"Copied the study to {target}: {status.checks:,} checks, {status.spent} spent.")
+    target = absolute(destination)
+    download_backup(study, target) if is_url(study) else copy(absolute(study), target)
+    with terminal.opened(str(target)) as copied:
+        status = copied.status()
+    if json:
+        terminal.print_json({"path": target, "checks": status.checks, "spent": status.spent})
+    else:
+        terminal.say(f"Copied the study to {target}: {status.checks:,} checks, {status.spent} spent.")
