@@ -4,13 +4,15 @@ import importlib.util
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 import daskholdout as dh
+from daskholdout._answers.types import Status
 from daskholdout.errors import DataError
 
 SAMPLE, HELD_OUT = 50_000, 0.1
@@ -27,7 +29,8 @@ Segment = dict[str, Any]
 Rule = list[list[Segment]]
 
 
-class Claim(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     value: float
     low: float
     high: float
@@ -37,11 +40,16 @@ class Claim(NamedTuple):
     def holds(self) -> bool:
         return self.low <= self.truth <= self.high
 
+    def __str__(self) -> str:
+        outcome = "holds" if self.holds else "MISSED"
+        return f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}] {self.truth:.3f} {outcome}"
 
-class Round(NamedTuple):
+
+@dataclass(frozen=True)
+class RoundResult:
     queries: int
-    plain: Claim
-    ours: Claim
+    plain: Estimate
+    ours: Estimate
     verdict: str
 
 
@@ -65,6 +73,10 @@ def _is_right(column: Columns, rule: Rule) -> Any:
     return says_late == (column("arr_delay") > 0)
 
 
+def _accuracy(flights: pd.DataFrame, rule: Rule) -> float:
+    return float(_is_right(flights.get, rule).mean())
+
+
 def _plain_gains(holdout: pd.DataFrame, rule: Rule, segments: Sequence[Segment]) -> list[float]:
     gain = 1 - 2 * _is_right(holdout.get, rule)
     return [gain[_inside(holdout.get, segment)].sum() / len(holdout) for segment in segments]
@@ -76,7 +88,11 @@ def _our_gains(study: dh.Study, rule: Rule, segments: Sequence[Segment]) -> list
     return [float(answer) for answer in study.ask_many(queries)]
 
 
-def search(flights: pd.DataFrame, folder: Path, seed: int) -> Iterator[tuple[Round, dh.Study]]:
+def _gaining(segments: Sequence[Segment], gains: Sequence[float]) -> list[Segment]:
+    return [segment for segment, gain in zip(segments, gains, strict=True) if gain > 0]
+
+
+def search(flights: pd.DataFrame, folder: Path, seed: int) -> Iterator[tuple[RoundResult, Status]]:
     # Flights without an arrival were cancelled or diverted.
     flown = flights.dropna(subset=["arr_delay"]).sample(frac=1, random_state=seed)
     set_aside = flown[SAMPLE:].astype(dict.fromkeys(["carrier", "dest", "tailnum"], "category"))
@@ -88,18 +104,12 @@ def search(flights: pd.DataFrame, folder: Path, seed: int) -> Iterator[tuple[Rou
         for columns in ROUNDS:
             commonest = train.value_counts(list(columns)).index[:CANDIDATES]
             segments = [dict(zip(columns, values, strict=True)) for values in commonest]
-            plain_gains, our_gains = (
-                _plain_gains(holdout, plain_rule, segments),
-                _our_gains(study, our_rule, segments),
-            )
-            for rule, gains in ((plain_rule, plain_gains), (our_rule, our_gains)):
-                rule.append([segment for segment, gain in zip(segments, gains, strict=True) if gain > 0])
-            score = float(_is_right(holdout.get, plain_rule).mean())
+            plain_rule.append(_gaining(segments, _plain_gains(holdout, plain_rule, segments)))
+            our_rule.append(_gaining(segments, _our_gains(study, our_rule, segments)))
+            score = _accuracy(holdout, plain_rule)
             reach = 1.96 * math.sqrt(score * (1 - score) / len(holdout))
             answer = study.ask(dh.mean(_is_right(dh.col, our_rule)))
-            plain_truth, our_truth = (
-                float(_is_right(set_aside.get, rule).mean()) for rule in (plain_rule, our_rule)
-            )
-            plain = Claim(score, score - reach, score + reach, plain_truth)
-            ours = Claim(float(answer), answer.low, answer.high, our_truth)
-            yield Round(study.status().checks, plain, ours, answer.verdict), study
+            plain = Estimate(score, score - reach, score + reach, _accuracy(set_aside, plain_rule))
+            ours = Estimate(float(answer), answer.low, answer.high, _accuracy(set_aside, our_rule))
+            status = study.status()
+            yield RoundResult(status.checks, plain, ours, answer.verdict), status

@@ -7,8 +7,8 @@ from typer import Option
 
 import daskholdout as dh
 from daskholdout._answers import wire
-from daskholdout._cli import terminal
-from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile, as_gates, read_queries
+from daskholdout._cli import reading, terminal
+from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile
 from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout.errors import BatchStopped, UsageError
@@ -34,7 +34,7 @@ def ask(
 ) -> None:
     """Ask a batch of queries."""
     with terminal.opened(study, scheduler) as opened:
-        batch = read_queries(queries, file)
+        batch = reading.read_queries(queries, file)
         if not batch:
             raise UsageError(
                 f"Give a query, as in: daskholdout ask {study} 'avg(x > 1)', or a --file of them."
@@ -42,7 +42,7 @@ def ask(
         batch = [
             query.using(guess=guess, tolerance=tolerance, margin=margin, precise=precise) for query in batch
         ]
-        batch = as_gates(batch, at_least, at_most)
+        batch = reading.as_gates(batch, at_least, at_most)
         if preview:
             _preview(opened, batch, json)
         else:

@@ -12,16 +12,8 @@ from typer import Argument, Option
 import daskholdout as dh
 from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
-from daskholdout._cli import terminal
-from daskholdout._cli.reading import (
-    AtLeast,
-    AtMost,
-    QueryArguments,
-    QueryFile,
-    as_gates,
-    read_queries,
-    read_text,
-)
+from daskholdout._cli import reading, terminal
+from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile
 from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout._mechanisms.settings import MECHANISMS, Mechanism
@@ -153,7 +145,7 @@ def init(
 def _domain(file: Path) -> "dh.Domain":
     from daskholdout._query.json_text import parse_json
 
-    return dh.Domain.from_data(parse_json(read_text(file)))
+    return dh.Domain.from_data(parse_json(reading.read_text(file)))
 
 
 def _mechanism(name: str, **flags: Any) -> Mechanism:
@@ -219,7 +211,7 @@ def finish(
 ) -> None:
     """End a study with a last batch, which gets the holdout's own values and the narrowest intervals."""
     with terminal.opened(study, scheduler) as opened:
-        batch = as_gates(read_queries(queries, file), at_least, at_most)
+        batch = reading.as_gates(reading.read_queries(queries, file), at_least, at_most)
         if batch and not yes:
             _confirm(
                 "Finishing", f"Finish {study} with {len(batch):,} {'queries' if batch[1:] else 'query'}?"

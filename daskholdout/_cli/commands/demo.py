@@ -1,21 +1,16 @@
 """The demo on real flights."""
 
-from __future__ import annotations
-
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from daskholdout._cli import terminal
 from daskholdout._cli.terminal import Json
 from daskholdout.errors import HoldoutWarning
-
-if TYPE_CHECKING:
-    from daskholdout._cli.flights_demo import Claim
-
 
 _INTRODUCTION = """\
 {flights:,} flights left New York in 2013. An analyst gets {sample:,} of them, with a tenth held out,
@@ -37,24 +32,16 @@ def demo(
         warnings.simplefilter("ignore", HoldoutWarning)
         flights, rounds = flights_demo.load_flights(), []
         if not json:
-            sizes = {
-                "flights": len(flights),
-                "sample": flights_demo.SAMPLE,
-                "candidates": flights_demo.CANDIDATES,
-            }
-            terminal.say(_INTRODUCTION.format(**sizes))
+            sample, candidates = flights_demo.SAMPLE, flights_demo.CANDIDATES
+            terminal.say(_INTRODUCTION.format(flights=len(flights), sample=sample, candidates=candidates))
             terminal.say(f"{'':9}{'A plain holdout':35}daskholdout", "bold")
             terminal.say(f"queries  {f'{_HEADER:35}' * 2}".rstrip(), "bold")
-        for result, study in flights_demo.search(flights, Path(folder), seed):
+        for result, status in flights_demo.search(flights, Path(folder), seed):
             rounds.append(result)
-            status = study.status()
             if not json:
-                terminal.say(f"{result.queries:7,}  {_claim(result.plain):35}{_claim(result.ours)}")
+                terminal.say(f"{status.checks:7,}  {result.plain!s:35}{result.ours}")
         if json:
-            listed = [
-                {**each._asdict(), "plain": each.plain._asdict(), "ours": each.ours._asdict()}
-                for each in rounds
-            ]
+            listed = list(map(asdict, rounds))
             terminal.print_json({"rounds": listed, "spent": status.spent, "budget": status.budget})
         else:
             plain = sum(not each.plain.holds for each in rounds)
@@ -68,8 +55,3 @@ def demo(
                 f"The price is width: our intervals were {min(times):.1f} to {max(times):.1f} times as "
                 "wide as the plain ones, which hold for one use only."
             )
-
-
-def _claim(claim: Claim) -> str:
-    outcome = "holds" if claim.holds else "MISSED"
-    return f"{claim.value:.3f} [{claim.low:.3f}, {claim.high:.3f}] {claim.truth:.3f} {outcome}"

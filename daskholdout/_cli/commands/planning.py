@@ -54,21 +54,15 @@ def plan(
 
 
 def _margins(goal: "Goal", rows: int) -> dict[str, float | None]:
-    from daskholdout._theory.planning import (
-        gate_rows,
-        margin_within,
-        plain_rows,
-        reusable_rows,
-        theorem4_rows,
-    )
+    from daskholdout._theory import planning
 
     return {
-        "reusable_holdout": margin_within(goal, rows, reusable_rows),
-        "no_wrong_guess": margin_within(replace(goal, budget=1), rows, reusable_rows),
-        "foretold_gates": margin_within(goal, rows, gate_rows),
-        "theorem4": margin_within(goal, rows, theorem4_rows),
-        "fresh_test_sets": margin_within(goal, 2 * rows // goal.queries, plain_rows),
-        "fixed_queries": margin_within(goal, rows, plain_rows),
+        "reusable_holdout": planning.margin_within(goal, rows, planning.reusable_rows),
+        "no_wrong_guess": planning.margin_within(replace(goal, budget=1), rows, planning.reusable_rows),
+        "foretold_gates": planning.margin_within(goal, rows, planning.gate_rows),
+        "theorem4": planning.margin_within(goal, rows, planning.theorem4_rows),
+        "fresh_test_sets": planning.margin_within(goal, 2 * rows // goal.queries, planning.plain_rows),
+        "fixed_queries": planning.margin_within(goal, rows, planning.plain_rows),
     }
 
 
