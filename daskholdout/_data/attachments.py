@@ -1,8 +1,10 @@
 """Joins a table of predictions to the splits by key, once, so that scans read it like any other file."""
 
-from collections.abc import Sequence
+import mmap
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,6 @@ from daskholdout._data import delimited, files, pandas_types
 from daskholdout._data.columns import canonical, common_dtype, dtype_of
 from daskholdout._data.manifest import Manifest, Split, freeze
 from daskholdout._data.sources import open_source
-from daskholdout._data.spilling import spill
 from daskholdout._data.streams import Stream
 from daskholdout._data.units import Key
 from daskholdout._progress import Advance, track
@@ -42,25 +43,38 @@ def align(
     names = _new_columns(stream.schema, key, columns, taken)
     rows = sum(split.rows for split in base.splits.values())
     with files.new_folder(destination) as staging, track("Attaching", rows) as advance:
-        table = _spilled(stream, [*key.columns, *names], staging)
+        table = _copy_to_disk(stream, [*key.columns, *names], staging)
         index = _index(table, key)
         for name, split in base.splits.items():
             found = _positions(index, key, base, name)
             # A column at a time, so that memory does not grow with their number.
-            ordered = spill((table.select([column]).take(found) for column in names), staging)
+            ordered = _spill((table.select([column]).take(found) for column in names), staging)
             _write(pa.table([each.column(0) for each in ordered], names), name, split, staging, advance)
     return freeze({name: destination / f"{name}.parquet" for name in base.splits})
 
 
-def _spilled(stream: Stream, names: list[str], folder: Path) -> pa.Table:
+def _copy_to_disk(stream: Stream, names: list[str], folder: Path) -> pa.Table:
     """Copy the columns to disk, some at a time, since a Parquet reader holds megabytes for each."""
     step = _COLUMNS_AT_ONCE if all(part.is_columnar for part in stream.parts) else len(names)
     columns = []
     for start in range(0, len(names), step):
-        some = stream.select(names[start : start + step])
+        some = Stream(pa.schema(map(stream.schema.field, names[start : start + step])), stream.parts)
         batches = chain([pa.Table.from_batches([], some.schema)], some.batches)
-        columns += pa.concat_tables(spill(batches, folder)).columns
+        columns += pa.concat_tables(_spill(batches, folder)).columns
     return pa.table(columns, names)
+
+
+def _spill(tables: Iterable[pa.Table | pa.RecordBatch], folder: Path) -> list[pa.Table]:
+    """Write one or more tables to a nameless file and map them back, so that they need not fit in memory."""
+    with TemporaryFile(dir=folder) as file:
+        count = 0
+        for table in tables:
+            with pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write(table)
+            count += 1
+        file.flush()
+        source = pa.BufferReader(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+    return [pa.ipc.open_stream(source).read_all() for _ in range(count)]
 
 
 def _index(table: pa.Table, key: Key) -> pd.Index:

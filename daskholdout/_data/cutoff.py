@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskholdout._arguments import did_you_mean, finite
+from daskholdout._arguments import finite
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._query.constants import as_number
 from daskholdout._query.dtypes import FLOAT, INTEGER, NULL, TEXT, TIMESTAMP, DType
@@ -33,10 +33,6 @@ class Cutoff:
 
     @classmethod
     def of(cls, column: str, given: Moment, schema: pa.Schema) -> "Cutoff":
-        if column not in schema.names:
-            raise UsageError(
-                f"The time {column!r} is not a column of the table. {did_you_mean(column, schema.names)}"
-            )
         storage = schema.field(column).type
         dtype = dtype_of(storage)
         if dtype == NULL:

@@ -1,6 +1,5 @@
 """Deals each row to its split. The tasks follow from the source alone, so a cluster writes the same files."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -99,23 +98,21 @@ def deal(stream: Stream, dealer: Dealer, client: "Client | None") -> dict[str, i
     # A type that Parquet lacks is then reported here, and not by every worker.
     pq.ParquetWriter(pa.BufferOutputStream(), stream.schema).close()
     tasks = _tasks(stream.parts)
-    with track("Splitting", stream.rows) as advance:
-        if client is not None and stream.is_portable:
+    with track("Splitting", total_rows(stream.parts)) as advance:
+        if client is not None and all(part.is_portable for part in stream.parts):
             tallies = _on_cluster(tasks, dealer, client, advance)
         else:
             tallies, position = [], 0
             for prefix, parts in tasks.items():
                 tallies.append(dealer.write(prefix, parts, position, advance=advance))
                 position += tallies[-1].total
-    rows = Counter[str]()
-    for tally in tallies:
-        rows.update(tally.rows)
+    rows = {name: sum(tally.rows[name] for tally in tallies) for name in dealer.names}
     if dealer.cutoff and (untimed := sum(tally.untimed for tally in tallies)):
         raise DataError(
-            f"{dealer.cutoff.column!r} is missing in {untimed:,} of {rows.total():,} rows, which are then "
-            "neither before the cutoff nor after it. Drop those rows, or fill in their times."
+            f"{dealer.cutoff.column!r} is missing in {untimed:,} of {sum(rows.values()):,} rows, which are "
+            "then neither before the cutoff nor after it. Drop those rows, or fill in their times."
         )
-    return {name: rows[name] for name in dealer.names}
+    return rows
 
 
 def _tasks(parts: Sequence[Part]) -> dict[str, Sequence[Part]]:

@@ -94,7 +94,7 @@ def read(found: Sequence[finding.Found], options: Options) -> Stream:
         Part(partial(typed, one.path, header, partitions[one]), rows[one], files.info(one.path).size)
         for one, header in headers.items()
     ]
-    return Stream.of(pa.schema(types), parts)
+    return Stream(pa.schema(types), parts)
 
 
 def _header(path: files.Place, options: Options) -> Header:

@@ -11,7 +11,7 @@ from pyarrow import fs
 
 from daskholdout._data import files, lakes, parquet
 from daskholdout._data.finding import Found
-from daskholdout._data.streams import Part, Snapshot, Stream, parquet_parts
+from daskholdout._data.streams import Part, Stream, TableVersion, parquet_parts
 from daskholdout.errors import UsageError
 
 
@@ -23,7 +23,7 @@ def read(source: files.Place | DeltaTable, version: int | None) -> Stream:
         root, table = lakes.place_of(unquote(source.table_uri)), source
     else:
         raise UsageError("A DeltaTable has its own version. Load it at that version, and drop `snapshot`.")
-    snapshot = Snapshot("delta", str(table.metadata().id), table.version())
+    snapshot = TableVersion("delta", str(table.metadata().id), table.version())
     try:
         # The dataset only lists the files, so its filesystem is never used.
         dataset = table.to_pyarrow_dataset(filesystem=fs.LocalFileSystem())
@@ -31,7 +31,7 @@ def read(source: files.Place | DeltaTable, version: int | None) -> Stream:
         # With deletion vectors or renamed columns, the files alone do not give the rows.
         query = QueryBuilder({"datafusion.execution.target_partitions": "1"}).register("source", table)
         reader = pa.RecordBatchReader.from_stream(query.execute("select * from source"))
-        return Stream.in_memory(reader.schema, _batches(reader), None, snapshot)
+        return Stream(reader.schema, [Part.in_memory(_batches(reader), None)], snapshot)
     fragments = sorted(dataset.get_fragments(), key=lambda fragment: fragment.path)
     paths = [lakes.place_of(each.path) if ":/" in each.path else root / each.path for each in fragments]
     footers = files.each(lambda path: parquet.read_footer(Found(path, (), True)), paths)
@@ -41,7 +41,7 @@ def read(source: files.Place | DeltaTable, version: int | None) -> Stream:
         values = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
         constants = {field.name: pa.array([values.get(field.name)], field.type) for field in partitioned}
         parts += parquet_parts(footer, constants)
-    return Stream.of(dataset.schema, parts, snapshot)
+    return Stream(dataset.schema, parts, snapshot)
 
 
 def _batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

@@ -57,7 +57,7 @@ def is_remote(path: Location) -> bool:
 def absolute(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise UsageError(f"Expected a path, but got {type(location).__name__}. Name a file or a folder.")
-    if "://" in os.fspath(location):
+    if is_remote(location):
         raise UsageError("This needs a local path, not a URL. A study's server is reached with dh.connect.")
     path = Path(location).expanduser()
     # A link to a file keeps its own name, since the name tells the format.

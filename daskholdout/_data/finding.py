@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from daskholdout._data import files, logs
+from daskholdout._data import files, table_logs
 from daskholdout._data.files import Locations, Place, explained, is_file, is_folder, place, shown, target
 from daskholdout._data.stores import Url
 from daskholdout.errors import DataError
@@ -42,7 +42,7 @@ def find(groups: Mapping[str, Locations]) -> dict[str, list[Found]]:
                 distinct.setdefault(target(path), Found(path, folders, named))
         found[name] = list(distinct.values())
         # A link may lead into a table, and a table may hold links.
-        logs.refuse_tables(
+        table_logs.refuse_tables(
             [
                 *(root for root, _, _ in group),
                 *(path.parent for path in distinct),

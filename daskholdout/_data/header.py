@@ -20,7 +20,7 @@ class Header(NamedTuple):
     has_rows: bool
 
 
-class _Row(NamedTuple):
+class _ParsedRow(NamedTuple):
     line: int
     fields: list[str]
 
@@ -46,18 +46,18 @@ def find_header(
     return Header(separator, *rows[0], has_rows=len(lines) > rows[0].line)
 
 
-def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_Row]:
+def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_ParsedRow]:
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ", **dialect)
     rows = []
     # Before a very long field, there are rows enough.
     with suppress(csv.Error):
         for fields in reader:
             if any(field.strip() for field in fields):
-                rows.append(_Row(skipped + reader.line_num, [field.strip() for field in fields]))
+                rows.append(_ParsedRow(skipped + reader.line_num, [field.strip() for field in fields]))
     return rows
 
 
-def _regularity(rows: list[_Row]) -> tuple[int, int]:
+def _regularity(rows: list[_ParsedRow]) -> tuple[int, int]:
     """How many rows share the commonest number of fields, and that number; or (0, 1) for one column."""
     widths = Counter(len(row.fields) for row in rows if len(row.fields) > 1)
     count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))

@@ -10,8 +10,8 @@ from pyiceberg.io.pyarrow import ArrowScan, PyArrowFile, PyArrowFileIO, schema_t
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import FileScanTask, StaticTable, Table
 
-from daskholdout._data import files, lakes, logs, stores
-from daskholdout._data.streams import Part, Snapshot, Stream
+from daskholdout._data import files, lakes, stores, table_logs
+from daskholdout._data.streams import Part, Stream, TableVersion
 from daskholdout._data.warning import warn
 from daskholdout.errors import DataError, UsageError
 
@@ -43,8 +43,10 @@ def read(source: files.Place | Table, snapshot_id: int | None) -> Stream:
         for task in sorted(scan.plan_files(), key=lambda task: task.file.file_path)
     ]
     snapshot = scan.snapshot()
-    recorded = Snapshot("iceberg", str(table.metadata.table_uuid), snapshot.snapshot_id if snapshot else None)
-    return Stream.of(schema_to_pyarrow(scan.projection(), include_field_ids=False), parts, recorded)
+    recorded = TableVersion(
+        "iceberg", str(table.metadata.table_uuid), snapshot.snapshot_id if snapshot else None
+    )
+    return Stream(schema_to_pyarrow(scan.projection(), include_field_ids=False), parts, recorded)
 
 
 def _batches(reader: ArrowScan, task: FileScanTask) -> Iterator[pa.RecordBatch]:
@@ -60,7 +62,7 @@ def _load(path: files.Place) -> Table:
 
 def _newest_metadata(folder: files.Place) -> files.Place:
     """The table's current metadata file. A failed commit, or an earlier table, leaves others behind."""
-    versions = logs.iceberg_versions(folder)
+    versions = table_logs.iceberg_versions(folder)
     highest = max(versions.values())
     newest, *rivals = [path for path, number in versions.items() if number == highest]
     # Where files are named v1, v2 and so on, to write one is to commit it.

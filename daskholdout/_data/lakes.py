@@ -8,7 +8,7 @@ from importlib import import_module
 from numbers import Integral
 from typing import Any
 
-from daskholdout._data import files, logs, stores
+from daskholdout._data import files, stores, table_logs
 from daskholdout._data.streams import Stream
 from daskholdout.errors import DataError, HoldoutError, UsageError
 
@@ -23,7 +23,7 @@ def open_table(source: Any, snapshot: int | None) -> Stream | None:
         # The libraries spell a local place as file://.
         source = place_of(str(source)) if str(source).startswith("file://") else files.place(source)
         is_metadata = re.search(r"\.metadata\.json(\.gz)?$", source.name)
-        name = "Iceberg" if is_metadata else logs.format_of(source)
+        name = "Iceberg" if is_metadata else table_logs.format_of(source)
     else:
         classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
         name = "Delta" if ("deltalake", "DeltaTable") in classes else None

@@ -99,6 +99,7 @@ def batches(
     if stored := [name for name in names if not index or name != index.name]:
         found = file.iter_batches(step, [group], stored, use_threads=use_threads)
     else:
+        # With no column to read, the batches must still have the right lengths.
         found = (
             pa.record_batch({"": pa.nulls(min(step, rows - at))}).select([]) for at in range(0, rows, step)
         )

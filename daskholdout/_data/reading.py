@@ -1,6 +1,6 @@
 """Reads the columns of frozen row groups in their canonical types."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 import numpy as np
@@ -22,26 +22,17 @@ def read(
 
     The `unrounded` columns keep numbers as they are stored, since a float would merge long ids.
     """
-    for _, own in groupby(pieces, key=lambda piece: piece.path):
-        yield from _read_file(list(own), columns, batch_rows, unrounded)
-
-
-def _read_file(
-    pieces: Sequence[Piece],
-    columns: Mapping[str, DType],
-    batch_rows: int | None,
-    unrounded: Collection[str],
-) -> Iterator[pa.Table]:
-    with parquet.opened(
-        pieces[0].path, as_dictionary={name for name, dtype in columns.items() if dtype == TEXT}
-    ) as file:
-        schema, index = parquet.schema_of(file)
-        present = set(schema.names)
-        stored = [name for name in columns if name in present and columns[name] not in (NULL, UNSUPPORTED)]
-        for piece in pieces:
-            step = min(batch_rows or piece.rows, piece.rows)
-            for batch in parquet.batches(file, piece.row_group, step, stored, index, use_threads=False):
-                yield _canonical_table(batch, dict(piece.partition), columns, unrounded)
+    texts = {name for name, dtype in columns.items() if dtype == TEXT}
+    readable = [name for name, dtype in columns.items() if dtype not in (NULL, UNSUPPORTED)]
+    for path, own in groupby(pieces, key=lambda piece: piece.path):
+        with parquet.opened(path, as_dictionary=texts) as file:
+            schema, index = parquet.schema_of(file)
+            present = set(schema.names)
+            stored = [name for name in readable if name in present]
+            for piece in own:
+                step = min(batch_rows or piece.rows, piece.rows)
+                for batch in parquet.batches(file, piece.row_group, step, stored, index, use_threads=False):
+                    yield _canonical_table(batch, dict(piece.partition), columns, unrounded)
 
 
 def _canonical_table(
@@ -60,8 +51,6 @@ def _canonical_table(
             arrays[name] = value.take(np.zeros(batch.num_rows, np.int8))
         else:
             arrays[name] = pa.nulls(batch.num_rows, canonical_type(dtype))
-    return (
-        pa.Table.from_arrays(list(arrays.values()), list(arrays))
-        if arrays
-        else pa.Table.from_batches([batch])
-    )
+    if not arrays:
+        return pa.Table.from_batches([batch])
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))

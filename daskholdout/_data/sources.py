@@ -1,7 +1,7 @@
 """Turns whatever `split` or `attach` is given into one stream of plain Arrow batches."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -67,11 +67,10 @@ def _from_frame(frame: Any, client: "Client | None") -> Stream:
             parts, rows = frame.iter_slices(BATCH_ROWS), frame.height
         else:
             parts, rows = frame.collect_batches(chunk_size=BATCH_ROWS), None
-        return Stream.in_memory(
-            schema, (batch for part in parts for batch in part.to_arrow().to_batches()), rows
-        )
+        batches = (batch for part in parts for batch in part.to_arrow().to_batches())
+        return Stream(schema, [Part.in_memory(batches, rows)])
     if isinstance(frame, pa.Table):
-        return Stream.in_memory(frame.schema, frame.to_batches(), frame.num_rows)
+        return Stream(frame.schema, [Part.in_memory(frame.to_batches(), frame.num_rows)])
     try:
         reader = frame if isinstance(frame, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(frame)
     except (TypeError, pa.ArrowInvalid):
@@ -79,7 +78,7 @@ def _from_frame(frame: Any, client: "Client | None") -> Stream:
             f"Cannot read a {type(frame).__name__} as a table. Give a path, a list of paths, or a pandas, "
             "Polars, Arrow or Dask table."
         ) from None
-    return Stream.in_memory(reader.schema, reader, None)
+    return Stream(reader.schema, [Part.in_memory(reader, None)])
 
 
 def _from_pandas(frame: pd.DataFrame) -> pa.Table:
@@ -113,11 +112,11 @@ def _from_dask(frame: Any, client: "Client | None") -> Stream:
     widened = {
         name: pa.decimal128(38, t.scale) if pa.types.is_decimal128(t) else t for name, t in fields.items()
     }
-    return Stream.of(pa.schema(widened), [Part(_pandas_batches, None, partition=each) for each in partitions])
+    return Stream(pa.schema(widened), [Part(_pandas_batches, None, partition=each) for each in partitions])
 
 
-def _pandas_batches(frame: pd.DataFrame) -> Iterator[pa.RecordBatch]:
-    return iter(_from_pandas(frame).to_batches())
+def _pandas_batches(frame: pd.DataFrame) -> Sequence[pa.RecordBatch]:
+    return _from_pandas(frame).to_batches()
 
 
 def _from_parquet(footers: Sequence[parquet.Footer]) -> Stream:
@@ -127,7 +126,7 @@ def _from_parquet(footers: Sequence[parquet.Footer]) -> Stream:
     for footer in footers:
         constants = {name: hive.typed(value, dtypes[name]) for name, value in footer.partition}
         parts += parquet_parts(footer, constants)
-    return Stream.of(schema, parts)
+    return Stream(schema, parts)
 
 
 def _storage_type(name: str, dtype: DType, footers: Sequence[parquet.Footer]) -> pa.DataType:

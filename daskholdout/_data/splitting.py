@@ -111,14 +111,13 @@ def split(
     key = _names("key", key)
     if key == ():
         raise UsageError("`key` names no column. Name one, or leave it out to split by row.")
-    nulls, texts = _names("null_values", null_values), _names("text_columns", text_columns)
     csv = delimited.Options(
         separator,
         skip_rows,
         decimal,
         date_format,
-        nulls or (),
-        texts or (),
+        _names("null_values", null_values) or (),
+        _names("text_columns", text_columns) or (),
         encoding,
         quote,
         escape,
@@ -129,7 +128,8 @@ def split(
     with files.new_place(folder, names, by_workers=client is not None) as staging:
         try:
             stream = open_source(source, csv, snapshot, client)
-            _check_key(key or (), stream.schema.names)
+            _check_columns("key", key or (), stream.schema.names)
+            _check_columns("time", () if time is None else [time], stream.schema.names)
             edge = None if time is None or cutoff is None else Cutoff.of(time, cutoff, stream.schema)
             rows = deal(stream, Dealer(staging, stream.schema, shares, seed, key, edge), client)
         except pa.ArrowException as error:
@@ -189,10 +189,10 @@ def _names(option: str, given: str | Sequence[str] | None) -> tuple[str, ...] | 
     return tuple(names)
 
 
-def _check_key(key: Sequence[str], columns: list[str]) -> None:
-    for name in key:
-        if name not in columns:
-            raise UsageError(f"The key {name!r} is not a column of the table. {did_you_mean(name, columns)}")
+def _check_columns(role: str, names: Sequence[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"The {role} {name!r} is not a column of the table. {did_you_mean(name, known)}")
 
 
 def _refuse_empty(rows: dict[str, int], key: Sequence[str] | None, cutoff: Cutoff | None) -> None:

@@ -4,7 +4,7 @@ Plain batches have no dictionaries and no metadata, either of which can name val
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +21,7 @@ TASK_ROWS = 4_000_000
 TASK_BYTES = 512 * 2**20
 
 
-class Snapshot(NamedTuple):
+class TableVersion(NamedTuple):
     format: str
     table_id: str
     snapshot: int | None  # None for an Iceberg table that was never written to
@@ -34,6 +34,11 @@ class Part:
     size: int = 0  # in bytes, roughly
     partition: Any = None  # of a Dask frame. `read` then takes it, computed.
     is_columnar: bool = False  # `read` then takes the names of the columns to read
+    is_portable: bool = True  # whether another process can read it
+
+    @classmethod
+    def in_memory(cls, batches: Iterable[pa.RecordBatch], rows: int | None) -> Self:
+        return cls(lambda: batches, rows, is_portable=False)
 
     def batches(self, schema: pa.Schema, computed: Any = None) -> Iterator[pa.RecordBatch]:
         if self.partition is not None:
@@ -47,47 +52,18 @@ class Part:
                 yield pa.record_batch(arrays, schema=schema)
 
 
-@dataclass(frozen=True, repr=False)
 class Stream:
-    schema: pa.Schema
-    parts: Sequence[Part]
-    snapshot: Snapshot | None = None
-    is_portable: bool = True  # whether another process can read the parts
-
-    @classmethod
-    def of(
-        cls,
-        schema: pa.Schema,
-        parts: Sequence[Part],
-        snapshot: Snapshot | None = None,
-        is_portable: bool = True,
-    ) -> Self:
+    def __init__(
+        self, schema: pa.Schema, parts: Sequence[Part], snapshot: TableVersion | None = None
+    ) -> None:
         parquet.refuse_repeated_names(schema.names, "The table")
         pandas_types.warn_of_order([schema])
-        return cls(
-            pa.schema({field.name: plain_type(field.type) for field in schema}), parts, snapshot, is_portable
-        )
-
-    @classmethod
-    def in_memory(
-        cls,
-        schema: pa.Schema,
-        batches: Iterable[pa.RecordBatch],
-        rows: int | None,
-        snapshot: Snapshot | None = None,
-    ) -> Self:
-        return cls.of(schema, [Part(lambda: batches, rows)], snapshot, is_portable=False)
+        self.schema = pa.schema({field.name: plain_type(field.type) for field in schema})
+        self.parts, self.snapshot = parts, snapshot
 
     @property
     def batches(self) -> Iterator[pa.RecordBatch]:
         return (batch for part in self.parts for batch in part.batches(self.schema))
-
-    def select(self, names: Sequence[str]) -> Self:
-        return replace(self, schema=pa.schema(map(self.schema.field, names)))
-
-    @property
-    def rows(self) -> int | None:
-        return total_rows(self.parts)
 
 
 def total_rows(parts: Sequence[Part]) -> int | None:
