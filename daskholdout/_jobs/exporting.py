@@ -84,13 +84,9 @@ def read(path: Path) -> dict[str, Expr]:
     """The file's prediction, and its probability if it has one."""
     refusal = QueryError(f"{path} is not an exported model. Write one with dh.export(model, path).")
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise refusal
-        content = path.read_bytes()
+        data = parse_json(path.read_bytes()) if path.stat().st_size <= _MAX_FILE_BYTES else None
     except OSError as error:
         raise QueryError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    try:
-        data = parse_json(content)
     except QueryError:
         raise refusal from None
     if not isinstance(data, dict) or not {"daskholdout_model", "prediction", "models"} <= data.keys():

@@ -21,7 +21,8 @@ from daskholdout._report.runs import Run
 VERSION = 1
 _SUMMARY_ROWS = 40
 _MARKS = {"passed": "✅", "failed": "❌", "stopped": "⚠️", "undecided": "❔"}
-# These tell of the first asking, or differ on a rerun.
+_FACETS = ("name", "role", "model", "versus", "by")
+# The outputs leave out these fields of an answer, which describe its first asking or differ on a rerun.
 _CIRCUMSTANCES = ("spent", "repeat", "time", "who")
 
 
@@ -30,7 +31,6 @@ class Record:
     """All that the outputs tell."""
 
     run: Run
-    study: str
     status: Status
     unanswered: Sequence[str]
     stop: str | None
@@ -44,7 +44,7 @@ def as_data(record: Record) -> dict[str, Any]:
         "job": run.job,
         "run": run.number,
         "time": run.time,
-        "study": record.study,
+        "study": run.study,
         "outcome": run.outcome,
         "stop": record.stop,
         "stopped_by": run.stopped_by,
@@ -56,7 +56,7 @@ def as_data(record: Record) -> dict[str, Any]:
 
 
 def _facets(item: Item) -> dict[str, str | None]:
-    return {"name": item.name, "role": item.role, "model": item.model, "versus": item.versus, "by": item.by}
+    return {key: getattr(item, key) for key in _FACETS}
 
 
 def _timeless(data: dict[str, Any]) -> dict[str, Any]:
@@ -74,13 +74,10 @@ def as_parquet(record: Record) -> bytes:
     answers = AnswerList(item.answer for item in run.items).to_arrow().drop_columns([*_CIRCUMSTANCES, "name"])
     columns = {
         "job": pa.repeat(run.job, len(facets)),
-        "study": pa.repeat(record.study, len(facets)),
+        "study": pa.repeat(run.study, len(facets)),
         "run": pa.repeat(run.number, len(facets)),
         "time": pa.repeat(run.time, len(facets)).cast(pa.timestamp("s", "UTC")),
-        **{
-            key: pa.array([row[key] for row in facets], pa.string())
-            for key in ("name", "role", "model", "versus", "by")
-        },
+        **{key: pa.array([row[key] for row in facets], pa.string()) for key in _FACETS},
     }
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns | dict(zip(answers.column_names, answers.columns, strict=True))), sink)
@@ -133,11 +130,7 @@ def as_markdown(record: Record) -> bytes:
         *wording.rulings(run.items, _code),
         *wording.notes(run.items, status, _code),
         *[f"> {warning}" for warning in record.warnings],
-        *(
-            [f"> Queries left unanswered: {len(record.unanswered)}. {_code(record.stop)}"]
-            if record.stop
-            else []
-        ),
+        f"> Queries left unanswered: {len(record.unanswered)}. {_code(record.stop)}" if record.stop else "",
         _table(
             ["Gate", "Model", "Value", "Interval", "Limit", "Decision"],
             [*map(_gate_row, gates), *map(_unreached_row, run.unreached_gates)],
@@ -150,7 +143,7 @@ def as_markdown(record: Record) -> bytes:
             ["Metric", "Model", "Worst slice", "Value", "Interval"],
             filter(None, (_worst_row(item) for item in run.items if item.role == "slices")),
         ),
-        f"{_code(run.job)}, run {run.number} on {_code(record.study)}. "
+        f"{_code(run.job)}, run {run.number} on {_code(run.study)}. "
         f"Wrong guesses left: {status.remaining} of {status.budget}.",
     ]
     return ("\n\n".join(filter(None, blocks)) + "\n").encode()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 from daskholdout._answers.display import printable
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import AnswerMap, Preview
+from daskholdout._data.warning import warn
 from daskholdout._jobs import jobfile, outputs, studies, tracking
 from daskholdout._jobs.outputs import Record
 from daskholdout._jobs.suite import Suite
@@ -26,14 +26,7 @@ from daskholdout._report.pace import Pace
 from daskholdout._report.page import render
 from daskholdout._report.runs import read_job, request_id
 from daskholdout._study.study import Study
-from daskholdout.errors import (
-    BatchStopped,
-    BudgetExhausted,
-    HoldoutError,
-    HoldoutWarning,
-    MaxSpendReached,
-    UsageError,
-)
+from daskholdout.errors import BatchStopped, BudgetExhausted, HoldoutError, MaxSpendReached, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -134,7 +127,6 @@ class Runner:
                 stop.answers = answers
             record = Record(
                 history.shown,
-                history.shown.study,
                 status,
                 [name for name in self._queries if name not in answers],
                 str(stop) if stop else None,
@@ -151,7 +143,7 @@ class Runner:
             if self._job.mlflow_experiment:
                 tracking.log(record, self._job.mlflow_experiment, [folder / name for name in contents])
         for warning in record.warnings:
-            warnings.warn(warning, HoldoutWarning, stacklevel=3)
+            warn(warning)
         # A stop can leave a query with spent checks and no answer.
         spent = status.spent - spent_before if stop else baseline + _spent(answers)
         return JobResult(record.run.outcome == "passed", answers, spent, folder, record, stop)
@@ -194,9 +186,7 @@ class Runner:
                 study._ask_run(_by_title(self._baseline), header, f"{request_id(run)}/baseline", cap)
             )
         except HoldoutError as error:
-            warnings.warn(
-                f"The report lacks some of the champion's slices. {error}", HoldoutWarning, stacklevel=5
-            )
+            warn(f"The report lacks some of the champion's slices. {error}")
             return study.status().spent - before
 
 

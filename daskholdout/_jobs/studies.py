@@ -1,20 +1,20 @@
 """Which study a job runs on, and which came before it."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daskholdout._arguments import is_url
 from daskholdout._data import files, finding, marks
+from daskholdout._data.warning import warn
 from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
 from daskholdout._ledger.database import FILE as LEDGER
 from daskholdout._report.runs import Run, read_job
 from daskholdout._study import study as local
 from daskholdout._study.study import Study
-from daskholdout.errors import DataError, HoldoutError, HoldoutWarning, UsageError
+from daskholdout.errors import DataError, HoldoutError, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -46,7 +46,7 @@ def earlier_runs(locations: Sequence[str], job: str) -> list[Run]:
                 if any(batch.header.job == job for batch in study._open.runs(None)):
                     found += read_job(study, job).runs
         except HoldoutError as error:
-            warnings.warn(f"The trend leaves out {location}. {error}", HoldoutWarning, stacklevel=4)
+            warn(f"The trend leaves out {location}. {error}")
     return found
 
 

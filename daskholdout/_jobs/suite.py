@@ -56,15 +56,17 @@ class Suite:
     def baseline(self) -> dict[Purpose, Query]:
         """The champion's slices, and its groups in any grouped gate. They show where a challenger broke."""
         job, found = self._job, dict[Purpose, Query]()
-        for gate in job.gates if job.champion else []:
+        if not job.champion:
+            return found
+        for gate in job.gates:
             # A gate may use an output that only the challengers have.
             with suppress(QueryError):
-                [(model, query)] = self._for_each_model(gate.sql, [str(job.champion)]).items()
+                [(model, query)] = self._for_each_model(gate.sql, [job.champion]).items()
                 if model and decisions.grouping(spec_of(query)) and not gate.versus_champion:
                     found[Purpose(gate.name, "gate", model)] = query
-        for metric in job.metrics if job.champion else []:
+        for metric in job.metrics:
             with suppress(QueryError):
-                found.update(each for each in self._slices(metric, [str(job.champion)]) if each[0].model)
+                found.update(each for each in self._slices(metric, [job.champion]) if each[0].model)
         return found
 
     @contextmanager
@@ -94,27 +96,23 @@ class Suite:
         return {model: self._query(text, {n: self._output(model, n) for n in used}) for model in models}
 
     def _query(self, text: str, outputs: dict[str, Expr]) -> Query:
-        """The query for some SQL.
-
-        A metric of the job's label takes the job's `pos_label`, unless it has one.
-        """
+        """The query for some SQL. A metric of the job's label takes the job's `pos_label` by default."""
+        positive = self._job.pos_label
         try:
             query = sql(text, columns={"label": self._label} | outputs)
         except UnnamedPositive:
-            if self._job.pos_label is None or not isinstance(
-                chances := outputs["probability"], Probabilities
-            ):
+            if positive is None or not isinstance(chances := outputs["probability"], Probabilities):
                 raise
-            return self._query(text, outputs | {"probability": chances[self._job.pos_label]})
-        given = spec_of(query).arguments
+            return self._query(text, outputs | {"probability": chances[positive]})
+        spec = spec_of(query)
         if (
-            self._job.pos_label is None
-            or given.get("label") != as_node(self._label)
-            or given.keys() & {"pos_label", "labels", "average"}
-            or "pos_label" not in inspect.signature(metrics()[spec_of(query).kind].builder).parameters
+            positive is None
+            or spec.arguments.get("label") != as_node(self._label)
+            or spec.arguments.keys() & {"pos_label", "labels", "average"}
+            or "pos_label" not in inspect.signature(metrics()[spec.kind].builder).parameters
         ):
             return query
-        return make(spec_of(query).kind, **given, pos_label=self._job.pos_label)
+        return make(spec.kind, **spec.arguments, pos_label=positive)
 
     def _gates(self, gate: Gate) -> Asked:
         champion = self._job.champion if gate.versus_champion else None

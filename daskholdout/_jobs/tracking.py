@@ -37,11 +37,11 @@ def _log(record: Record, experiment_name: str, artifacts: Iterable[Path]) -> Non
     client, run = MlflowClient(), record.run
     found = client.get_experiment_by_name(experiment_name)
     experiment = found.experiment_id if found else client.create_experiment(experiment_name)
-    identity = hashlib.sha256(f"{record.study} {request_id(run.header)} {run.time}".encode()).hexdigest()
+    identity = hashlib.sha256(f"{run.study} {request_id(run.header)} {run.time}".encode()).hexdigest()
     earlier = client.search_runs([experiment], f"tags.{_TAG} = '{identity}'")
     if earlier and earlier[0].info.status == "FINISHED":
         return
-    tags = {_TAG: identity, "study": record.study, "outcome": run.outcome}
+    tags = {_TAG: identity, "study": run.study, "outcome": run.outcome}
     name = f"{run.job} {run.number}"
     info = (earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=name)).info
     client.log_batch(info.run_id, [Metric(key, value, info.start_time, 0) for key, value in _numbers(record)])
