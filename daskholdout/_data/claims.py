@@ -89,7 +89,7 @@ def _beside(path: files.Place) -> files.Place:
 
 
 def _study_in(mark: files.Place) -> str | None:
-    # Access may end somewhere above the holdout.
+    # The user may not be allowed to read the folders above the holdout.
     with suppress(DataError):
         return files.read_text(mark).strip()
     return None

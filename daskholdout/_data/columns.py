@@ -30,7 +30,7 @@ _DTYPE_TESTS = (
     (pa.types.is_time, dtypes.TIME),
     (pa.types.is_duration, dtypes.DURATION),
 )
-# With thousands of small files, even casts that change nothing add up.
+# Types that need no cast. Skipping it saves time when there are thousands of small files.
 _READY = {
     pa.bool_().id: dtypes.BOOLEAN,
     **dict.fromkeys([pa.int8().id, pa.int16().id, pa.int32().id, pa.int64().id], dtypes.INTEGER),

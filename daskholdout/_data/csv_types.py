@@ -15,7 +15,7 @@ from daskholdout.errors import DataError
 POINT, COMMA = 'decimal="."', 'decimal=","'
 
 _NULLS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-# These are missing among numbers, but among words they may be meant.
+# These mean missing in a column of numbers or dates. In a column of text they may be real values.
 _NULLS_UNLESS_TEXT = ("na", "n.a.", "NAN", "NaT", "Null", "None", "none", "nil", "--", *"-–—?.")
 _SIGN, _OFFSET = "[-+−]?", r"[-+]\d\d(:?\d\d)?"
 _DAY_FORMATS = (
@@ -61,7 +61,7 @@ def readings(decimal: str | None, date_format: str | None, zone: str) -> list[Re
         Reading("dates", f"{day}[T ]{clock} ?(Z|UTC|{_OFFSET})", partial(_timestamps, "ISO8601", zone)),
         Reading("times", r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?", _times),
     ]
-    # Choosing an order for dates chooses it for dates with a time too.
+    # The order of day and month in `date_format` also holds for dates with a time, so drop the other order.
     swapped = {"%d": "%m", "%m": "%d"}.get((date_format or "")[:2], "none") + (date_format or "")[2:3]
     for day_format in (one for one in _DAY_FORMATS if one[:3] != swapped):
         for layout in (day_format + clock_format for clock_format in _CLOCK_FORMATS):

@@ -67,7 +67,7 @@ class Cutoff:
         iso = pc.if_else(pc.match_substring_regex(words, _ISO), words, None)
         stamps = pd.to_datetime(iso.to_pandas(), format="ISO8601", errors="coerce")
         if stamps.hasnans:
-            # Only its form is told, since the value may be the holdout's.
+            # The message shows only the value's form, since the value may be the holdout's.
             form = re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", words[int(stamps.isna().argmax())].as_py()))
             raise DataError(
                 f"The time column {self.column!r} is text, and a value of the form {reprlib.repr(form)} "

@@ -22,7 +22,7 @@ from daskholdout.errors import DataError
 if TYPE_CHECKING:
     from distributed import Client
 
-# Every batch of a study looks at every file, so a huge table gets larger tasks, not more.
+# Each task writes its own files, and every batch of queries checks every file, so the number is capped.
 _MOST_TASKS = 1000
 
 

@@ -107,7 +107,7 @@ def explained(action: str, path: Location) -> Iterator[None]:
 def info(path: Place) -> fs.FileInfo:
     with explained("read", path):
         store, key = stores.locate(path)
-        # What a disk does not let us see is absent, as for `os.path.exists`.
+        # On a disk, a path that cannot be examined counts as absent, as it does for `os.path.exists`.
         with suppress(*([] if isinstance(path, Url) else [OSError, ValueError])):
             return store.get_file_info(key)
     return fs.FileInfo(key, fs.FileType.NotFound)
@@ -159,7 +159,7 @@ def stamp(path: Place) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError:
-        # Entering this for every file of every batch would cost as much as the stamp.
+        # `explained` is entered only on failure, since it takes as long as the `stat` itself.
         with explained("read", path):
             raise
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)

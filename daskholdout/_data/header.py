@@ -49,7 +49,7 @@ def find_header(
 def _rows(lines: list[str], separator: str, skipped: int, dialect: dict[str, Any]) -> list[_ParsedRow]:
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=separator != " ", **dialect)
     rows = []
-    # Before a very long field, there are rows enough.
+    # The csv module refuses a very long field. The rows before it are enough to find the header.
     with suppress(csv.Error):
         for fields in reader:
             if any(field.strip() for field in fields):

@@ -65,7 +65,7 @@ def _newest_metadata(folder: files.Place) -> files.Place:
     versions = table_logs.iceberg_versions(folder)
     highest = max(versions.values())
     newest, *rivals = [path for path, number in versions.items() if number == highest]
-    # Where files are named v1, v2 and so on, to write one is to commit it.
+    # Files named v1, v2 and so on are committed by being written, so the highest is the current one.
     is_committed = all(path.name.startswith("v") for path in versions)
     written = [] if is_committed else files.each(lambda path: files.info(path).mtime_ns, [newest, *versions])
     if rivals or (written and written[0] < max(written)):

@@ -160,7 +160,7 @@ def unified_schema(footers: Sequence[Footer]) -> dict[str, DType]:
 def _warn_of_losses(footers: Sequence[Footer]) -> None:
     pandas_types.warn_of_order([footer.schema for footer in footers])
     for footer in footers:
-        # An index that fits the rows is a column by now.
+        # `schema_of` has made a column of any index that fits the rows, so one found here does not fit.
         if any(footer.row_groups) and (index := pandas_types.range_index(footer.schema)):
             warn(
                 f"pandas' index {index.name!r} is lost: {files.shown(footer.path)} has only some of the rows "
@@ -171,7 +171,7 @@ def _warn_of_losses(footers: Sequence[Footer]) -> None:
 
 def _unified_dtype(name: str, votes: list[tuple[DType, Footer]]) -> DType:
     unified, witness = NULL, votes[0][1]
-    # Writers give a column without values any type they like, so such a one only fills a gap.
+    # Writers give an all-null column any type they like, so that type counts only if no file has values.
     for dtype, footer in sorted(votes, key=lambda vote: name in vote[1].blank):
         if unified != NULL and name in footer.blank:
             break

@@ -88,7 +88,7 @@ _STORES = {
 
 
 def locate(path: PurePath) -> tuple[fs.FileSystem, str]:
-    """The filesystem, and the path as that spells it."""
+    """The filesystem that holds the path, and the path within that filesystem."""
     if not isinstance(path, Url):
         return _LOCAL, path.as_posix()
     scheme, bucket, *key = path.parts

@@ -11,7 +11,7 @@ _ICEBERG_METADATA = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?
 
 
 def format_of(folder: files.Place) -> str | None:
-    # Access may end somewhere above a user's own files.
+    # The user may not be allowed to read the folders above their own files.
     with suppress(DataError):
         for name, log in (("Delta", "_delta_log"), ("Hudi", ".hoodie")):
             if files.is_folder(folder / log):

@@ -44,7 +44,7 @@ class Suite:
                     found.update(part(metric))
         with self._at("plots"):
             found.update(self._plots())
-        # Checks are paid for once, so what is precise in one entry can be so in all, and they agree.
+        # A quantity that is precise in one entry is made precise in all: they then share a check, and agree.
         precise = {_quantity(query) for query in found.values() if spec_of(query).options.precise}
         if not precise:
             return found
