@@ -10,24 +10,7 @@ from daskholdout import __version__
 from daskholdout._cli.commands import asking, custody, demo, jobs, planning, releasing, service
 from daskholdout._cli.terminal import reported
 
-_CUSTODIAN = "For the custodian"
-# The panels of --help, each with its commands in order.
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "For analysts": [asking.ask, asking.status, asking.history, jobs.run, jobs.report, releasing.release],
-    _CUSTODIAN: [
-        custody.split,
-        custody.init,
-        custody.attach,
-        custody.verify,
-        custody.budget,
-        custody.retire,
-        custody.finish,
-        planning.plan,
-        service.serve,
-        service.backup,
-    ],
-    "To begin": [demo.demo],
-}
+ANALYSTS, CUSTODIANS = "For analysts", "For the custodian"
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -36,10 +19,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     epilog="Exit codes: 0 done, 1 failed, 2 usage, 3 budget spent, 4 a gate did not pass.",
 )
-for panel, commands in _PANELS.items():
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    """Add commands, which --help lists in this order under `panel`."""
     for command in commands:
         app.command(rich_help_panel=panel)(reported(command))
-app.add_typer(service.token, name="token", rich_help_panel=_CUSTODIAN)
+
+
+_add(ANALYSTS, asking.ask, asking.status, asking.history, jobs.run, jobs.report, releasing.release)
+_add(CUSTODIANS, custody.split, custody.init, custody.attach, custody.verify, custody.budget)
+_add(CUSTODIANS, custody.retire, custody.finish, planning.plan, service.serve, service.backup)
+_add("To begin", demo.demo)
+app.add_typer(service.token, name="token", rich_help_panel=CUSTODIANS)
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -78,6 +79,41 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def print_answers(answers: Iterable[Answer]) -> None:
     header, *rows = display.grid(answers)
     print_table(header, rows)
+
+
+def print_status(study: "dh.Study", as_json: bool) -> None:
+    now = study.status()
+    if as_json:
+        print_json({**asdict(now), "remaining": now.remaining})
+        return
+    counted = f"units of {', '.join(now.unit)}" if now.unit else "rows"
+    if now.epsilon:
+        has_room = now.epsilon_spent < now.epsilon
+        lines = [("epsilon", f"{now.epsilon_spent:g} of {now.epsilon:g} spent"), ("mechanism", now.mechanism)]
+    else:
+        has_room = now.remaining > 0
+        lines = [
+            ("budget", f"{now.spent} of {now.budget} spent, over {now.checks:,} checks"),
+            *([("width", now.wear)] if now.wear and not now.retired else []),
+            ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
+            ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
+        ]
+    if now.share is not None:
+        lines.insert(1, ("your share", f"{now.share_spent:g} of {now.share:g} spent"))
+    if now.domain:
+        domain = dh.Domain.from_data(now.domain)
+        axes = " x ".join(f"{axis.name} ({axis.size:,})" for axis in domain.axes)
+        lines.append(("domain", f"{domain.size:,} cells: {axes}"))
+    lines = [
+        ("state", "retired" if now.retired else "active" if has_room else "budget spent"),
+        *lines,
+        *[(name, f"{size:,} {counted}") for name, size in now.sizes.items()],
+        ("columns", ", ".join(f"{name} ({dtype})" for name, dtype in now.columns.items())),
+    ]
+    for name, text in lines:
+        say(f"{name:<11} {text}")
+    if now.advice:
+        say(now.advice, "yellow")
 
 
 def exit_code(error: errors.HoldoutError) -> int:

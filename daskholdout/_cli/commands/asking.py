@@ -9,7 +9,6 @@ import daskholdout as dh
 from daskholdout._answers import wire
 from daskholdout._cli import reading, terminal
 from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile
-from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout.errors import BatchStopped, UsageError
 
@@ -84,7 +83,7 @@ def _ask(
 def status(study: StudyArgument, json: Json = False) -> None:
     """Show the budget, how much wider intervals have become, the splits and the columns."""
     with terminal.opened(study) as opened:
-        show_status(opened, json)
+        terminal.print_status(opened, json)
 
 
 def history(

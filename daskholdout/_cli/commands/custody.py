@@ -14,7 +14,6 @@ from daskholdout import _arguments as arguments
 from daskholdout._answers import wire
 from daskholdout._cli import reading, terminal
 from daskholdout._cli.reading import AtLeast, AtMost, QueryArguments, QueryFile
-from daskholdout._cli.status import show_status
 from daskholdout._cli.terminal import Json, Scheduler, StudyArgument
 from daskholdout._mechanisms.settings import MECHANISMS, Mechanism
 from daskholdout.errors import UsageError
@@ -139,7 +138,7 @@ def init(
             ),
         ) as created,
     ):
-        show_status(created, json)
+        terminal.print_status(created, json)
 
 
 def _domain(file: Path) -> "dh.Domain":
@@ -187,7 +186,7 @@ def budget(
     """Raise the budget."""
     with terminal.opened(study) as opened:
         opened.raise_budget(total)
-        show_status(opened, json)
+        terminal.print_status(opened, json)
 
 
 def retire(study: StudyArgument, yes: Yes = False, json: Json = False) -> None:
@@ -196,7 +195,7 @@ def retire(study: StudyArgument, yes: Yes = False, json: Json = False) -> None:
         if not yes:
             _confirm("Retiring", f"Retire {study}?")
         opened.retire()
-        show_status(opened, json)
+        terminal.print_status(opened, json)
 
 
 def finish(
