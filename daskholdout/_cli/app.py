@@ -1,14 +1,16 @@
 """The `daskholdout` command."""
 
-import pkgutil
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from daskholdout import __version__
-from daskholdout._cli import commands
+from daskholdout._cli.commands import asking, custody, demo, jobs, planning, releasing, service
+from daskholdout._cli.terminal import reported
+
+ANALYSTS, CUSTODIANS = "For analysts", "For the custodian"
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,8 +19,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     epilog="Exit codes: 0 done, 1 failed, 2 usage, 3 budget spent, 4 a gate did not pass.",
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    """Add commands, which --help lists in this order under `panel`."""
+    for command in commands:
+        app.command(rich_help_panel=panel)(reported(command))
+
+
+_add(ANALYSTS, asking.ask, asking.status, asking.history, jobs.run, jobs.report, releasing.release)
+_add(CUSTODIANS, custody.split, custody.init, custody.attach, custody.verify, custody.budget)
+_add(CUSTODIANS, custody.retire, custody.finish, planning.plan, service.serve, service.backup)
+_add("To begin", demo.demo)
+app.add_typer(service.token, name="token", rich_help_panel=CUSTODIANS)
 
 
 def _print_version(wanted: bool) -> None:

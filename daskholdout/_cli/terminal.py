@@ -4,8 +4,10 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +24,6 @@ from daskholdout._answers.types import Answer
 from daskholdout._arguments import is_url
 
 FAILED, USAGE, BUDGET_SPENT, GATE_NOT_PASSED = 1, 2, 3, 4
-
-ANALYSTS, CUSTODIANS = "For analysts", "For the custodian"
 
 StudyArgument = Annotated[
     str, typer.Argument(help="A study's folder, or a server's URL.", show_default=False)
@@ -81,6 +81,41 @@ def print_answers(answers: Iterable[Answer]) -> None:
     print_table(header, rows)
 
 
+def print_status(study: "dh.Study", as_json: bool) -> None:
+    now = study.status()
+    if as_json:
+        print_json({**asdict(now), "remaining": now.remaining})
+        return
+    counted = f"units of {', '.join(now.unit)}" if now.unit else "rows"
+    if now.epsilon:
+        has_room = now.epsilon_spent < now.epsilon
+        lines = [("epsilon", f"{now.epsilon_spent:g} of {now.epsilon:g} spent"), ("mechanism", now.mechanism)]
+    else:
+        has_room = now.remaining > 0
+        lines = [
+            ("budget", f"{now.spent} of {now.budget} spent, over {now.checks:,} checks"),
+            *([("width", now.wear)] if now.wear and not now.retired else []),
+            ("confidence", f"all intervals hold together with probability {1 - now.delta:.10g}"),
+            ("mechanism", now.mechanism + ("" if now.domain else f", guessing from {now.guesses_from}")),
+        ]
+    if now.share is not None:
+        lines.insert(1, ("your share", f"{now.share_spent:g} of {now.share:g} spent"))
+    if now.domain:
+        domain = dh.Domain.from_data(now.domain)
+        axes = " x ".join(f"{axis.name} ({axis.size:,})" for axis in domain.axes)
+        lines.append(("domain", f"{domain.size:,} cells: {axes}"))
+    lines = [
+        ("state", "retired" if now.retired else "active" if has_room else "budget spent"),
+        *lines,
+        *[(name, f"{size:,} {counted}") for name, size in now.sizes.items()],
+        ("columns", ", ".join(f"{name} ({dtype})" for name, dtype in now.columns.items())),
+    ]
+    for name, text in lines:
+        say(f"{name:<11} {text}")
+    if now.advice:
+        say(now.advice, "yellow")
+
+
 def exit_code(error: errors.HoldoutError) -> int:
     if isinstance(error, errors.BudgetExhausted):
         return BUDGET_SPENT
@@ -91,21 +126,25 @@ def error_data(error: Exception) -> dict[str, str]:
     return {"type": type(error).__name__, "message": _as_flags(str(error))}
 
 
-@contextmanager
-def reporting(as_json: bool) -> Iterator[None]:
-    """Run a command with progress bars, and end a user's mistake with a message and an exit code."""
-    shown = _progress.display.set(_progress_bar if sys.stderr.isatty() else None)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
-            yield
-    except errors.HoldoutError as error:
-        if as_json:
-            print_json({"error": error_data(error)})
-        print_error(error)
-        raise typer.Exit(exit_code(error)) from None
-    finally:
-        _progress.display.reset(shown)
+def reported(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command progress bars, and end a user's mistake with a message and an exit code."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        shown = _progress.display.set(_progress_bar if sys.stderr.isatty() else None)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
+                command(**given)
+        except errors.HoldoutError as error:
+            if given.get("json"):
+                print_json({"error": error_data(error)})
+            print_error(error)
+            raise typer.Exit(exit_code(error)) from None
+        finally:
+            _progress.display.reset(shown)
+
+    return run
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from daskholdout.errors import DataError
 POINT, COMMA = 'decimal="."', 'decimal=","'
 
 _NULLS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-# These are missing among numbers, but among words they may be meant.
+# These mean missing in a column of numbers or dates. In a column of text they may be real values.
 _NULLS_UNLESS_TEXT = ("na", "n.a.", "NAN", "NaT", "Null", "None", "none", "nil", "--", *"-–—?.")
 _SIGN, _OFFSET = "[-+−]?", r"[-+]\d\d(:?\d\d)?"
 _DAY_FORMATS = (
@@ -61,7 +61,7 @@ def readings(decimal: str | None, date_format: str | None, zone: str) -> list[Re
         Reading("dates", f"{day}[T ]{clock} ?(Z|UTC|{_OFFSET})", partial(_timestamps, "ISO8601", zone)),
         Reading("times", r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?", _times),
     ]
-    # Choosing an order for dates chooses it for dates with a time too.
+    # The order of day and month in `date_format` also holds for dates with a time, so drop the other order.
     swapped = {"%d": "%m", "%m": "%d"}.get((date_format or "")[:2], "none") + (date_format or "")[2:3]
     for day_format in (one for one in _DAY_FORMATS if one[:3] != swapped):
         for layout in (day_format + clock_format for clock_format in _CLOCK_FORMATS):
@@ -171,7 +171,7 @@ class CsvColumn:
             chosen = [one for one in rivals if one.option == POINT and "," not in self._example]
         if len(rivals) > 1 and len(chosen) != 1:
             raise DataError(
-                f"CsvColumn {self.name!r} has {rivals[0].noun} such as {self._example!r}, which can be read "
+                f"Column {self.name!r} has {rivals[0].noun} such as {self._example!r}, which can be read "
                 f"in two ways. Pass {rivals[0].option} or {rivals[1].option}, "
                 f"or text_columns={[self.name]} to keep the column as text."
             )
@@ -190,7 +190,7 @@ class CsvColumn:
             if sum(count for count, _ in odd.values()) <= _MOST_ODD_SHARE * self.fields:
                 word, (_, where) = next(iter(odd.items()))
                 raise DataError(
-                    f"CsvColumn {self.name!r} holds {reading.noun}, but {where} has {word!r}. "
+                    f"Column {self.name!r} holds {reading.noun}, but {where} has {word!r}. "
                     f"Correct or remove that row, or pass null_values={[*self._null_values, *odd]} "
                     f"if it means missing, or text_columns={[self.name]} to keep the column as text."
                 )

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskholdout._arguments import did_you_mean, finite
+from daskholdout._arguments import finite
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._query.constants import as_number
 from daskholdout._query.dtypes import FLOAT, INTEGER, NULL, TEXT, TIMESTAMP, DType
@@ -33,10 +33,6 @@ class Cutoff:
 
     @classmethod
     def of(cls, column: str, given: Moment, schema: pa.Schema) -> "Cutoff":
-        if column not in schema.names:
-            raise UsageError(
-                f"The time {column!r} is not a column of the table. {did_you_mean(column, schema.names)}"
-            )
         storage = schema.field(column).type
         dtype = dtype_of(storage)
         if dtype == NULL:
@@ -71,7 +67,7 @@ class Cutoff:
         iso = pc.if_else(pc.match_substring_regex(words, _ISO), words, None)
         stamps = pd.to_datetime(iso.to_pandas(), format="ISO8601", errors="coerce")
         if stamps.hasnans:
-            # Only its form is told, since the value may be the holdout's.
+            # The message shows only the value's form, since the value may be the holdout's.
             form = re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", words[int(stamps.isna().argmax())].as_py()))
             raise DataError(
                 f"The time column {self.column!r} is text, and a value of the form {reprlib.repr(form)} "

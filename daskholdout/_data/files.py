@@ -57,7 +57,7 @@ def is_remote(path: Location) -> bool:
 def absolute(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise UsageError(f"Expected a path, but got {type(location).__name__}. Name a file or a folder.")
-    if "://" in os.fspath(location):
+    if is_remote(location):
         raise UsageError("This needs a local path, not a URL. A study's server is reached with dh.connect.")
     path = Path(location).expanduser()
     # A link to a file keeps its own name, since the name tells the format.
@@ -107,7 +107,7 @@ def explained(action: str, path: Location) -> Iterator[None]:
 def info(path: Place) -> fs.FileInfo:
     with explained("read", path):
         store, key = stores.locate(path)
-        # What a disk does not let us see is absent, as for `os.path.exists`.
+        # On a disk, a path that cannot be examined counts as absent, as it does for `os.path.exists`.
         with suppress(*([] if isinstance(path, Url) else [OSError, ValueError])):
             return store.get_file_info(key)
     return fs.FileInfo(key, fs.FileType.NotFound)
@@ -159,7 +159,7 @@ def stamp(path: Place) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError:
-        # Entering this for every file of every batch would cost as much as the stamp.
+        # `explained` is entered only on failure, since it takes as long as the `stat` itself.
         with explained("read", path):
             raise
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
