@@ -21,6 +21,7 @@ from daskholdout.errors import HoldoutError, UsageError
 Outcome = TypeVar("Outcome")
 
 _IDLE_SECONDS = 2
+_CANCELLED = "The batch was cancelled. Ask again to have it answered."
 
 
 class _Waiting(NamedTuple):
@@ -107,7 +108,7 @@ class BatchQueue:
         with self._changed:
             for waiting in list(filter(is_meant, self._queue)):
                 self._queue.remove(waiting)
-                waiting.future.set_exception(_cancellation())
+                waiting.future.set_exception(UsageError(_CANCELLED))
             for waiting in filter(is_meant, self._running):
                 waiting.cancelled.set()
 
@@ -131,7 +132,10 @@ class BatchQueue:
         return taken or [self._queue.popleft()]
 
     def _carry_out(self, taken: Sequence[_Waiting]) -> None:
-        taken = [each for each in taken if not _was_cancelled(each)]
+        for waiting in taken:
+            if waiting.cancelled.is_set():
+                waiting.future.set_exception(UsageError(_CANCELLED))
+        taken = [each for each in taken if not each.future.done()]
         if not taken:
             return
         seconds = self._time_limit if taken[0].is_limited else math.inf
@@ -144,7 +148,7 @@ class BatchQueue:
                     batches = [each.work for each in taken if isinstance(each.work, Batch)]
                     outcomes = self._connection.coordinator.answer_together(batches)
         except _interruption.Cancelled:
-            # Those that shared the scan start again without it.
+            # The batches that shared the scan start again, without the cancelled one.
             self._carry_out(taken)
             return
         except Exception as error:
@@ -165,14 +169,3 @@ class BatchQueue:
             return
         lost.close()
         log("scheduler_rejoined")
-
-
-def _cancellation() -> UsageError:
-    return UsageError("The batch was cancelled. Ask again to have it answered.")
-
-
-def _was_cancelled(waiting: _Waiting) -> bool:
-    """Whether a waiting batch was cancelled, in which case its asker is told."""
-    if is_cancelled := waiting.cancelled.is_set():
-        waiting.future.set_exception(_cancellation())
-    return is_cancelled

@@ -154,9 +154,9 @@ class Remote:
         self._transport.send("POST", "/v1/custody/retire")
 
     def attach(self, table: object, key: str | Sequence[str], columns: Sequence[str] | None) -> list[str]:
-        names = {"key": _names("key", key)} | (
-            {} if columns is None else {"column": _names("columns", columns)}
-        )
+        names = {"key": _names("key", key)}
+        if columns is not None:
+            names["column"] = _names("columns", columns)
         data = self._transport.data(
             "POST", "/v1/custody/attachments", params=names, content=_arrow_stream(table), is_repeatable=False
         )
@@ -177,7 +177,7 @@ def _answers(data: dict[str, Any]) -> list[Answer]:
 
 def _refuse_over(most_bytes: int, size: int) -> None:
     if size > most_bytes:
-        raise UsageError(protocol.too_large(most_bytes))
+        raise protocol.too_large(most_bytes)
 
 
 def _names(argument: str, given: str | Sequence[str]) -> list[str]:

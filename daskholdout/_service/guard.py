@@ -1,6 +1,5 @@
 """What every request passes before any route sees it: its token, its role and the limits."""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from daskholdout._service.logs import log
 from daskholdout._service.replies import Refusal
 from daskholdout._service.service import Service
 from daskholdout._service.tokens import CUSTODIAN, Holder, hashed
+from daskholdout.errors import StudyError, UsageError
 
 OPEN_PATHS = ("/health", "/health/ready")
 CUSTODY = "/v1/custody"
@@ -62,12 +62,10 @@ class Guard:
             status = 400
         except Exception as error:
             is_custodian = holder is not None and holder.role == CUSTODIAN
-            response = replies.failure(error, self._service.folder, is_custodian)
-            if _only_reads(request) and pages.is_wanted(request):
-                response = _as_page(response, request)
+            refusal = replies.refusal_for(error, self._service.folder, is_custodian)
             if not status:
-                await response(scope, receive, noting_status)
-        # The route's template, since a path is text of the caller's choosing.
+                await _told(refusal, request)(scope, receive, noting_status)
+        # The log gets the route's template and not the path, which is text of the caller's choosing.
         route, seconds = getattr(scope.get("route"), "path", "none"), time.monotonic() - started
         self._service.metrics.observe(route, status, seconds)
         [address, *_] = scope.get("client") or [None]
@@ -86,19 +84,20 @@ class Guard:
         message = (
             "The token is missing, wrong or revoked. The custodian makes one with `daskholdout token create`."
         )
-        raise Refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        raise Refusal(401, UsageError(message), {"WWW-Authenticate": "Bearer"})
 
     @contextmanager
     def _admitted(self, holder: Holder, path: str) -> Iterator[None]:
         name = holder.name
         if not self._limiter.hit(RateLimitItemPerSecond(protocol.MOST_PER_SECOND), name):
             message = f"A token may send {protocol.MOST_PER_SECOND} requests a second. Ask in batches."
-            raise Refusal(429, message, _SOON)
+            raise Refusal(429, StudyError(message), _SOON)
         if self._in_progress[name] >= protocol.MOST_AT_ONCE:
             message = f"A token may have {protocol.MOST_AT_ONCE} requests in progress. Wait for them."
-            raise Refusal(429, message, _SOON)
+            raise Refusal(429, StudyError(message), _SOON)
         if path.startswith(CUSTODY) and holder.role != CUSTODIAN:
-            raise Refusal(403, f"Only a custodian may do this, and {name} is an analyst. Ask the custodian.")
+            message = f"Only a custodian may do this, and {name} is an analyst. Ask the custodian."
+            raise Refusal(403, UsageError(message))
         self._in_progress[name] += 1
         try:
             yield
@@ -114,13 +113,14 @@ def _only_reads(request: HTTPConnection) -> bool:
     return request.scope["method"] == "GET" and not request.scope["path"].startswith(CUSTODY)
 
 
-def _as_page(failure: Response, request: HTTPConnection) -> Response:
-    if failure.status_code == 401:
-        return pages.sign_in_form(
-            request, f"{request.scope['path']}?{request.scope['query_string'].decode()}"
-        )
-    message = json.loads(bytes(failure.body))["error"]["message"]
-    return pages.page("problem.html", request, failure.status_code, message=message)
+def _told(refusal: Refusal, request: HTTPConnection) -> Response:
+    """The refusal as a page for a browser, and as JSON for anything else."""
+    if not (_only_reads(request) and "text/html" in request.headers.get("Accept", "")):
+        return refusal.as_json()
+    if refusal.status_code == 401:
+        wanted = f"{request.scope['path']}?{request.scope['query_string'].decode()}"
+        return pages.sign_in_form(request, wanted)
+    return pages.page("problem.html", request, refusal.status_code, message=refusal.detail)
 
 
 def _bounded(scope: Scope, receive: Receive) -> Receive:

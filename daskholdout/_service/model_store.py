@@ -18,7 +18,7 @@ _MOST_KEPT = 20_000
 class ModelStore:
     """Keeps the latest models in memory. The ledger has every model that an answer has used."""
 
-    def __init__(self, folder: Path, allows_onnx: bool = False) -> None:
+    def __init__(self, folder: Path, allows_onnx: bool) -> None:
         self._folder, self._allows_onnx = folder, allows_onnx
         self._kept: OrderedDict[str, tuple[Model, int]] = OrderedDict()
         self._bytes = 0

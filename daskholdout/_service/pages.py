@@ -1,6 +1,5 @@
 """HTML replies. Every link in them is relative, so a proxy may serve the study under any path."""
 
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -18,15 +17,7 @@ _HEADERS = {
     "form-action 'self'; base-uri 'none'",
     "Referrer-Policy": "same-origin",
 }
-
-
-def is_wanted(request: HTTPConnection) -> bool:
-    return "text/html" in request.headers.get("Accept", "")
-
-
-def root_from(request: HTTPConnection) -> str:
-    """The relative URL of the server's root."""
-    return "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+_TEMPLATES = templates.environment(jinja2.PackageLoader(__package__))
 
 
 def reply(html: str, status: int = 200) -> HTMLResponse:
@@ -34,15 +25,12 @@ def reply(html: str, status: int = 200) -> HTMLResponse:
 
 
 def page(name: str, request: HTTPConnection, status: int = 200, **fields: Any) -> HTMLResponse:
-    return reply(_templates().get_template(name).render(root=root_from(request), **fields), status)
+    # The relative URL of the server's root.
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    return reply(_TEMPLATES.get_template(name).render(root=root, **fields), status)
 
 
 def sign_in_form(request: HTTPConnection, wanted: str, problem: str | None = None) -> HTMLResponse:
     response = page("sign_in.html", request, 401, wanted=wanted, problem=problem)
     response.headers.update({"WWW-Authenticate": "Bearer", "X-Frame-Options": "DENY"})
     return response
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return templates.environment(jinja2.PackageLoader(__package__))

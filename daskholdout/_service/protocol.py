@@ -19,8 +19,9 @@ RELEASE_FIELDS = ("epsilon", "error", "beta", "statement", "repeat")
 TOO_MANY_QUERIES = f"A server takes at most {MOST_QUERIES:,} queries in a batch. Send several batches."
 
 
-def too_large(most_bytes: int) -> str:
-    return f"The request is larger than the server's limit of {most_bytes >> 20:,} MiB. Send it in parts."
+def too_large(most_bytes: int) -> errors.UsageError:
+    message = f"The request is larger than the server's limit of {most_bytes >> 20:,} MiB. Send it in parts."
+    return errors.UsageError(message)
 
 
 def error_to_data(error: errors.HoldoutError) -> dict[str, str]:

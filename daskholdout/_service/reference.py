@@ -90,6 +90,6 @@ def _type(schema: Schema) -> Markup:
         if "items" in schema
         else schema.get("type", "any")
     )
-    # The largest integers only guard the database.
+    # Bounds of 1e18 and more only keep integers within SQLite's range, so they are not shown.
     bounds = [f"{sign} {schema[key]:,g}" for key, sign in _BOUNDS.items() if schema.get(key, 1e18) < 1e18]
     return Markup("{} ({})" if bounds else "{}").format(name, ", ".join(bounds))

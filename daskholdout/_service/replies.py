@@ -11,10 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from daskholdout import errors
 from daskholdout._arguments import shorten
 from daskholdout._service import protocol
 from daskholdout._service.logs import log, trace
+from daskholdout.errors import BatchStopped, DataError, EngineError, HoldoutError, UsageError
 
 _ADVICE = "See /v1/openapi.json for the routes and their fields."
 _FROM_THE_FRAMEWORK = {
@@ -25,13 +25,16 @@ _FROM_THE_FRAMEWORK = {
 
 
 class Refusal(HTTPException):
-    """A request that is turned away before it reaches the study."""
+    """A request that was not carried out, with the error that its sender is told."""
 
     def __init__(
-        self, status: int, message: str, headers: Mapping[str, str] | None = None, **fields: Any
+        self, status: int, error: HoldoutError, headers: Mapping[str, str] | None = None, **fields: Any
     ) -> None:
-        super().__init__(status, message, headers)
-        self.fields = fields
+        super().__init__(status, str(error), headers)
+        self._data = {"error": protocol.error_to_data(error), **fields}
+
+    def as_json(self) -> Response:
+        return reply(self._data, self.status_code, self.headers)
 
 
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -39,35 +42,29 @@ def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None
     return Response(text, status, headers, "application/json")
 
 
-def failure(error: Exception, folder: Path, is_custodian: bool) -> Response:
+def refusal_for(error: Exception, folder: Path, is_custodian: bool) -> Refusal:
     if isinstance(error, Refusal):
-        kind = errors.StudyError if error.status_code == 429 else errors.UsageError
-        data = {"error": protocol.error_to_data(kind(error.detail)), **error.fields}
-        return reply(data, error.status_code, error.headers)
+        return error
     if isinstance(error, HTTPException):
         cause = _FROM_THE_FRAMEWORK.get(error.status_code, "The request is not valid.")
-        return _error(errors.UsageError(f"{cause} {_ADVICE}"), error.status_code, error.headers)
+        return Refusal(error.status_code, UsageError(f"{cause} {_ADVICE}"), error.headers)
     if isinstance(error, RequestValidationError):
-        return _error(errors.UsageError(f"{_invalid(error.errors()[0])} {_ADVICE}"), 422)
-    if isinstance(error, errors.UsageError | errors.BatchStopped):
-        return _error(error, 422)
+        return Refusal(422, UsageError(f"{_invalid(error.errors()[0])} {_ADVICE}"))
+    if isinstance(error, UsageError | BatchStopped):
+        return Refusal(422, error)
     incident = secrets.token_hex(4)
     look_up = f"The custodian can look up {incident} in the server's log."
-    if not isinstance(error, errors.HoldoutError):
+    if not isinstance(error, HoldoutError):
         log("bug", logging.ERROR, incident=incident, trace=trace(error))
-        return _error(errors.EngineError(f"The server failed. {look_up}"), 500)
+        return Refusal(500, EngineError(f"The server failed. {look_up}"))
     # A custodian's own table may be quoted, so what they are told stays out of the log.
     if not is_custodian:
         log("failure", logging.WARNING, incident=incident, **protocol.error_to_data(error))
         message = str(error).replace(str(folder), "STUDY")
-        if isinstance(error, errors.DataError):
+        if isinstance(error, DataError):
             message = f"A file of the study is missing, changed or unreadable. Nothing was spent. {look_up}"
         error = type(error)(message)
-    return _error(error, 503 if isinstance(error, errors.EngineError) else 409)
-
-
-def _error(error: errors.HoldoutError, status: int, headers: Mapping[str, str] | None = None) -> Response:
-    return reply({"error": protocol.error_to_data(error)}, status, headers)
+    return Refusal(503 if isinstance(error, EngineError) else 409, error)
 
 
 def _invalid(fault: Mapping[str, Any]) -> str:

@@ -154,7 +154,7 @@ def _token(given: object) -> str:
 
 def _trusted(ca_file: str | os.PathLike[str] | None, is_needed: bool) -> ssl.SSLContext:
     if not is_needed:
-        # Loading the system's authorities takes longer than a query.
+        # Plain HTTP needs no authorities, and loading the system's takes longer than a query.
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()

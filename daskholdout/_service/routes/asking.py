@@ -179,7 +179,7 @@ def decode_batch(body: schemas.Queries, model_store: ModelStore) -> Batch:
     models = model_store.find(body.models)
     if missing := sorted(set(body.models) - models.keys()):
         message = "The server lacks some of the batch's models. Send each to /v1/models, then ask again."
-        raise Refusal(protocol.MODELS_MISSING, message, missing_models=missing)
+        raise Refusal(protocol.MODELS_MISSING, UsageError(message), missing_models=missing)
     queries = []
     for at, data in enumerate(body.queries, 1):
         try:

@@ -13,6 +13,7 @@ from daskholdout._service import pages, reference, schemas, sessions
 from daskholdout._service.replies import Refusal
 from daskholdout._service.service import Caller, Served
 from daskholdout._service.tokens import hashed
+from daskholdout.errors import UsageError
 
 router = APIRouter(tags=["analyst"])
 
@@ -57,7 +58,7 @@ async def sign_in(request: Request, service: Served) -> Response:
     _require_own_form(request)
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
     sha256, wanted = hashed(form.get("token", "").strip()), form.get("wanted", "")
-    # The guard logs whoever is named here.
+    # The guard reads `auth` afterwards, to log who signed in.
     holder = request.scope["auth"] = await run_in_threadpool(service.tokens.holder_of, sha256)
     if not holder:
         return pages.sign_in_form(request, wanted, "That token is wrong or revoked. Copy it again.")
@@ -85,7 +86,8 @@ async def sign_out(request: Request, service: Served) -> Response:
 
 def _require_own_form(request: Request) -> None:
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
-        raise Refusal(403, "Another site sent this form. Open the server's own address, and sign in there.")
+        message = "Another site sent this form. Open the server's own address, and sign in there."
+        raise Refusal(403, UsageError(message))
 
 
 def _own_page(wanted: str) -> str:
