@@ -42,10 +42,7 @@ class Item:
 
     @property
     def better(self) -> str | None:
-        """The better direction, "higher" or "lower", if it is known.
-
-        For a gate it is the side that passes.
-        """
+        """The better direction, "higher" or "lower", if it is known. For a gate, the side that passes."""
         return self.purpose.better or self.answer.direction
 
     @property
@@ -87,24 +84,21 @@ class Item:
     def blocks(self) -> bool:
         """Whether this is a gate that fails the run."""
         may_be_undecided = self.purpose.undecided_passes and not self.answer.withheld
-        return self.role == "gate" and self.answer.decision not in ("passed", "undecided" * may_be_undecided)
+        passing = ("passed", "undecided") if may_be_undecided else ("passed",)
+        return self.role == "gate" and self.answer.decision not in passing
 
     def parts_that(self, decision: str | None) -> list[Part]:
         """A gate's groups that have this decision: any that are withheld, and then the worst first."""
-        return sorted(
-            (each for each in self.parts if each[1].decision == decision),
-            key=lambda each: (
-                not each[1].withheld,
-                each[1].low if self.better == "higher" else -each[1].high,
-            ),
-        )
+
+        def rank(part: Answer) -> tuple[bool, float]:
+            return not part.withheld, part.low if self.better == "higher" else -part.high
+
+        found = [(group, part) for group, part in self.parts if part.decision == decision]
+        return sorted(found, key=lambda each: rank(each[1]))
 
     @property
     def deciding_part(self) -> Part:
-        """The group that decided a gate.
-
-        For a past run's passed gate, read without groups, it is the gate.
-        """
+        """The group that decided a gate, or the gate itself if it has no groups or was read without them."""
         return next(iter(self.parts_that(self.answer.decision)), (None, self.answer))
 
     @property

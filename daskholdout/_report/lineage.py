@@ -1,4 +1,4 @@
-"""Which model of one run carries on which of the run before, though its name holds a date or a version."""
+"""Matches each model to the one it replaces in the run before, even if names hold a date or a version."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -24,17 +24,13 @@ class Change(NamedTuple):
             return None
         difference, gap = now.value - other.value, max(now.low - other.high, other.low - now.high)
         if gap <= 0:
-            # Measured in widths, or the smallest groups would always lead.
+            # The size is relative to the intervals' widths, or the smallest groups would always rank first.
             widths = now.high - now.low + other.high - other.low
             return cls(other, difference, "unclear", abs(difference) / widths if widths else 0)
         side, span = "higher" if difference > 0 else "lower", now.range[1] - now.range[0]
         word = side if not better else "better" if side == better else "worse"
-        return cls(
-            other,
-            difference,
-            word,
-            gap / (span if 0 < span < math.inf else abs(now.value) + abs(other.value)),
-        )
+        scale = span if 0 < span < math.inf else abs(now.value) + abs(other.value)
+        return cls(other, difference, word, gap / scale)
 
     @property
     def text(self) -> str:
@@ -69,15 +65,14 @@ def moves(run: Run, before: Run | None) -> list[Move]:
             continue
         if item.model and item.model == run.header.champion:
             continue
-        champions = (
-            champion.get(_key(item, run.header.champion), {}) if item.model and run.header.champion else {}
-        )
+        has_champion = item.model and run.header.champion
+        champions = champion.get(_key(item, run.header.champion), {}) if has_champion else {}
         yesterdays = earlier.get(_key(item, replaced.get(item.model or "", item.model)), {})
         for group, part in item.parts:
             changes = [Change.of(part, each.get(group), item.better) for each in (champions, yesterdays)]
             if any(change and change.difference for change in changes):
                 found.append(Move(item, group, part, *changes))
-    # A gate and a metric often ask for the same number.
+    # A gate and a metric often ask for the same number, which is listed once.
     distinct: dict[tuple[object, ...], Move] = {}
     for move in sorted(found, key=lambda move: move.rank, reverse=True):
         numbers = move.answer.value, move.answer.low, move.answer.high

@@ -1,10 +1,8 @@
 """Puts the report together."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
-import jinja2
 from markupsafe import Markup
 
 from daskholdout._answers.display import printable
@@ -12,7 +10,7 @@ from daskholdout._answers.runs import LATEST_RUNS
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.spending import Spending
 from daskholdout._answers.types import Status
-from daskholdout._report import bars, movement, templates, wording
+from daskholdout._report import bars, movement, templates, wear, wording
 from daskholdout._report.items import Item, gates_in
 from daskholdout._report.pace import Pace
 from daskholdout._report.runs import JobHistory, Run, job_names, name_of
@@ -20,6 +18,7 @@ from daskholdout._study.study import Study
 
 MOST_BYTES = 2_000_000
 _ANSWERS_READ = 2000
+_TEMPLATES = templates.environment()
 
 
 class Viewer(NamedTuple):
@@ -33,6 +32,8 @@ class Viewer(NamedTuple):
 
 
 class _Room(NamedTuple):
+    """The most that a page shows."""
+
     runs: int  # past ones that unfold, of each outcome
     rows: int  # of any one list
     bars: int  # in a table of groups
@@ -57,60 +58,54 @@ def render(
 
     `earlier` holds the job's runs on the studies before this one.
     """
-    # These import Matplotlib, which is slow.
-    from daskholdout._report import sections, wear
+    # This imports Matplotlib, which is slow.
+    from daskholdout._report import sections
 
-    status, spending = (
-        (viewer.status, viewer.spending) if viewer else (study.status(), study._open.spending())
-    )
-    run = history and history.shown
-    if history and run:
-        items, corrections = run.items, wear.corrections_in(run, status)
-        timeline = [*earlier, *history.runs]
-        timeline = [
-            each for at, each in enumerate(timeline) if len(timeline) - at <= LATEST_RUNS or each is run
-        ]
-        fields = _of_job(history, timeline, status) | {"trends": list(sections.trends(timeline, run))}
+    status = viewer.status if viewer else study.status()
+    spending = viewer.spending if viewer else study._open.spending()
+    if history:
+        fields = _of_job(history, earlier, status)
+        fields["trends"] = list(sections.trends(fields["timeline"], history.shown))
     else:
-        answers = study._open.history(Selection(_ANSWERS_READ, by_hand=True))
-        items, corrections = (
-            list(map(Item.by_hand, answers[::-1])),
-            wear.corrections_by_hand(spending.charges),
-        )
-        fields = {"headline": _so_far(status), "is_cut": len(answers) == _ANSWERS_READ}
-    common: dict[str, Any] = {
+        fields = _by_hand(study, status, spending)
+    items = fields["items"]
+    fields |= {
         "study": name_of(study),
         "status": status,
         "is_private": status.epsilon is not None,
         "is_spent": _is_spent(status),
         "viewer": viewer,
         "jobs": sorted(job_names(study)),
-        "run": run,
-        "items": items,
-        "gates": gates_in(items) if run else [item for item in items if item.role == "gate"],
         "comparisons": [item for item in items if item.role == "comparison"],
         "metrics": bars.side_by_side([item for item in items if item.role == "metric"]),
         "slices": sections.slices(items),
         "model_plots": sections.model_plots(items),
-        "corrections": corrections,
         "causes": wear.CAUSES,
         "charges": spending.charges[::-1],
         "uses": wear.uses(spending, status),
-        "budget_plot": wear.budget_plot(spending, status),
-        "widening_plot": wear.widening_plot(spending),
+        "budget_plot": sections.budget_plot(spending, status),
+        "widening_plot": sections.widening_plot(spending),
         "beside_limit": bars.beside_limit,
+        "gates_in": gates_in,
+        "wording": wording,
     }
     for room in _ROOMS:
-        if len((page := _template().render(fields | common, room=room)).encode()) < MOST_BYTES:
+        page = _TEMPLATES.get_template("report.html").render(fields, room=room)
+        if len(page.encode()) < MOST_BYTES:
             break
     return page
 
 
-def _of_job(history: JobHistory, timeline: Sequence[Run], status: Status) -> dict[str, Any]:
-    run = history.shown
+def _of_job(history: JobHistory, earlier: Sequence[Run], status: Status) -> dict[str, Any]:
+    run, every = history.shown, [*earlier, *history.runs]
+    timeline = [each for at, each in enumerate(every) if len(every) - at <= LATEST_RUNS or each is run]
     whole = {(each.study, each.number): each for each in timeline if each.is_whole}
     before = {each: whole.get((each.study, each.number - 1)) for each in timeline}
     return {
+        "run": run,
+        "items": run.items,
+        "gates": gates_in(run.items),
+        "corrections": wear.corrections_in(run, status),
         "headline": wording.headline(run),
         "shipping": list(map(Markup, wording.shipping(run, _bold))),
         "rulings": list(map(Markup, wording.rulings(run.items, _bold))),
@@ -124,6 +119,19 @@ def _of_job(history: JobHistory, timeline: Sequence[Run], status: Status) -> dic
             if each.is_whole and each.outcome != "passed"
         },
         "pace": Pace.of(history.runs, status),
+    }
+
+
+def _by_hand(study: Study, status: Status, spending: Spending) -> dict[str, Any]:
+    answers = study._open.history(Selection(_ANSWERS_READ, by_hand=True))
+    items = list(map(Item.by_hand, reversed(answers)))
+    return {
+        "run": None,
+        "items": items,
+        "gates": [item for item in items if item.role == "gate"],
+        "corrections": wear.corrections_by_hand(spending.charges),
+        "headline": _so_far(status),
+        "is_cut": len(answers) == _ANSWERS_READ,
     }
 
 
@@ -143,10 +151,3 @@ def _so_far(status: Status) -> str:
     if not status.checks:
         return "Nothing asked yet"
     return f"{status.spent:,} of {status.budget:,} wrong guesses spent"
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = templates.environment()
-    environment.globals |= {"wording": wording, "gates_in": gates_in}
-    return environment.get_template("report.html")

@@ -146,7 +146,7 @@ def confusion(parts: Mapping[tuple[Any, Any], Answer]) -> Axes:
 @_as_svg
 def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
     """Plot a metric over runs. They are evenly spaced, with their dates under their numbers."""
-    axes = _axes(2.7, left=0.65, top=0.15, right=0.3)
+    axes = _axes(2.7, top=0.15, right=0.3)
     along = axes.get_xaxis_transform()
     for line, color in colors.items():
         answers = [point.answers.get(line) for point in points]
@@ -154,7 +154,7 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
             [(math.nan,) * 3 if a is None or a.value is None else (a.value, a.low, a.high) for a in answers]
         ).T
         axes.fill_between(range(len(points)), lows, highs, color=color, alpha=0.14, linewidth=0)
-        # A point with no neighbour has neither line nor band.
+        # A point with no neighbour gets neither line nor band, so its interval is drawn as a bar.
         known = np.pad(np.isfinite(values), 1)
         alone = known[1:-1] & ~(known[:-2] | known[2:])
         axes.vlines(np.flatnonzero(alone), lows[alone], highs[alone], color=color, alpha=0.3, linewidth=4)
@@ -187,9 +187,9 @@ def trend(points: Sequence[Point], colors: Mapping[int, str]) -> Axes:
 
 
 @_as_svg
-def over_time(steps: Sequence[tuple[dt.datetime, float]], unit: str, cap: float | None) -> Axes:
+def over_time(steps: Sequence[tuple[str, float]], unit: str, cap: float | None) -> Axes:
     axes = _axes(2.4)
-    times: Any = [time for time, _ in steps]
+    times: Any = [dt.datetime.fromisoformat(time) for time, _ in steps]
     values = [value for _, value in steps]
     axes.fill_between(times, values, step="post", color=_BLUE, alpha=0.14, linewidth=0)
     axes.plot(times, values, drawstyle="steps-post", color=_BLUE, marker="o", markevery=[-1], clip_on=False)

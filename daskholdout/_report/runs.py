@@ -24,7 +24,7 @@ class Run:
     stop_message: str | None
     items: Sequence[Item]
     baseline: Sequence[Item]  # the champion's slices, if the run failed
-    is_whole: bool  # or else only its gates that did not pass have their groups
+    is_whole: bool  # every answer has its groups. Otherwise only the gates that did not pass have them
 
     @property
     def job(self) -> str:

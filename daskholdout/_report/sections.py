@@ -1,21 +1,26 @@
-"""The report's tables of groups, and its plots of models and of trends."""
+"""The report's tables of groups, and its plots of models, of trends and of spending."""
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from daskholdout._answers.spending import Spending
+from daskholdout._answers.types import Status
 from daskholdout._report import lineage, plots
 from daskholdout._report.bars import Scale
 from daskholdout._report.items import Item, Part
 from daskholdout._report.runs import Run
 
-PLOTTED = ("calibration", "confusion", "curve")
 _MODEL_PLOTS, _TREND_PLOTS = 8, 6
+_BUDGET_STEPS = 200
 
 
-class Groups(NamedTuple):
+class Card(NamedTuple):
+    """One answer's groups, as a table and perhaps a plot."""
+
     item: Item
     rows: list[Part]
     scale: Scale
@@ -30,7 +35,7 @@ class Trend(NamedTuple):
     caption: str
 
 
-def slices(items: Sequence[Item]) -> list[Groups]:
+def slices(items: Sequence[Item]) -> list[Card]:
     """The tables of groups. Grouped gates come first, as they do in a run."""
     overall = {(item.name, item.model): item.answer.value for item in items if item.role == "metric"}
     found = []
@@ -40,7 +45,7 @@ def slices(items: Sequence[Item]) -> list[Groups]:
             line, notes = item.limit, ["Failed first, then undecided. The line is the limit."]
         elif item.role == "slices":
             is_histogram = item.kind == "histogram"
-            rows = [*(item.ranked[::-1] if is_histogram else item.ranked)]
+            rows = list(reversed(item.ranked) if is_histogram else item.ranked)
             rows += [(group, part) for group, part in item.parts if part.value is None]
             line = overall.get((item.name, item.model)) if item.by else None
             notes = [f"{'Worst' if item.better else 'Largest' if is_histogram else 'Lowest'} first."]
@@ -54,19 +59,18 @@ def slices(items: Sequence[Item]) -> list[Groups]:
             notes.append("A pointed bar runs beyond the scale.")
         if small := sum(part.verdict == "too_small" for _, part in rows):
             notes.append(f"Too small for a value: {small:,} of {len(rows):,}.")
-        found.append(Groups(item, rows, scale, " ".join(notes)))
+        found.append(Card(item, rows, scale, " ".join(notes)))
     return found
 
 
-def model_plots(items: Sequence[Item]) -> list[Groups]:
+def model_plots(items: Sequence[Item]) -> list[Card]:
     """Plots of the first few curves and matrices. Each also has its numbers in a table."""
-    plotted = [item for item in items if item.role in PLOTTED]
+    plotted = [item for item in items if item.role in ("calibration", "confusion", "curve")]
+    plotted.sort(key=lambda item: (item.role == "curve", item.kind == "compare"))
     found = []
-    for at, item in enumerate(
-        sorted(plotted, key=lambda item: (item.role == "curve", item.kind == "compare"))
-    ):
+    for at, item in enumerate(plotted):
         caption, svg = _drawn(item) if at < _MODEL_PLOTS else ("", Markup())
-        found.append(Groups(item, item.parts, Scale(0, 0), caption, svg))
+        found.append(Card(item, item.parts, Scale(0, 0), caption, svg))
     return found
 
 
@@ -129,3 +133,21 @@ def _line_name(names: Sequence[str], line: int) -> str:
     distinct = list(dict.fromkeys(names))
     name = distinct[0] if len(distinct) == 1 else f"{distinct[0]} to {distinct[-1]}"
     return f"champion: {name}" if line == lineage.CHAMPION else name
+
+
+def budget_plot(spending: Spending, status: Status) -> Markup | None:
+    totals = accumulate(charge.spent for charge in spending.charges)
+    steps = [(each.time, total) for each, total in zip(spending.charges, totals, strict=True) if each.time]
+    if not steps:
+        return None
+    times = [time for time, _ in (*steps, *spending.widening)]
+    # Counted from the end, so that the latest step is kept.
+    thinned = steps[:: -math.ceil(len(steps) / _BUDGET_STEPS)][::-1]
+    drawn = [(min(times), 0.0), *thinned, (max(times), steps[-1][1])]
+    return plots.over_time(drawn, "ε" if status.epsilon else "wrong guesses", status.epsilon or status.budget)
+
+
+def widening_plot(spending: Spending) -> Markup | None:
+    if not spending.widening:
+        return None
+    return plots.over_time([(spending.widening[0][0], 1), *spending.widening], "times as wide", None)

@@ -1,21 +1,14 @@
-"""What the report says of spending: its history, and why each guess was corrected."""
+"""What the report says of spending: who spent, and why each guess was corrected."""
 
-import datetime as dt
-import math
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
-
-from markupsafe import Markup
 
 from daskholdout._answers.spending import Charge, Spending
 from daskholdout._answers.types import Answer, Status
-from daskholdout._report import plots
 from daskholdout._report.items import Item
 from daskholdout._report.runs import Run
 from daskholdout._study.batch import allowance
 
-_STEPS = 200
 _FITTED = "The holdout disagreed with the {0} rows. A model fitted or tuned on them is the usual cause."
 # For each cause of spending, its name in a table and what it means.
 CAUSES = {
@@ -55,15 +48,11 @@ def corrections_in(run: Run, status: Status) -> list[Correction]:
     """A run's corrected guesses, starting with those furthest off for their interval."""
 
     def cause(item: Item, part: Answer) -> str:
-        # An answer may rest on a check that another query made precise. Then its value is its guess.
+        if status.domain:
+            return "domain"
+        # A guess that was right and still spent rests on a check that another query made precise.
         was_right = part.guess is not None and part.value == min(max(part.guess, part.low), part.high)
-        return (
-            "domain"
-            if status.domain
-            else "precise"
-            if item.purpose.precise or was_right
-            else status.guesses_from
-        )
+        return "precise" if item.purpose.precise or was_right else status.guesses_from
 
     def miss(row: Correction) -> float:
         answer, width = row.answer, row.answer.high - row.answer.low
@@ -97,11 +86,7 @@ def uses(spending: Spending, status: Status) -> list[Use]:
         Use(
             who,
             spent,
-            None
-            if share is None
-            else share * status.epsilon
-            if status.epsilon
-            else allowance(share, status.budget),
+            None if share is None else may_spend(share, status),
             spent / total if total else None,
             nats / status.nats if status.nats else None,
         )
@@ -109,25 +94,6 @@ def uses(spending: Spending, status: Status) -> list[Use]:
     ]
 
 
-def budget_plot(spending: Spending, status: Status) -> Markup | None:
-    totals = accumulate(charge.spent for charge in spending.charges)
-    steps = [
-        (charge.time, total) for charge, total in zip(spending.charges, totals, strict=True) if charge.time
-    ]
-    if not steps:
-        return None
-    times = [time for time, _ in (*steps, *spending.widening)]
-    kept = [(min(times), 0.0), *steps[:: -math.ceil(len(steps) / _STEPS)][::-1], (max(times), steps[-1][1])]
-    return plots.over_time(
-        _dated(kept), "ε" if status.epsilon else "wrong guesses", status.epsilon or status.budget
-    )
-
-
-def widening_plot(spending: Spending) -> Markup | None:
-    if not spending.widening:
-        return None
-    return plots.over_time(_dated([(spending.widening[0][0], 1), *spending.widening]), "times as wide", None)
-
-
-def _dated(steps: Sequence[tuple[str, float]]) -> list[tuple[dt.datetime, float]]:
-    return [(dt.datetime.fromisoformat(time), value) for time, value in steps]
+def may_spend(share: float, status: Status) -> float:
+    """A token's share of the budget, in wrong guesses or in a private study's epsilon."""
+    return share * status.epsilon if status.epsilon else allowance(share, status.budget)

@@ -97,10 +97,8 @@ def shipping(run: Run, quote: Callable[[str], str] = str) -> list[str]:
             )
         else:
             cleared.append(quote(model))
-    return [
-        f"{listed(cleared, len(cleared))} can ship." if cleared else "No challenger can ship.",
-        *sentences,
-    ]
+    summary = f"{listed(cleared, len(cleared))} can ship." if cleared else "No challenger can ship."
+    return [summary, *sentences]
 
 
 def outcome(item: Item) -> str:

@@ -1,4 +1,7 @@
-"""The JSON bodies of /v1, which check requests and describe replies in the OpenAPI document."""
+"""The JSON bodies of /v1, which check requests and describe replies in the OpenAPI document.
+
+The classes' names are released in that document, so several repeat the name of the record that they describe.
+"""
 
 from typing import Annotated, Any, Literal, get_type_hints
 
