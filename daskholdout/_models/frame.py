@@ -1,6 +1,7 @@
 """What passes from one step of a pipeline to the next: expressions, where the library has an array."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 @dataclass(eq=False)
-class Input:
+class ModelInput:
     """One of a model's inputs, and what its steps show of it as they are imported."""
 
     given: Expr
@@ -49,9 +50,9 @@ class Feature:
     one_hot: tuple[Expr, int] | None = None
     # The type in which the library holds it, if that is known, and the inputs whose types decide that.
     dtype: Any = None
-    typed_by: frozenset[Input] = frozenset()
-    # The input whose values it still has, but for filled gaps.
-    source: Input | None = None
+    typed_by: frozenset[ModelInput] = frozenset()
+    # The input that it passes on unchanged, except that nulls may have been filled.
+    source: ModelInput | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +78,11 @@ class Frame:
         return None if (dtype := self.dtype) is None else dtype == SINGLE
 
     @property
-    def typed_by(self) -> frozenset[Input]:
+    def typed_by(self) -> frozenset[ModelInput]:
         return frozenset().union(*{column.typed_by for column in self.columns})
 
     def as_array(self, dtype: np.dtype[Any] | None = None) -> "Frame":
-        """The frame with its columns in one type, as NumPy's array has where a DataFrame has one for each."""
+        """The frame as NumPy would hold it, with one type for all its columns."""
         dtype, inputs = self.dtype if dtype is None else dtype, self.typed_by
         return replace(self, columns=tuple(replace(c, dtype=dtype, typed_by=inputs) for c in self.columns))
 
@@ -120,6 +121,9 @@ class Estimator(NamedTuple):
     takes_missing: bool
     largest: float = math.inf  # the library raises for a feature larger in size than this
     refusals: tuple[Expr, ...] = ()
+
+
+Importer = Callable[[Any, Frame], Estimator]
 
 
 def common_type(dtypes: list[Any]) -> Any:

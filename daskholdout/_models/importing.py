@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daskholdout._models.frame import Estimator, Frame, Input, null_where
+from daskholdout._models.frame import Estimator, Frame, ModelInput, null_where
 from daskholdout._models.importers import lightgbm_trees, sklearn_dense, sklearn_trees, xgboost_trees
 from daskholdout._models.importers.transformers import check_transformer, check_width, steps_of, transform
 from daskholdout._models.inputs import fitted_width, input_frame, inputs_of
@@ -73,7 +73,7 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
     return model
 
 
-def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
+def _convert(fitted: Any, inputs: list[ModelInput]) -> tuple[Model, Frame]:
     *transformers, last = steps_of(fitted)
     try:
         believed = [each.dtype for each in inputs]
@@ -92,7 +92,7 @@ def _convert(fitted: Any, inputs: list[Input]) -> tuple[Model, Frame]:
     return _finish(type(last).__name__, estimator, frame.refusals, _unseen_nulls(inputs)), frame
 
 
-def _unseen_nulls(inputs: list[Input]) -> dict[str, list[str]]:
+def _unseen_nulls(inputs: list[ModelInput]) -> dict[str, list[str]]:
     """For each text column, the spellings of null that the model would take for an unseen category.
 
     An expression in `columns=` is the user's own reading, so only bare columns are listed.
@@ -107,7 +107,7 @@ def _unseen_nulls(inputs: list[Input]) -> dict[str, list[str]]:
     }
 
 
-def _transformed(transformers: list[Any], inputs: list[Input]) -> Frame:
+def _transformed(transformers: list[Any], inputs: list[ModelInput]) -> Frame:
     frame = input_frame(inputs)
     for step in transformers:
         frame = transform(step, frame)

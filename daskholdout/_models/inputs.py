@@ -1,12 +1,13 @@
 """Matches what `columns=` gives to the inputs that a model was fitted with."""
 
 import reprlib
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable
 from typing import Any
 
-from daskholdout._models.frame import SINGLE, Feature, Frame, Input
+from daskholdout._models.frame import SINGLE, Feature, Frame, ModelInput
 from daskholdout._models.recognition import kind_of
 from daskholdout._query.expr import Expr, as_node, col
+from daskholdout._query.models.external import is_listing
 from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError
 
@@ -46,7 +47,7 @@ def _listed(first: Any, columns: Any) -> list[str | Expr]:
             f"Name its {fitted_width(first) or 'input'} columns in order with columns=[...], "
             "or fit it on a DataFrame."
         )
-    if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
+    if not is_listing(columns):
         raise QueryError("columns= takes a list of names or expressions, in the order of the model's inputs.")
     listed = list(columns)
     if any(isinstance(value, Expr) and as_node(value).models for value in listed):
@@ -75,10 +76,10 @@ def _places(first: Any, given: list[str | Expr]) -> list[int]:
     return list(range(len(given)))
 
 
-def inputs_of(first: Any, columns: Any) -> list[Input]:
+def inputs_of(first: Any, columns: Any) -> list[ModelInput]:
     """What the first step reads, with the types of the columns if `columns` is a DataFrame.
 
-    StandardScaler computes in the type of its input and keeps no trace of it.
+    The types matter because StandardScaler computes in the type of its input, and keeps no trace of it.
     """
     given = _listed(first, columns)
     values = [column if isinstance(column, Expr) else col(column) for column in given]
@@ -89,14 +90,12 @@ def inputs_of(first: Any, columns: Any) -> list[Input]:
     # The study computes expressions in float64, so only bare columns leave the type open.
     is_widened = any(as_node(value).op != "col" for value in values)
     return [
-        Input(values[at], name, at, dtypes[at], is_widened) for at, name in zip(places, names, strict=True)
+        ModelInput(values[at], name, at, dtypes[at], is_widened)
+        for at, name in zip(places, names, strict=True)
     ]
 
 
-def input_frame(inputs: list[Input]) -> Frame:
-    frame = Frame(
-        tuple(
-            Feature(each.value, dtype=each.dtype, typed_by=frozenset([each]), source=each) for each in inputs
-        )
-    )
+def input_frame(inputs: list[ModelInput]) -> Frame:
+    columns = [Feature(one.value, dtype=one.dtype, typed_by=frozenset([one]), source=one) for one in inputs]
+    frame = Frame(tuple(columns))
     return frame if all(each.name is not None for each in inputs) else frame.as_array()

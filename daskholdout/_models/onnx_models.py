@@ -80,7 +80,7 @@ class Graph:
 
     def _numbered(self) -> tuple[Label, ...]:
         assert self._scores
-        # One more than the limit is enough to be refused.
+        # The cap is above MAX_CLASSES, so a huge width is refused without a label being made for each class.
         return tuple(range(min(10_000, max(2, self._scores.width or 2))))
 
     def _model(self, output: Port, head: Head) -> Model:

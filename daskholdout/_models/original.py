@@ -4,19 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from daskholdout._models.frame import Input
+from daskholdout._models.frame import ModelInput
 from daskholdout._query.models.model import Model
 
 
 class Original(NamedTuple):
     fitted: Any
-    inputs: list[Input]
+    inputs: list[ModelInput]
     is_single: bool  # its last step is given float32
     is_open: bool  # the types of its inputs were not all shown
-    convert: Callable[[list[Input]], Model]  # imports it again, as it is by then
+    convert: Callable[[list[ModelInput]], Model]  # imports it again, as it is by then
 
 
-# Equal models are one key, and the entry would go with the first of them. A core is equal only to itself.
+# The key is the model's core, which is equal only to itself. Equal models would share one entry, and lose it
+# when the first of them is collected.
 _originals: WeakKeyDictionary[object, Original] = WeakKeyDictionary()
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskholdout._arguments import shorten
+from daskholdout._arrays import Floats
 from daskholdout._models.agreement import engine, library
-from daskholdout._models.agreement.engine import Floats
 from daskholdout._models.importers.transformers import steps_of
 from daskholdout._models.original import Original
 from daskholdout._models.recognition import SUPPORTED, WAYS_OUT
@@ -18,18 +18,19 @@ from daskholdout._query.models.cores import Dense, Trees
 from daskholdout._query.models.model import Model
 from daskholdout.errors import QueryError
 
-# Rounding, as a share of a prediction's size, in float64 and in float32. No slack is wider than the last.
+# The rounding allowed, as a share of a prediction's size: in float64, in float32, and at the very most.
 _DOUBLE, _SINGLE, _WIDEST = 1e-9, 3e-5, 1e-2
-# A library raises for a whole table, so rows for which it should are tried alone.
+# One bad row makes a library raise for the whole table, so some rows that we give no value are tried alone.
 _TRIED_ALONE = 4
 
 
 def compare(
     model: Model, original: Original, given: pd.DataFrame, stored: pa.Table | list[str], source: str
 ) -> list[str]:
-    """Returns any warnings. `given` has a column for each input.
+    """Refuse a model that differs from its library on the rows `given`. Returns any warnings.
 
-    `stored` is the same rows as a study holds them, or else the study's name for each of those columns.
+    `given` has a column for each input. `stored` is the same rows as a study holds them, or else the study's
+    name for each of those columns.
     """
     unchecked = f"{model.describe(0)} could not be checked against its library on the {source}"
     try:
@@ -46,12 +47,10 @@ def compare(
     rounding = _rounding(model, features, is_single)
 
     def differing(places: NDArray[np.intp]) -> int:
+        if not len(places):
+            return 0
         some = rows.iloc[places] if len(places) < len(rows) else rows
-        return (
-            _count_differing(model, original, some, outputs[:, places], rounding[places])
-            if len(places)
-            else 0
-        )
+        return _count_differing(model, original, some, outputs[:, places], rounding[places])
 
     is_null = np.isnan(outputs[0])
     doubts, count = [], 0
@@ -116,7 +115,7 @@ def _is_near_tie(
     original: Original,
     rows: pd.DataFrame,
     ours: Floats,
-    theirs: library.Predictions,
+    theirs: library.LibraryOutputs,
     slack: Any,
 ) -> Any:
     """Whether rounding alone can have chosen between the two labels."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats
 from daskholdout._data.columns import canonical, canonical_type, dtype_of
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.lowering.core import Lowering
@@ -18,8 +18,6 @@ from daskholdout._query.dtypes import FLOAT, TEXT
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node
 from daskholdout._query.typecheck import NUMBERS, Types
-
-Floats = NDArray[np.float64]
 
 
 def run(model: Model, rows: pa.Table | pd.DataFrame) -> tuple[Floats, Floats]:

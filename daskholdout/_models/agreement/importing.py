@@ -34,7 +34,7 @@ def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -
     if shown is not None:
         places = np.linspace(0, len(shown) - 1, min(len(shown), _MOST_ROWS), dtype=int)
         given = shown.take(places).iloc[:, [each.place for each in inputs]].set_axis(made.columns, axis=1)
-        # A library's time goes mostly to each call, and little to each row.
+        # The two sets of rows go in one call, since a call costs a library far more than a row does.
         made = pd.concat([given, made], ignore_index=True).infer_objects()
         source = f"taken from columns= or {source}"
     names = [as_node(each.given).value for each in inputs]

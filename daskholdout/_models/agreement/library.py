@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import DOUBLE, Input, common_type, is_categorical
+from daskholdout._models.frame import DOUBLE, ModelInput, common_type, is_categorical
 from daskholdout._models.original import Original
 from daskholdout._models.recognition import kind_of
 from daskholdout._query.models.model import Model
 
 
-class Predictions(NamedTuple):
+class LibraryOutputs(NamedTuple):
     first: NDArray[np.float64]  # each row's value, or the index of its class
     shares: NDArray[np.float64] | None  # a row for each class
 
 
-def typed(inputs: Sequence[Input], rows: pd.DataFrame) -> pd.DataFrame:
+def typed(inputs: Sequence[ModelInput], rows: pd.DataFrame) -> pd.DataFrame:
     """The rows in the types that the model was fitted on, less those that a type cannot hold.
 
     `rows` has a column for each input, named by its place.
@@ -40,14 +40,14 @@ def typed(inputs: Sequence[Input], rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rows.drop(columns=list(pending)), converted], axis=1)[rows.columns] if pending else rows
 
 
-def is_unseen(each: Input, column: pd.Series) -> NDArray[np.bool_]:
+def is_unseen(each: ModelInput, column: pd.Series) -> NDArray[np.bool_]:
     codes, values = pd.factorize(column)
     known = {*(each.categories or ()), each.marker}
     # A null's code is -1.
     return np.array([*(value not in known for value in values.tolist()), False])[codes]
 
 
-def _fits(each: Input, column: pd.Series) -> Any:
+def _fits(each: ModelInput, column: pd.Series) -> Any:
     fits = ~is_unseen(each, column) if each.misreads_unseen else True
     if getattr(each.dtype, "kind", "O") not in "biu" or column.dtype == each.dtype:
         return fits
@@ -57,7 +57,7 @@ def _fits(each: Input, column: pd.Series) -> Any:
     return fits & (is_exact if isinstance(each.dtype, np.dtype) else is_exact | np.isnan(numbers))
 
 
-def _converted(each: Input, column: pd.Series) -> pd.Series:
+def _converted(each: ModelInput, column: pd.Series) -> pd.Series:
     if each.held_as == "category":
         # The libraries match categories by name, so an unseen one is left for them to deal with.
         codes, values = pd.factorize(column)
@@ -75,7 +75,7 @@ def _converted(each: Input, column: pd.Series) -> pd.Series:
     return column.astype(DOUBLE) if each.is_widened and column.dtype.kind in "biuf" else column
 
 
-def predict(model: Model, original: Original, rows: pd.DataFrame) -> Predictions:
+def predict(model: Model, original: Original, rows: pd.DataFrame) -> LibraryOutputs:
     fitted, classes = original.fitted, model.head.classes
     given = _given(original, rows)
     # The library's warnings would be about rows that the user never gave it.
@@ -87,7 +87,7 @@ def predict(model: Model, original: Original, rows: pd.DataFrame) -> Predictions
     if classes:
         places = {label: at for at, label in enumerate(classes)}
         first = np.array([places.get(label, -1) for label in first.tolist()])
-    return Predictions(first.astype(float), shares)
+    return LibraryOutputs(first.astype(float), shares)
 
 
 def scores(original: Original, rows: pd.DataFrame) -> NDArray[np.float64]:
@@ -107,13 +107,13 @@ def _given(original: Original, rows: pd.DataFrame) -> Any:
     return rows.to_numpy(common_type(list(rows.dtypes)) if is_numeric else object)
 
 
-def _from_booster(model: Model, booster: Any, given: Any) -> Predictions:
+def _from_booster(model: Model, booster: Any, given: Any) -> LibraryOutputs:
     if kind_of(booster) == "xgboost.Booster":
         matrix = sys.modules["xgboost"].DMatrix
         given = matrix(given, feature_types=booster.feature_types, enable_categorical=True)
     found = np.asarray(booster.predict(given), float).T
     if found.ndim == 2:
-        return Predictions(found.argmax(axis=0).astype(float), found)
+        return LibraryOutputs(found.argmax(axis=0).astype(float), found)
     if model.head.classes and model.core.scores == 1:
-        return Predictions((found > 0.5).astype(float), np.stack([1 - found, found]))
-    return Predictions(found, None)
+        return LibraryOutputs((found > 0.5).astype(float), np.stack([1 - found, found]))
+    return LibraryOutputs(found, None)

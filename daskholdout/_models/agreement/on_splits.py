@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from daskholdout._models.agreement import engine, library
 from daskholdout._models.agreement.comparison import compare
-from daskholdout._models.frame import SINGLE, Input
+from daskholdout._models.frame import SINGLE, ModelInput
 from daskholdout._models.inputs import columns_in
 from daskholdout._models.original import Original
 from daskholdout._query.dtypes import BOOLEAN
@@ -55,26 +55,23 @@ def check_on_splits(model: Model, original: Original, read: Read) -> list[str]:
     return doubts + [text for each in inputs if (text := _on_unseen(model, each, columns[each], splits))]
 
 
-def _as_fitted(each: Input, array: pa.Array) -> pd.Series:
+def _as_fitted(each: ModelInput, array: pa.Array) -> pd.Series:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     # The study has accepted the model's types, but an encoder may know more words than its features show.
-    if (
-        each.categories
-        and array.type == pa.bool_()
-        and (words := words_for(_name(each), each.categories, BOOLEAN))
-    ):
+    is_boolean = array.type == pa.bool_()
+    if each.categories and is_boolean and (words := words_for(_name(each), each.categories, BOOLEAN)):
         array = pc.if_else(array, words[1], words[0])
     column = array.to_pandas()
     if each.categories and column.dtype.kind == "M":
-        # Beside a date, a word such as 2024-11-01 stands for one.
+        # The study holds dates where the model knows categories such as "2024-11-01".
         known = pd.to_datetime(pd.Series(each.categories, dtype=object), format="ISO8601", errors="coerce")
         matched = column.map(dict(zip(known, each.categories, strict=True))).astype(object)
         return matched.where(matched.notna() | column.isna(), column.astype(str))
     return column.astype(float) if column.dtype == object and not each.categories else column
 
 
-def _filler(each: Input, rows: int) -> pd.Series:
+def _filler(each: ModelInput, rows: int) -> pd.Series:
     return pd.Series([each.categories[0] if each.categories else np.int8(0)] * rows)
 
 
@@ -85,12 +82,12 @@ def _is_unchanged(model: Model, original: Original) -> bool:
         return False
 
 
-def _name(each: Input) -> str:
+def _name(each: ModelInput) -> str:
     node = as_node(each.given)
     return node.value if node.op == "col" else show(node)
 
 
-def _on_unseen(model: Model, each: Input, column: pd.Series, splits: NDArray[np.str_]) -> str | None:
+def _on_unseen(model: Model, each: ModelInput, column: pd.Series, splits: NDArray[np.str_]) -> str | None:
     if each.categories is None:
         return None
     unseen = library.is_unseen(each, column.astype(each.dtype) if each.dtype is SINGLE else column)

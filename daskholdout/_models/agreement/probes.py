@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import DOUBLE, Input
+from daskholdout._arrays import Floats
+from daskholdout._models.frame import DOUBLE, ModelInput
 from daskholdout._query.expr import as_node
 from daskholdout._query.models.cores import CATEGORICAL, LEAF, Dense, Trees
 from daskholdout._query.models.model import Model
-from daskholdout._query.nodes import Node
-
-Floats = NDArray[np.float64]
+from daskholdout._query.nodes import Node, branches
 
 _USUAL_ROWS, _ODD_ROWS = 400, 100
 _MOST_SPLITS = 50_000
@@ -22,8 +21,8 @@ _MOST_SPLITS = 50_000
 _LARGEST = 1e30
 
 
-def generate(model: Model, inputs: Sequence[Input]) -> pd.DataFrame:
-    """Make the rows, as a column for each input. Each of the last has one missing, zero or unseen value."""
+def generate(model: Model, inputs: Sequence[ModelInput]) -> pd.DataFrame:
+    """Make the rows, as a column for each input. The last rows each have a missing, zero or unseen value."""
     random = np.random.default_rng(0)
     edges = defaultdict(list)
     core = model.core
@@ -76,20 +75,21 @@ def _undone(node: Node, points: Floats) -> Iterator[tuple[str, Floats]]:
     if node.op == "col":
         yield node.value, points
     elif node.op == "when":
-        for branch in (*node.args[1::2], node.args[-1]):
+        for branch in branches(node):
             yield from _undone(branch, points)
     elif node.op in ("to_single", "to_integer", "fill_null", "clip"):
         yield from _undone(node.args[0], points)
     elif node.op in ("add", "mul", "div"):
+        undo = {"add": np.subtract, "mul": np.divide, "div": np.multiply}[node.op]
         for term in node.args[1:]:
             constant = -term.args[0].value if term.op == "neg" else term.value
-            points = {"add": np.subtract, "mul": np.divide, "div": np.multiply}[node.op](
-                points, constant or 0
-            )
+            points = undo(points, constant or 0)
         yield from _undone(node.args[0], points)
 
 
-def _numbers(each: Input, points: Floats, odd: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
+def _numbers(
+    each: ModelInput, points: Floats, odd: NDArray[Any], random: np.random.Generator
+) -> NDArray[Any]:
     dtype: Any = getattr(each.dtype, "numpy_dtype", each.dtype)
     dtype = dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else DOUBLE
     rows = _USUAL_ROWS + _ODD_ROWS
@@ -111,7 +111,7 @@ def _numbers(each: Input, points: Floats, odd: NDArray[Any], random: np.random.G
     return values
 
 
-def _categories(each: Input, odd: NDArray[Any], random: np.random.Generator) -> pd.Series:
+def _categories(each: ModelInput, odd: NDArray[Any], random: np.random.Generator) -> pd.Series:
     known = [*(each.categories or ()), *([] if each.marker is None else [each.marker])]
     known = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in known]
     unseen = known[0]

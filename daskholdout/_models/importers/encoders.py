@@ -20,7 +20,7 @@ class _Categories:
         self.known = {c: index for index, c in enumerate(categories) if not is_missing(c)}
         missing = [index for index, category in enumerate(categories) if is_missing(category)]
         # Looking the fill up here lets text such as "missing" fill a column of numbers.
-        self.source, fill = column.filled or (column.value, None)
+        self._value, fill = column.filled or (column.value, None)
         if len(missing) > 1 or (not is_missing(fill) and any(c is None for c in categories)):
             raise unsupported(
                 step,
@@ -50,17 +50,17 @@ class _Categories:
             is_alike = table[self.of_null] == table[self.unseen] and not self._raises_for_unseen
             self._input.tells_null_from_unseen |= not is_alike
         mapping = {category: table[index] for category, index in self.known.items()}
-        found = self.source.replace_strict(mapping, default=table[self.unseen])
+        found = self._value.replace_strict(mapping, default=table[self.unseen])
         if is_missing(table[self.of_null]):
             return found
         if any(map(is_missing, table)):
-            return when(self.source.is_null()).then(table[self.of_null]).otherwise(found)
+            return when(self._value.is_null()).then(table[self.of_null]).otherwise(found)
         return found.fill_null(table[self.of_null])
 
     def is_one_of(self, categories: list[Any], *, or_null: bool) -> Expr:
         if not categories:
-            return self.source.is_null() if or_null else lit(False)
-        found = self.source == categories[0] if len(categories) == 1 else self.source.is_in(categories)
+            return self._value.is_null() if or_null else lit(False)
+        found = self._value == categories[0] if len(categories) == 1 else self._value.is_in(categories)
         return found.fill_null(or_null)
 
     def is_unseen(self) -> Expr:

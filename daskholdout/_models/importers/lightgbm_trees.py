@@ -1,15 +1,14 @@
 """LightGBM's models, read from their text form."""
 
 import re
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import Estimator, Frame, is_categorical
-from daskholdout._models.labels import classes_of
+from daskholdout._models.frame import Estimator, Frame, Importer, is_categorical
+from daskholdout._models.importers.heads import classes_of
 from daskholdout._models.recognition import kinds, unsupported
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.models.forest import Tree, assemble, leaf
@@ -47,10 +46,7 @@ def _head(model: Any, objective: str, scores: int) -> Head:
 
 
 def _tree(fields: dict[str, str], target: int, features: int) -> Tree:
-    """Read one tree.
-
-    Its splits use one of three copies of the features: plain, zero as missing, categories.
-    """
+    """Read one tree. A split uses one of three copies of the features: plain, zero as missing, categories."""
 
     def numbers(name: str, dtype: type = np.int64) -> NDArray[Any]:
         return np.array(fields.get(name, "").split(), dtype)
@@ -70,13 +66,9 @@ def _tree(fields: dict[str, str], target: int, features: int) -> Tree:
     threshold = np.where(abs(threshold) <= _ZERO, around_zero, threshold)
     copy = np.where(categorical, 2, missing == _ZERO_IS_MISSING)
     left, right = (np.where(c < 0, splits + ~c, c) for c in (numbers("left_child"), numbers("right_child")))
-    of_splits = (
-        left,
-        right,
-        numbers("split_feature") + copy * features,
-        threshold,
-        missing_left * ~categorical,
-    )
+    feature = numbers("split_feature") + copy * features
+    of_splits = left, right, feature, threshold, missing_left * ~categorical
+    # The leaves follow the splits.
     left, right, feature, threshold, missing_left = (np.append(a, np.full(splits + 1, -1)) for a in of_splits)
     return Tree(
         left, right, feature, threshold, missing_left, np.append(np.zeros(splits), values), target, sets
@@ -170,6 +162,6 @@ def _import(model: Any, frame: Frame) -> Estimator:
     return Estimator([*plain, *zero_missing, *whole], core, head, takes_missing=True)
 
 
-IMPORTERS: dict[str, Callable[[Any, Frame], Estimator]] = dict.fromkeys(
+IMPORTERS: dict[str, Importer] = dict.fromkeys(
     kinds("lightgbm", "Booster LGBMClassifier LGBMRegressor LGBMRanker"), _import
 )

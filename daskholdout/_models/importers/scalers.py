@@ -34,21 +34,16 @@ def impute(step: Any, frame: Frame) -> Frame:
                 column.source.null = None if step.missing_values is None else column.source.null
             else:
                 column.source.marker = marker
-        if (
-            isinstance(statistic, float | np.floating)
-            and np.isnan(statistic)
-            and not step.keep_empty_features
-        ):
+        is_empty = isinstance(statistic, float | np.floating) and np.isnan(statistic)
+        if is_empty and not step.keep_empty_features:
             continue
         fill = np.array([statistic]).astype(step._fit_dtype)[0] if numeric else statistic
         if marker is None:
             value = column.value if literal(fill).value is None else column.value.fill_null(fill)
-            columns.append(
-                replace(column, value=value, finite=numeric, filled=(column.value, fill), one_hot=None)
-            )
         else:
             value = when(gap).then(fill).otherwise(column.value)
-            columns.append(replace(column, value=value, finite=numeric, filled=None, one_hot=None))
+        filled = (column.value, fill) if marker is None else None
+        columns.append(replace(column, value=value, finite=numeric, filled=filled, one_hot=None))
     if step.add_indicator:
         for position in step.indicator_.features_:
             gap = gaps[position]

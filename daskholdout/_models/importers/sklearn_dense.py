@@ -1,15 +1,13 @@
 """scikit-learn's linear models and multi-layer perceptrons."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import Estimator, Frame
-from daskholdout._models.importers.sklearn_losses import head_of_loss
-from daskholdout._models.labels import classes_of
+from daskholdout._models.frame import Estimator, Frame, Importer
+from daskholdout._models.importers.heads import classes_of, head_of_loss
 from daskholdout._models.recognition import kinds, several_targets
 from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.models.cores import Dense
@@ -98,7 +96,7 @@ _LINEAR = (
     "HuberRegressor QuantileRegressor TheilSenRegressor SGDRegressor PassiveAggressiveRegressor LinearSVR "
     "RidgeClassifier RidgeClassifierCV Perceptron PassiveAggressiveClassifier LinearSVC"
 )
-IMPORTERS: dict[str, Callable[[Any, Frame], Estimator]] = {
+IMPORTERS: dict[str, Importer] = {
     **dict.fromkeys(kinds("sklearn", _LINEAR), _linear),
     **dict.fromkeys(kinds("sklearn", "PoissonRegressor GammaRegressor TweedieRegressor"), _generalised),
     **dict.fromkeys(kinds("sklearn", "LogisticRegression LogisticRegressionCV"), _logistic),

@@ -1,15 +1,13 @@
 """scikit-learn's trees, forests and boosted trees."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import Estimator, Frame
-from daskholdout._models.importers.sklearn_losses import head_of_loss
+from daskholdout._models.frame import Estimator, Frame, Importer
+from daskholdout._models.importers.heads import classes_of, head_of_loss
 from daskholdout._models.importers.transformers import transform
-from daskholdout._models.labels import classes_of
 from daskholdout._models.recognition import allows_missing, kinds, several_targets, unsupported
 from daskholdout._query.models.forest import LARGEST_SINGLE, Tree, assemble, leaf, widened
 from daskholdout._query.models.head import Head
@@ -103,7 +101,7 @@ def _both(*families: str) -> list[str]:
     return kinds("sklearn", " ".join(f"{family}Classifier {family}Regressor" for family in families))
 
 
-IMPORTERS: dict[str, Callable[[Any, Frame], Estimator]] = {
+IMPORTERS: dict[str, Importer] = {
     **dict.fromkeys(_both("DecisionTree", "ExtraTree", "RandomForest", "ExtraTrees"), _forest),
     **dict.fromkeys(_both("GradientBoosting"), _boosted),
     **dict.fromkeys(_both("HistGradientBoosting"), _histogram_boosted),

@@ -1,15 +1,14 @@
 """XGBoost's models, read from their JSON form."""
 
 import json
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._models.frame import Estimator, Frame, null_where, to_single
-from daskholdout._models.labels import classes_of
+from daskholdout._models.frame import Estimator, Frame, Importer, null_where, to_single
+from daskholdout._models.importers.heads import classes_of
 from daskholdout._models.recognition import kinds, several_targets, unsupported
 from daskholdout._query.expr import Expr
 from daskholdout._query.models.forest import Tree, assemble, widened
@@ -135,6 +134,6 @@ def _import(model: Any, frame: Frame) -> Estimator:
     )
 
 
-IMPORTERS: dict[str, Callable[[Any, Frame], Estimator]] = dict.fromkeys(
+IMPORTERS: dict[str, Importer] = dict.fromkeys(
     kinds("xgboost", "Booster XGBClassifier XGBRegressor XGBRanker XGBRFClassifier XGBRFRegressor"), _import
 )

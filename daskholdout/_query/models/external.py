@@ -1,6 +1,5 @@
 """The cores of Python and ONNX models, which their own runtime scores. The study stores their predictions."""
 
-import math
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Set
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._query.models.cores import MAX_WIDTH, is_array, require
+from daskholdout._query.models.head import are_labels
 from daskholdout.errors import QueryError
 
 LOCAL_ONLY = (
@@ -73,9 +73,8 @@ class Pickled:
     method: str
     takes_series: bool  # it takes a Series, and not a DataFrame of one column
     dtypes: dict[str, Any] | None  # pandas' types of its columns, if the user showed them
-    words: dict[
-        str, list[str]
-    ]  # for each text column: sample values, and all that `split` may read otherwise
+    # For each text column: sample values, and all that `split` may read otherwise.
+    words: dict[str, list[str]]
     modules: list[str]
     path: list[str]
     folder: str
@@ -85,8 +84,13 @@ def are_texts(given: object) -> bool:
     return isinstance(given, list) and all(isinstance(name, str) for name in given)
 
 
+def is_listing(given: object) -> bool:
+    """Whether this gives its items in an order, as a list, an array or a DataFrame's columns do."""
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Set | Mapping)
+
+
 def column_names(columns: Any) -> list[str]:
-    if isinstance(columns, str | bytes | Set | Mapping) or not isinstance(columns, Iterable):
+    if not is_listing(columns):
         raise QueryError("columns= takes a list of names or a DataFrame, in the order of the model's inputs.")
     names = list(columns.columns if hasattr(columns, "columns") else columns)
     if not names or not are_texts(names):
@@ -98,15 +102,9 @@ def column_names(columns: Any) -> list[str]:
 
 
 def class_labels(classes: Any) -> tuple[Any, ...]:
-    is_listed = isinstance(classes, Iterable) and not isinstance(classes, str | bytes | Set | Mapping)
-    labels = (
-        tuple(each.item() if isinstance(each, np.generic) else each for each in classes) if is_listed else ()
-    )
-    if (
-        not all(type(label) in (bool, int, float, str) for label in labels)
-        or any(isinstance(label, float) and not math.isfinite(label) for label in labels)
-        or not 2 <= len(labels) == len(set(labels))
-    ):
+    listed = classes if is_listing(classes) else ()
+    labels = tuple(each.item() if isinstance(each, np.generic) else each for each in listed)
+    if len(labels) < 2 or not are_labels(labels):
         raise QueryError(
             f"The classes must be a list of two or more distinct booleans, numbers or texts, not "
             f"{reprlib.repr(classes)}. Give them as classes=, in the order of the model's probabilities."

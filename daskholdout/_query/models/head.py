@@ -14,6 +14,15 @@ LINKS = ("identity", "exp", "logistic", "softmax", "softplus", "signed_square", 
 DECISIONS = ("score", "score_or_zero", "probability")
 
 
+def are_labels(labels: tuple[object, ...]) -> bool:
+    """Whether these are distinct booleans, finite numbers or texts."""
+    return (
+        all(type(label) in (bool, int, float, str) for label in labels)
+        and all(math.isfinite(label) for label in labels if isinstance(label, float))
+        and len(set(labels)) == len(labels)
+    )
+
+
 @dataclass(frozen=True)
 class Head:
     """A regressor has one output. A classifier has the index of its class, then each class's probability.
@@ -45,12 +54,7 @@ class Head:
             and math.isfinite(self.scale),
             "a setting of its link has the wrong type",
         )
-        require(
-            all(type(label) in (bool, int, float, str) for label in self.classes)
-            and all(math.isfinite(label) for label in self.classes if isinstance(label, float))
-            and len(set(self.classes)) == len(self.classes),
-            "its classes are not distinct booleans, numbers or text",
-        )
+        require(are_labels(self.classes), "its classes are not distinct booleans, numbers or text")
         require(
             scores == max(len(self.classes), 1) or (scores, len(self.classes)) == (1, 2),
             "its scores do not match its classes",
