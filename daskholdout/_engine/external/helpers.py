@@ -34,7 +34,7 @@ class Helper:
     def __init__(self) -> None:
         path = os.pathsep.join(os.path.abspath(each) for each in sys.path)  # noqa: PTH100
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "daskholdout._engine.external.helper"],
+            [sys.executable, "-P", "-m", "daskholdout._engine.external.helper_main"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -9,7 +9,7 @@ from daskholdout._arrays import Floats
 from daskholdout._engine.external.helpers import Refused
 
 ROWS = 1000
-# Each is a call, and a call to an ensemble takes some 50 ms however few its rows.
+# Each group and each lone row costs a call, and an ensemble takes some 50 ms a call however few the rows.
 _GROUPS = _ALONE = 3
 # Matrix products in float32 round differently for different numbers of rows.
 _TOLERANCE = 1e-4

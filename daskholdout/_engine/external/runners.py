@@ -22,10 +22,11 @@ from daskholdout.errors import QueryError
 
 Runner = Callable[[pa.Table], Floats]
 
-# Beyond four times the graph's own size.
+# The memory that an ONNX model may take, on top of four times its graph's size.
 _ONNX_BYTES = 2 << 30
-# A small network's layers then stay in the processor's cache.
+# With so few rows in a call, a small network's layers stay in the processor's cache.
 _ONNX_ROWS = 2048
+_NUMBERS = (pa.null(), pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
 
 
 def load(order: Order) -> Runner:
@@ -73,7 +74,7 @@ def _onnx(order: Order, core: Onnx) -> Runner:
     ports = onnx_rules.inputs_of(onnx_rules.checked(data).graph, len(names))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # Its other format is told by a signature, and would escape the rules.
+    # Otherwise ONNX Runtime would detect and load its own ORT format, which our rules do not check.
     options.add_session_config_entry("session.load_model_format", "ONNX")
     session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
     ends = np.cumsum([0, *(port.width or 0 for port in ports)])
@@ -106,39 +107,24 @@ def _tensor(table: pa.Table, names: list[str], port: onnx_rules.Port) -> Any:
     tensor = np.empty((len(table), len(names)), port.dtype)
     for at, name in enumerate(names):
         values = table[name]
-        is_number = values.type.id in _NUMBERS
-        if not (pa.types.is_large_string(values.type) if port.dtype.kind == "O" else is_number):
-            if port.dtype.kind == "O":
+        if port.dtype.kind == "O":
+            if not pa.types.is_large_string(values.type):
                 raise QueryError(
                     f"Its input {port.name!r} takes text, unlike the column {name!r}. If that was text in a "
                     f"CSV, such as Yes and No, split it again with split(text_columns={[name]}). "
                     "Otherwise check the order of columns=."
                 )
+        elif values.type not in _NUMBERS:
             raise QueryError(
                 f"Its input {port.name!r} takes numbers, unlike the column {name!r}. Check the order of "
                 "columns=, or fit the model on the study's train split."
             )
-        if port.dtype.kind != "O":
+        else:
             # A float may be rounded, but nothing may be cut off to make a whole number.
             wide = pa.float32() if port.dtype == np.float16 else pa.from_numpy_dtype(port.dtype)
             values = values.cast(wide, safe=port.dtype.kind != "f")
         tensor[:, at] = values.to_numpy()
     return tensor if len(port.shape) == 2 else tensor[:, 0]
-
-
-_NUMBERS = {
-    each.id
-    for each in (
-        pa.null(),
-        pa.bool_(),
-        pa.int8(),
-        pa.int16(),
-        pa.int32(),
-        pa.int64(),
-        pa.float32(),
-        pa.float64(),
-    )
-}
 
 
 def _limit_memory(more: int) -> None:

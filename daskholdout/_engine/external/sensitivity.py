@@ -111,7 +111,7 @@ def _check_null_words(score: Score, probes: Probes, name: str, words: list[str])
 
 
 def _heeded(score: Score, rows: pa.Table, names: list[str]) -> list[str]:
-    """The columns whose values bear on the predictions. One call tries all, since calls are dear."""
+    """The columns whose values bear on the predictions. One call tries all, since calls are slow."""
     if not names:
         return []
     count = min(len(rows), _MOST_ROWS, max(_FEWEST_ROWS, _CELLS // (len(names) * rows.num_columns)))

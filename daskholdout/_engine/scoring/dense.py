@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats
 from daskholdout._engine.kernel.machine import compiled, floats
 from daskholdout._engine.scoring.compiling import entry_point
 from daskholdout._query.models.cores import ACTIVATIONS, Dense
@@ -14,7 +14,7 @@ _BLOCK = 128
 _IDENTITY, _RELU, _TANH, _LOGISTIC = map(ACTIVATIONS.index, ("identity", "relu", "tanh", "logistic"))
 
 
-def dense_scores(core: Dense, features: NDArray[np.float64]) -> NDArray[np.float64]:
+def dense_scores(core: Dense, features: Floats) -> Floats:
     scores = np.empty((core.scores, features.shape[1]))
     _run_layers(
         features.ctypes.data,

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats
 from daskholdout._engine.kernel.machine import compiled, floats
 from daskholdout._engine.scoring.compiling import entry_point
 from daskholdout._query.models.cores import Trees
@@ -18,9 +18,7 @@ _EXP, _LOGISTIC, _SOFTMAX, _SOFTPLUS, _SIGNED_SQUARE, _MODIFIED_HUBER = map(
 _SCORE_OR_ZERO, _PROBABILITY = map(DECISIONS.index, ("score_or_zero", "probability"))
 
 
-def head_outputs(
-    model: Model, features: NDArray[np.float64], scores: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def head_outputs(model: Model, features: Floats, scores: Floats) -> Floats:
     head = model.head
     outputs = np.empty((1 + len(head.classes), scores.shape[1]))
     single = isinstance(model.core, Trees) and model.core.single

@@ -7,8 +7,8 @@ walks of a block advance together, so the processor overlaps them.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from daskholdout._arrays import Floats
 from daskholdout._engine.kernel.machine import compiled, floats, ints, ints8, ints32
 from daskholdout._engine.scoring.compiling import entry_point
 from daskholdout._engine.scoring.layout import GREATEST, LEAST, NODE_BYTES, SHALLOW, layout_of
@@ -23,7 +23,7 @@ _STEPS_BETWEEN_DROPS = 4  # in a deep tree, the rows that have reached a leaf ar
 _Addresses = tuple[int, int, int]  # of a layout's nodes, spans and turns
 
 
-def tree_scores(core: Trees, features: NDArray[np.float64]) -> NDArray[np.float64]:
+def tree_scores(core: Trees, features: Floats) -> Floats:
     layout = layout_of(core)
     scores = np.repeat(core.base[:, None], features.shape[1], axis=1)
     tile_bytes = _LARGE_TILE_BYTES if layout.nodes.nbytes > _LARGE_TREES_BYTES else _SMALL_TILE_BYTES

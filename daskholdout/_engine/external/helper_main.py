@@ -30,7 +30,7 @@ from daskholdout.errors import QueryError
 
 _IDLE_SECONDS = 600
 _SERVED = 97  # an exit status that a model's own `exit` is unlikely to have
-# Others may start pools of threads when imported, and a fork would lack those.
+# The libraries to import before forking. Others may start threads on import, which a fork would lack.
 _FORKABLE = (
     "numpy",
     "pandas",
@@ -75,7 +75,7 @@ def main() -> None:
                 if name.partition(".")[0] in _FORKABLE:
                     with suppress(Exception):
                         import_module(name)
-            # Whatever is wrong with a library is told by the fork that needs it.
+            # If a library is broken, the fork that needs it reports that.
             with suppress(Exception):
                 _warm_up("sklearn" in sys.modules, "onnx" in sys.modules)
             # A fork's collector would otherwise touch, and so copy, every page of the libraries.
