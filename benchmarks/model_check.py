@@ -22,6 +22,7 @@ from xgboost import XGBClassifier
 import daskholdout as dh
 from daskholdout._models.importing import import_model
 from daskholdout._study.model_checks import ModelChecks
+from daskholdout._study.own_rows import NullWords
 from daskholdout._study.state import State
 
 NUMBERS = ["month", "day", "sched_dep_time", "dep_delay", "distance"]
@@ -70,7 +71,13 @@ def main(folder):
             fresh = copy.deepcopy(model)
             first, again = (seconds(partial(import_model, fresh, rows)) for _ in range(2))
             imported = import_model(fresh, rows)
-            runs.append((again, first - again, seconds(partial(ModelChecks(state).check, [imported]))))
+            runs.append(
+                (
+                    again,
+                    first - again,
+                    seconds(partial(ModelChecks(state, NullWords(state)).check, [imported])),
+                )
+            )
         print(
             f"| {name} |", *(f"{1000 * statistics.median(times):.0f} |" for times in zip(*runs, strict=True))
         )

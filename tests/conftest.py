@@ -16,8 +16,8 @@ from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine import cluster
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
 from daskholdout._engine.predictions import Scorer
+from daskholdout._engine.program import BoundProgram
 from daskholdout._query.typecheck import Types
 
 settings.register_profile(
@@ -84,16 +84,17 @@ def evaluate():
         lowering, dtypes = Lowering(types), [types.of(expr._node) for expr in exprs]
         for expr, dtype in zip(exprs, dtypes, strict=True):
             lowering.assembler.emit(lowering.value(expr._node, dtype))
-        plan, scorers = lowering.assembler.finish(), [Scorer(model, types) for model in types.models.values()]
+        program = lowering.assembler.finish()
+        scorers = [Scorer(model, types) for model in types.models.values()]
         columns = {
             source: to_column(source, [canonical(chunk, source.dtype) for chunk in table[source.name].chunks])
-            for each in (plan, *[scorer.plan for scorer in scorers])
+            for each in (program, *[scorer.program for scorer in scorers])
             for source in each.columns
             if source.is_stored
         }
         for scorer in scorers:
             columns |= scorer.score(columns, len(table))
-        bound = BoundPlan(plan, columns, len(table))
+        bound = BoundProgram(program, columns, len(table))
         found = [[] for _ in exprs]
         for emitted in bound.rows():
             for values, row, dtype in zip(found, emitted, dtypes, strict=True):

@@ -125,9 +125,9 @@ def many_rows(folder: Path, rows: int) -> Rows:
 def _load_kernel() -> None:
     """So that a worker's imports do not count as time for rows."""
     from daskholdout._engine.assembler import Assembler
-    from daskholdout._engine.plan import BoundPlan
+    from daskholdout._engine.program import BoundProgram
 
-    BoundPlan(Assembler().finish(), {}, 1).sums()
+    BoundProgram(Assembler().finish(), {}, 1).sums()
 
 
 def _life(folder: Path) -> list[str]:

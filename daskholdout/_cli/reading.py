@@ -39,7 +39,7 @@ def read_text(file: Path) -> str:
 
 
 def _parse(text: str) -> "list[dh.Query]":
-    from daskholdout._query.json_text import parse_json
+    from daskholdout._query.decoding import parse_json
     from daskholdout._query.query import from_data
 
     if text.lstrip().startswith(("{", "[")):

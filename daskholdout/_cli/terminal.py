@@ -36,7 +36,8 @@ Scheduler = Annotated[
 # The library's messages name arguments as Python spells them.
 _ARGUMENT = re.compile(
     r"`?\b(separator|skip_rows|decimal|date_format|null_values|text_columns|encoding|unit|key|train|holdout"
-    r"|validation|splits|reuse_holdout)=((?:\[[^]]*]|'[^']*'|\"[^\"]*\"|[\w.]*\w)?)`?"
+    r"|validation|splits|reuse_holdout|quote|escape|time_zone|time|cutoff|snapshot)"
+    r"=((?:\[[^]]*]|'[^']*'|\"[^\"]*\"|[\w.]*\w)?)`?"
 )
 
 

@@ -39,7 +39,7 @@ def align(
         raise UsageError(
             f"Cannot attach a {type(source).__name__}. Give a table with columns of keys and predictions."
         )
-    stream = open_source(source, delimited.Options())
+    stream = open_source(source, delimited.CsvOptions())
     names = _new_columns(stream.schema, key, columns, taken)
     rows = sum(split.rows for split in base.splits.values())
     with files.new_folder(destination) as staging, track("Attaching", rows) as advance:

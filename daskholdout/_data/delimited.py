@@ -28,7 +28,7 @@ _OTHER_FORMATS = r"\.(arrow|avro|feather|jsonl?|ndjson|orc|pkl|xlsx?)(\.\w+)?$"
 
 
 @dataclass(frozen=True)
-class Options:
+class CsvOptions:
     separator: str | None = None
     skip_rows: int | None = None
     decimal: str | None = None
@@ -71,7 +71,7 @@ def has_table_suffix(path: files.Place) -> bool:
     return re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst|lz4|zip))?$", path.name.lower()) is not None
 
 
-def read(found: Sequence[finding.Found], options: Options) -> Stream:
+def read(found: Sequence[finding.Found], options: CsvOptions) -> Stream:
     headers = {one: _header(one.path, options) for one in found}
     columns, rows = _infer_types(headers, options)
     partitions = {one: dict(hive.partition_of(one.folders)) for one in found}
@@ -97,7 +97,7 @@ def read(found: Sequence[finding.Found], options: Options) -> Stream:
     return Stream(pa.schema(types), parts)
 
 
-def _header(path: files.Place, options: Options) -> Header:
+def _header(path: files.Place, options: CsvOptions) -> Header:
     if re.search(_OTHER_FORMATS, path.name.lower()):
         raise DataError(f"{path} is not Parquet, CSV or TSV. Save it as one, or load it and pass the frame.")
     with _explained(path), files.open_decompressed(path) as stream:
@@ -110,7 +110,7 @@ def _header(path: files.Place, options: Options) -> Header:
 
 
 def _infer_types(
-    headers: dict[finding.Found, Header], options: Options
+    headers: dict[finding.Found, Header], options: CsvOptions
 ) -> tuple[dict[str, csv_types.CsvColumn], dict[finding.Found, int]]:
     readings = csv_types.readings(options.decimal, options.date_format, options.time_zone)
     columns = {
@@ -150,7 +150,7 @@ def _names(header: Header) -> list[str]:
     return [name or f"unnamed_{number}" for number, name in enumerate(header.names, 1)]
 
 
-def _text_batches(path: files.Place, header: Header, options: Options) -> Iterator[pa.RecordBatch]:
+def _text_batches(path: files.Place, header: Header, options: CsvOptions) -> Iterator[pa.RecordBatch]:
     """The fields as text, without the rows that are empty."""
     if not header.has_rows:
         return

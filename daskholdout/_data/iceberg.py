@@ -12,7 +12,7 @@ from pyiceberg.table import FileScanTask, StaticTable, Table
 
 from daskholdout._data import files, lakes, stores, table_logs
 from daskholdout._data.streams import Part, Stream, TableVersion
-from daskholdout._data.warning import warn
+from daskholdout._warning import warn
 from daskholdout.errors import DataError, UsageError
 
 _BE_EXACT = "Pass the table as its catalog loads it, or the path of its current .metadata.json file."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskholdout._data.warning import warn
+from daskholdout._warning import warn
 
 # pandas tells Arrow of its types on their first use. Until then a period would be read as a bare integer.
 pa.array(pd.array([], "period[D]"))

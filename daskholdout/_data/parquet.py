@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from daskholdout._data import files, finding, hive, pandas_types, stores
 from daskholdout._data.columns import common_dtype, dtype_of
-from daskholdout._data.warning import warn
 from daskholdout._query.dtypes import NULL, TEXT, DType
+from daskholdout._warning import warn
 from daskholdout.errors import DataError
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def open_source(
-    source: object, csv: delimited.Options, snapshot: int | None = None, client: "Client | None" = None
+    source: object, csv: delimited.CsvOptions, snapshot: int | None = None, client: "Client | None" = None
 ) -> Stream:
     stream = lakes.open_table(source, snapshot)
     if stream is None and snapshot is not None:
@@ -40,7 +40,7 @@ def open_source(
         if not tables:
             raise DataError(f"There are no Parquet, CSV or TSV files in {source}. Name the files themselves.")
         stream = _from_parquet([parquet.read_footer(one) for one in tables])
-    if csv != delimited.Options():
+    if csv != delimited.CsvOptions():
         raise UsageError("The source is not CSV, so the CSV options do not apply. Leave them out.")
     return stream or _from_frame(source, client)
 

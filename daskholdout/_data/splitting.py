@@ -111,7 +111,7 @@ def split(
     key = _names("key", key)
     if key == ():
         raise UsageError("`key` names no column. Name one, or leave it out to split by row.")
-    csv = delimited.Options(
+    csv = delimited.CsvOptions(
         separator,
         skip_rows,
         decimal,

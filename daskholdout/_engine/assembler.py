@@ -1,4 +1,4 @@
-"""Puts a plan together, instruction by instruction."""
+"""Puts a program together, instruction by instruction."""
 
 import struct
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from daskholdout._engine.kernel import coding, registers
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.kernel.searching import search_table
-from daskholdout._engine.plan import OP, A, K, Plan
+from daskholdout._engine.program import OP, A, K, Program
 from daskholdout._engine.text_tables import Formatted, TextLookup
 
 # Coding a float costs about as much as this many comparisons, and makes each of them several times cheaper.
@@ -34,7 +34,7 @@ class Assembler:
         self._numbers: dict[tuple[int, ...], int] = {}
         self._searches: dict[tuple[int, int, int, bytes], int] = {}
         self._thresholds: dict[int, dict[int, float]] = {}  # by the float's codes, then by the comparison
-        self._plan = Plan()
+        self._program = Program()
 
     def add(self, op: int, a: int = NONE, b: int = NONE, c: int = NONE, k: int = 0, m: int = 0) -> int:
         return self._numbers.setdefault((op, a, b, c, k, m), len(self._numbers))
@@ -44,45 +44,45 @@ class Assembler:
         return self.add(op, a, b, k=len(self._numbers), m=NONE)
 
     def column(self, source: Input) -> int:
-        if source not in self._plan.columns:
-            self._plan.columns[source] = column = self._unbound(oc.COLUMN)
+        if source not in self._program.columns:
+            self._program.columns[source] = column = self._unbound(oc.COLUMN)
             real = source.dtype.kind == "float"
             if real:
                 # It becomes CODES if they are worth having, and the test for nulls can then read those.
-                self._plan.codings[source] = self.add(oc.SKIP, column)
-            self._plan.null_tests[source] = self.add(oc.KNOWN_FLOAT if real else oc.KNOWN_INT, column)
-        return self._plan.columns[source]
+                self._program.codings[source] = self.add(oc.SKIP, column)
+            self._program.null_tests[source] = self.add(oc.KNOWN_FLOAT if real else oc.KNOWN_INT, column)
+        return self._program.columns[source]
 
     def lookup(self, lookup: TextLookup) -> int:
-        if lookup not in self._plan.lookups:
+        if lookup not in self._program.lookups:
             source = lookup.source
-            codes = self._plan.formats[source][0] if isinstance(source, Formatted) else self.column(source)
-            self._plan.lookups[lookup] = self._unbound(oc.LOOKUP, codes)
-        return self._plan.lookups[lookup]
+            codes = self._program.formats[source][0] if isinstance(source, Formatted) else self.column(source)
+            self._program.lookups[lookup] = self._unbound(oc.LOOKUP, codes)
+        return self._program.lookups[lookup]
 
-    def formatted(self, source: Formatted, plan_of_moments: Callable[[], Plan]) -> Formatted:
-        if source not in self._plan.formats:
-            self._plan.formats[source] = self._unbound(oc.COLUMN), (moments := plan_of_moments())
+    def formatted(self, source: Formatted, program_of_moments: Callable[[], Program]) -> Formatted:
+        if source not in self._program.formats:
+            self._program.formats[source] = self._unbound(oc.COLUMN), (moments := program_of_moments())
             for read in moments.columns:
                 self.column(read)
         return source
 
     def text_equals(self, source: Input, word: str) -> int:
-        tests = self._plan.word_tests.setdefault(source, {})
+        tests = self._program.word_tests.setdefault(source, {})
         if word not in tests:
-            tests[word] = self._unbound(oc.INT_IS, self.column(source), self._plan.null_tests[source])
+            tests[word] = self._unbound(oc.INT_IS, self.column(source), self._program.null_tests[source])
         return tests[word]
 
     def rank_of(self, word: str) -> int:
-        if word not in self._plan.words:
-            self._plan.words[word] = self._unbound(oc.CONSTANT)
-        return self._plan.words[word]
+        if word not in self._program.words:
+            self._program.words[word] = self._unbound(oc.CONSTANT)
+        return self._program.words[word]
 
     def with_table(self, op: int, a: int, table: NDArray[Any], b: int = NONE) -> int:
         key = op, a, b, table.tobytes()
         if key not in self._searches:
             self._searches[key] = number = self._unbound(op, a, b)
-            self._plan.tables[number] = search_table(table) if op == oc.SEARCH_FLOAT else table
+            self._program.tables[number] = search_table(table) if op == oc.SEARCH_FLOAT else table
         return self._searches[key]
 
     def float_at_least(self, a: int, known: int, least: float, negate: bool) -> int:
@@ -93,41 +93,42 @@ class Assembler:
 
     def reserve(self, slots: int) -> int:
         """Return the first of so many result slots."""
-        self._plan.slots += slots
-        return self._plan.slots - slots
+        self._program.slots += slots
+        return self._program.slots - slots
 
     def reduce(self, op: int, slots: int, a: int, b: int = NONE, c: int = NONE, m: int = 0) -> int:
         """Return the first of the result slots that the instruction gets."""
-        self.add(op, a, b, c, self._plan.slots, m)
+        self.add(op, a, b, c, self._program.slots, m)
         return self.reserve(slots)
 
     def emit(self, a: int) -> int:
-        """Have the plan output these values, and return their place among its outputs."""
-        self._plan.emitted.append(self._unbound(oc.EMIT, a))
-        return len(self._plan.emitted) - 1
+        """Have the program output these values, and return their place among its outputs."""
+        self._program.emitted.append(self._unbound(oc.EMIT, a))
+        return len(self._program.emitted) - 1
 
     def select(self, truth: int) -> None:
-        self._plan.selections.append(self._unbound(oc.EMIT_BITS, truth))
+        self._program.selections.append(self._unbound(oc.EMIT_BITS, truth))
 
-    def finish(self) -> Plan:
-        plan = self._plan
-        plan.program = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
+    def finish(self) -> Program:
+        program = self._program
+        program.instructions = np.fromiter(chain.from_iterable(self._numbers), np.int64).reshape(-1, 6)
         for codes, tests in self._thresholds.items():
             self._narrow(codes, list(tests), np.array(list(tests.values())))
-        plan.codings = {
+        program.codings = {
             source: codes
-            for source, codes in plan.codings.items()
-            if codes in self._thresholds and plan.program[codes, OP] != oc.RANK
+            for source, codes in program.codings.items()
+            if codes in self._thresholds and program.instructions[codes, OP] != oc.RANK
         }
-        plan.placed = registers.layout(plan.program)
-        return plan
+        program.placed = registers.layout(program.instructions)
+        return program
 
     def _narrow(self, codes: int, tests: list[int], thresholds: Floats) -> None:
         """Let many comparisons of one float read two bytes a row in its place."""
-        plan, program = self._plan, self._plan.program
+        program, instructions = self._program, self._program.instructions
         if _FEWEST_RANKED <= len(tests) <= _MOST_RANKED:
             edges, places = np.unique(thresholds, return_inverse=True)
-            program[codes, OP], plan.tables[codes] = oc.RANK, search_table(edges)
-            program[tests, OP], program[tests, A], program[tests, K] = oc.INT_AT_LEAST, codes, places + 1
+            instructions[codes, OP], program.tables[codes] = oc.RANK, search_table(edges)
+            instructions[tests, OP] = oc.INT_AT_LEAST
+            instructions[tests, A], instructions[tests, K] = codes, places + 1
         elif len(tests) >= _FEWEST_CODED:
-            program[codes, OP], plan.grids[codes] = oc.CODES, coding.grid_over(thresholds)
+            instructions[codes, OP], program.grids[codes] = oc.CODES, coding.grid_over(thresholds)

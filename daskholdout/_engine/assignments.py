@@ -13,10 +13,10 @@ from daskholdout._engine import shards
 from daskholdout._engine.buckets import Bucket, Shuffle
 from daskholdout._engine.cache import ColumnCache
 from daskholdout._engine.columns import UNIT_IDS, Column, Input
-from daskholdout._engine.plan import BoundPlan
 from daskholdout._engine.predictions import AnyScorer
+from daskholdout._engine.program import BoundProgram
 from daskholdout._engine.shards import Shard, Stretch
-from daskholdout._engine.tasks import Job
+from daskholdout._engine.tasks import Reduction
 from daskholdout._engine.threads import Threads
 from daskholdout._progress import track
 
@@ -50,15 +50,15 @@ class Assignment:
 
     def scan(
         self,
-        job: Job,
+        reduction: Reduction,
         scorers: Mapping[str, Sequence[AnyScorer]],
         carried: Carried,
         check: Callable[[], None],
     ) -> dict[str, Any]:
-        """The job's result on its part of each split that `scorers` names."""
+        """The reduction's result on its part of each split that `scorers` names."""
         threads = Threads(self.resources.threads, check)
         parts = [each for each in self.parts if each.split in scorers]
-        inputs = [source for source in job.plan.columns if source.output is None]
+        inputs = [source for source in reduction.program.columns if source.output is None]
         inputs += [source for scorer in scorers[parts[0].split] for source in scorer.outputs]
         if isinstance(parts[0], Bucket) and not inputs:
             inputs = [UNIT_IDS]  # only a bucket that was loaded knows its size
@@ -71,10 +71,10 @@ class Assignment:
 
             def run(part: Shard | Bucket) -> tuple[Any, Stretch | None]:
                 if (absent := missing[part]) is None:
-                    return loader.stream(job, part, inputs), None
+                    return loader.stream(reduction, part, inputs), None
                 loaded = loader.load(part, absent) if absent else Stretch({}, self._rows.get(part, part.rows))
                 columns = self.cache.held(part, inputs) | loaded.columns
-                return job.run(BoundPlan(job.plan, columns, loaded.rows)), loaded
+                return reduction.run(BoundProgram(reduction.program, columns, loaded.rows)), loaded
 
             def take(part: Shard | Bucket, outcome: tuple[Any, Stretch | None]) -> None:
                 result, loaded = outcome
@@ -83,11 +83,11 @@ class Assignment:
                     self.cache.keep(part, loaded.columns)
                 (found := results[part.split]).append(result)
                 if len(found) >= _PARTS_BEFORE_MERGING:
-                    found[:] = [job.merge(found)]
+                    found[:] = [reduction.merge(found)]
                 advance(1)
 
             threads.run(run, parts, take)
-        return {split: job.merge(found) for split, found in results.items()}
+        return {split: reduction.merge(found) for split, found in results.items()}
 
 
 class _Loader:
@@ -135,13 +135,13 @@ class _Loader:
             columns |= shard.load(scorer.outputs, [scorer]).columns
         return Stretch(columns, part.rows)
 
-    def stream(self, job: Job, part: Shard | Bucket, inputs: Sequence[Input]) -> Any:
+    def stream(self, reduction: Reduction, part: Shard | Bucket, inputs: Sequence[Input]) -> Any:
         """Scan what the cache has no room for. A bucket comes whole, to keep its units whole."""
         if isinstance(part, Bucket):
-            return job.run(BoundPlan(job.plan, *self.load(part, inputs)))
+            return reduction.run(BoundProgram(reduction.program, *self.load(part, inputs)))
         found: list[Any] = []
         for stretch in self._readable(part).stream(inputs, self._scorers[part.split]):
-            found = [job.merge([*found, job.run(BoundPlan(job.plan, *stretch))])]
+            found = [reduction.merge([*found, reduction.run(BoundProgram(reduction.program, *stretch))])]
         return found[0]
 
 

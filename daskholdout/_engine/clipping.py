@@ -94,7 +94,7 @@ def _shift(span: Range, wide: Range, amount: Sums, *infinite: Sums) -> tuple[flo
 
 
 def lower(lowering: Lowering, request: Beyond) -> tuple[int, int, int]:
-    """Add the count to the plan, and return its first slot and its instruction."""
+    """Add the count to the program, and return its first slot and its instruction."""
     real, (low, high) = lowering.to_be_rounded(request.value), request.range
     known = lowering.add(oc.KNOWN_FLOAT, real)
     below = lowering.add(oc.FLOAT_AT_LEAST, real, known, NONE, bits(low), True)

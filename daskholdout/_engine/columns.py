@@ -20,7 +20,7 @@ _MANY_CHUNKS = 100
 
 
 class Input(NamedTuple):
-    """A column that a plan reads."""
+    """A column that a program reads."""
 
     name: str
     dtype: DType

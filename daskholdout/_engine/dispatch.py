@@ -1,4 +1,4 @@
-"""Sends a scan to a cluster: one task for each worker, in one graph that holds the plan once."""
+"""Sends a scan to a cluster: one task for each worker, in one graph that holds the program once."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from daskholdout._engine.assignments import Assignment, Carried, Resources, assi
 from daskholdout._engine.cluster import Cluster, Stranded
 from daskholdout._engine.predictions import AnyScorer, KeptScorer, Scorer
 from daskholdout._engine.shards import Shard, stored_for
-from daskholdout._engine.tasks import Job
+from daskholdout._engine.tasks import Reduction
 from daskholdout._progress import track
 from daskholdout._query.dtypes import DType
 
@@ -58,23 +58,23 @@ class Dispatcher:
         self._sent: OrderedDict[Hashable, Future[Any]] = OrderedDict()
         self._used: set[Hashable] = set()
 
-    def scan(self, job: Job, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
-        """Parts of the job's result on each split that `scorers` names."""
+    def scan(self, reduction: Reduction, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
+        """Parts of the reduction's result on each split that `scorers` names."""
         while True:
             if (workers := self._cluster.workers()) != self._workers:
                 self._place(workers)
             with suppress(Stranded):
-                return self._scan(job, scorers)
+                return self._scan(reduction, scorers)
 
-    def _scan(self, job: Job, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
-        graph, places, token, plan = {}, {}, uuid4().hex, pickle.dumps(job, pickle.HIGHEST_PROTOCOL)
+    def _scan(self, reduction: Reduction, scorers: Mapping[str, Sequence[AnyScorer]]) -> list[dict[str, Any]]:
+        graph, places, token, pickled = {}, {}, uuid4().hex, pickle.dumps(reduction, pickle.HIGHEST_PROTOCOL)
         self._used.clear()
         natives = [each for each in next(iter(scorers.values())) if isinstance(each, Scorer)]
         models = [self._once(each.model.digest, partial(tasks.hold, each)) for each in natives]
         kept = {
             split: [each for each in own if isinstance(each, KeptScorer)] for split, own in scorers.items()
         }
-        outside = self._unreadable(job, scorers)
+        outside = self._unreadable(reduction, scorers)
         for at, (address, assignment, future) in enumerate(self._placed):
             if reads := [shard for shard in assignment.reads if shard.split in scorers]:
                 carried = [
@@ -82,10 +82,10 @@ class Dispatcher:
                     for split, wanted, own in outside
                 ]
                 places[key := f"scan-{token}-{at}"] = [address]
-                graph[key] = Task(key, _scan, future, plan, kept, *models, *carried)
+                graph[key] = Task(key, _scan, future, pickled, kept, *models, *carried)
         for stale in [each for each in self._sent if each not in self._used][:-_SPARE_FUTURES]:
             del self._sent[stale]
-        roots = _add_merges(graph, plan, token)
+        roots = _add_merges(graph, pickled, token)
         layer = MaterializedLayer(graph, annotations={"workers": places.get, "allow_other_workers": True})
         with _large_graphs():
             futures = self._cluster.client.get(
@@ -131,12 +131,12 @@ class Dispatcher:
         return self._sent[key]
 
     def _unreadable(
-        self, job: Job, scorers: Mapping[str, Sequence[AnyScorer]]
+        self, reduction: Reduction, scorers: Mapping[str, Sequence[AnyScorer]]
     ) -> list[tuple[str, dict[str, DType], list[AnyScorer]]]:
         """The columns in the study's folder that the scan needs and that some worker cannot read there."""
         found: list[tuple[str, dict[str, DType], list[AnyScorer]]] = []
         for whole in (each for each in self._splits if each.split in scorers):
-            wanted = stored_for(list(job.plan.columns), own := scorers[whole.split])
+            wanted = stored_for(list(reduction.program.columns), own := scorers[whole.split])
             for columns, pieces in whole.attached:
                 if (names := columns & wanted.keys()) and not self._cluster.can_read(pieces[0].path):
                     found += [(whole.split, {name: wanted[name]}, []) for name in names]
@@ -159,14 +159,14 @@ def _carry(
     return _Carried({(split, shard.start): shard.read_whole(wanted, scorers) for shard in own})
 
 
-def _add_merges(graph: dict[str, Task], plan: bytes, token: str) -> list[str]:
+def _add_merges(graph: dict[str, Task], pickled: bytes, token: str) -> list[str]:
     """A tree of merges that ends in a few parts."""
     roots = list(graph)
     while len(roots) > _FAN_IN:
         groups, roots = [roots[at : at + _FAN_IN] for at in range(0, len(roots), _FAN_IN)], []
         for group in groups:
             roots.append(key := f"merge-{token}-{len(graph)}")
-            graph[key] = Task(key, _merge, plan, *map(TaskRef, group))
+            graph[key] = Task(key, _merge, pickled, *map(TaskRef, group))
     return roots
 
 
@@ -184,7 +184,7 @@ def _version() -> str:
 
 @tasks.silent
 def _scan(
-    assignment: Assignment, plan: bytes, kept: Mapping[str, Sequence[KeptScorer]], *sent: Scorer | _Carried
+    assignment: Assignment, pickled: bytes, kept: Mapping[str, Sequence[KeptScorer]], *sent: Scorer | _Carried
 ) -> _Sums:
     models = [each for each in sent if isinstance(each, Scorer)]
     carried: dict[tuple[str, int], dict[str, pa.ChunkedArray]] = {}
@@ -198,10 +198,10 @@ def _scan(
             raise InterruptedError
 
     scorers: dict[str, list[AnyScorer]] = {split: [*models, *own] for split, own in kept.items()}
-    return _Sums(_version(), assignment.scan(pickle.loads(plan), scorers, carried, check))
+    return _Sums(_version(), assignment.scan(pickle.loads(pickled), scorers, carried, check))
 
 
 @tasks.silent
-def _merge(plan: bytes, *parts: _Sums) -> _Sums:
+def _merge(pickled: bytes, *parts: _Sums) -> _Sums:
     versions = " ".join({part.version for part in parts})
-    return _Sums(versions, tasks.merge_by_split(pickle.loads(plan), [part.by_split for part in parts]))
+    return _Sums(versions, tasks.merge_by_split(pickle.loads(pickled), [part.by_split for part in parts]))

@@ -1,4 +1,4 @@
-"""Runs jobs over the shards of the splits."""
+"""Runs reductions over the shards of the splits."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ from daskholdout._engine.external.messages import Order
 from daskholdout._engine.external.scoring import Scoring
 from daskholdout._engine.predictions import AnyScorer, KeptScorer, Scorer
 from daskholdout._engine.profiling import Distributions, Extents, GroupKeys
+from daskholdout._engine.program import Program
 from daskholdout._engine.shards import Shard
 from daskholdout._engine.summation import Summation
-from daskholdout._engine.tasks import Job
+from daskholdout._engine.tasks import Reduction
 from daskholdout._query.measures import Mean, Ranking
 from daskholdout._query.models.external import External
 from daskholdout._query.models.model import Model
@@ -34,8 +35,8 @@ from daskholdout._query.requests import Cells, Distribution, Extent, Groups, Res
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import EngineError
 
-# For each kind of request, its job and the share of one plan that it takes up.
-_JOBS: dict[type, tuple[Callable[[Any, Types, bool], Job], float]] = {
+# For each kind of request, its reduction and the share of one program that it takes up.
+_REDUCTIONS: dict[type, tuple[Callable[[Any, Types, bool], Reduction], float]] = {
     Mean: (Summation, 1 / 20_000),
     clipping.Beyond: (Summation, 1 / 20_000),
     rankings.Tally: (Summation, 1 / 500),
@@ -107,26 +108,26 @@ class Engine:
         batches: dict[Any, list[list[Any]]] = {}
         filled: dict[Any, float] = {}
         for request in requests:
-            make, share = _JOBS[type(request)]
+            make, share = _REDUCTIONS[type(request)]
             if filled.get(make, 1) >= 1:
                 batches.setdefault(make, []).append([])
                 filled[make] = 0
             batches[make][-1].append(request)
             filled[make] += share
-        jobs = [(batch, make(batch, types, bool(self._unit))) for make in batches for batch in batches[make]]
+        made = [(each, make(each, types, bool(self._unit))) for make in batches for each in batches[make]]
         results: Results = {}
-        for batch, job in jobs:
-            on_each_split = map(job.finish, self._run(job, splits, types))
+        for batch, reduction in made:
+            on_each_split = map(reduction.finish, self._run(reduction, splits, types))
             results.update(zip(batch, zip(*on_each_split, strict=True), strict=True))
         return results
 
-    def _run(self, job: Job, splits: Sequence[str], types: Types) -> list[Any]:
-        scorers = self._scorers(job, splits, types)
+    def _run(self, reduction: Reduction, splits: Sequence[str], types: Types) -> list[Any]:
+        scorers = self._scorers(reduction.program, splits, types)
         try:
             if isinstance(self._scanning, Assignment):
-                whole = self._scanning.scan(job, scorers, {}, _interruption.check)
+                whole = self._scanning.scan(reduction, scorers, {}, _interruption.check)
             else:
-                whole = tasks.merge_by_split(job, self._scanning.scan(job, scorers))
+                whole = tasks.merge_by_split(reduction, self._scanning.scan(reduction, scorers))
             return [whole[split] for split in splits]
         except (EngineError, _interruption.TimedOut):
             raise
@@ -138,9 +139,9 @@ class Engine:
             self._given.workers()
         raise failure
 
-    def _scorers(self, job: Job, splits: Sequence[str], types: Types) -> dict[str, list[AnyScorer]]:
+    def _scorers(self, program: Program, splits: Sequence[str], types: Types) -> dict[str, list[AnyScorer]]:
         scorers: dict[str, list[AnyScorer]] = {split: [] for split in splits}
-        for digest in dict.fromkeys(source.name for source in job.plan.columns if source.output is not None):
+        for digest in dict.fromkeys(source.name for source in program.columns if source.output is not None):
             model = types.models[digest]
             find = self._find_kept if isinstance(model.core, External) else None
             native = None if find else Scorer(model, types)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from daskholdout._data.predictions import Kept
 from daskholdout._engine.columns import Column, Input, padded
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._engine.scoring import score
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External
@@ -23,7 +23,7 @@ def outputs_of(model: Model) -> list[Input]:
 
 
 class Scorer:
-    """A model, with the plan that computes its features."""
+    """A model, with the program that computes its features."""
 
     def __init__(self, model: Model, types: Types) -> None:
         if isinstance(model.core, External):
@@ -31,15 +31,15 @@ class Scorer:
         lowering = Lowering(types)
         for feature in features_for(model, types.schema):
             lowering.assembler.emit(lowering.value(feature, FLOAT))
-        self.model, self.outputs, self.plan = model, outputs_of(model), lowering.assembler.finish()
+        self.model, self.outputs, self.program = model, outputs_of(model), lowering.assembler.finish()
 
     @property
     def reads(self) -> list[Input]:
-        return list(self.plan.columns)
+        return list(self.program.columns)
 
     def score(self, columns: Mapping[Input, Column], rows: int) -> dict[Input, Column]:
         outputs, done = {source: padded(rows, np.float64) for source in self.outputs}, 0
-        for features in BoundPlan(self.plan, columns, rows).rows():
+        for features in BoundProgram(self.program, columns, rows).rows():
             for values, scores in zip(
                 outputs.values(), score(self.model, features.view(np.float64)), strict=True
             ):

@@ -1,4 +1,4 @@
-"""Jobs that describe the analyst's own splits. On the holdout, only `clipping` runs one, for its own use."""
+"""Reductions that describe the analyst's own splits. Only `clipping` runs one on the holdout."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from daskholdout._engine.assembler import bits
 from daskholdout._engine.columns import UNIT_IDS
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._query import constants
 from daskholdout._query.dtypes import FLOAT, DType
 from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram
@@ -28,9 +28,9 @@ class Extents:
         lowering = Lowering(types)
         for extent in extents:
             lowering.assembler.reduce(oc.EXTENT, 2 * oc.EXTENT_LANES, lowering.to_be_rounded(extent.value))
-        self.plan = lowering.assembler.finish()
+        self.program = lowering.assembler.finish()
 
-    def run(self, bound: BoundPlan) -> Floats:
+    def run(self, bound: BoundProgram) -> Floats:
         lanes = bound.sums(start=bits(math.inf)).view(np.float64).reshape(-1, 2, oc.EXTENT_LANES)
         return np.asarray(lanes.min(axis=2))
 
@@ -49,9 +49,9 @@ class GroupKeys:
         for keys, where in requests:
             self._keys.append([(emit(lowering.value(key, types.of(key))), types.of(key)) for key in keys])
             lowering.assembler.select(lowering.slice(where))
-        self.plan = lowering.assembler.finish()
+        self.program = lowering.assembler.finish()
 
-    def run(self, bound: BoundPlan) -> list[set[tuple[Any, ...]]]:
+    def run(self, bound: BoundProgram) -> list[set[tuple[Any, ...]]]:
         found: list[set[tuple[Any, ...]]] = [set() for _ in self._keys]
         for emitted, selections in bound.selected_rows():
             for seen, keys, chosen in zip(found, self._keys, selections, strict=True):
@@ -72,7 +72,7 @@ class GroupKeys:
         return whole
 
 
-def _decode(raw: int, dtype: DType, bound: BoundPlan) -> Any:
+def _decode(raw: int, dtype: DType, bound: BoundProgram) -> Any:
     if dtype == FLOAT:
         number = float(np.int64(raw).view(np.float64))
         return None if math.isnan(number) else number + 0.0
@@ -128,9 +128,9 @@ class Distributions:
         if by_unit:
             emit(lowering.assembler.column(UNIT_IDS))
         self._by_unit = by_unit
-        self.plan = lowering.assembler.finish()
+        self.program = lowering.assembler.finish()
 
-    def run(self, bound: BoundPlan) -> list[_Sketch]:
+    def run(self, bound: BoundProgram) -> list[_Sketch]:
         parts = []
         for emitted, selections in bound.selected_rows(at_once=self._by_unit):
             sketches = []

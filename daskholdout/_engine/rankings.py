@@ -118,7 +118,7 @@ def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Resul
 
 
 def lower(lowering: Lowering, request: Tally | Placements, ids: int) -> tuple[int, int, int]:
-    """Add the tally to the plan, and return its first slot, its instruction and its number of bins."""
+    """Add the tally to the program, and return its first slot, its instruction and its number of bins."""
     assembler, ranking = lowering.assembler, request.ranking
     scores = [(lowering.value(score, FLOAT), np.frombuffer(edges)) for score, edges in ranking.scores]
     known = [assembler.add(oc.KNOWN_FLOAT, score) for score, _ in scores]

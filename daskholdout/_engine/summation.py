@@ -1,4 +1,4 @@
-"""The job that reads the holdout. All it returns is integer sums."""
+"""The reduction that reads the holdout. All it returns is integer sums."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._engine.rankings import Placements, Tally
 from daskholdout._query.measures import Mean
 from daskholdout._query.typecheck import Types
@@ -33,13 +33,13 @@ class Summation:
         self._layout = {
             at: _lower(lowering, each, ids) for at, each in enumerate(measures) if at not in in_families
         }
-        self.plan = lowering.assembler.finish()
+        self.program = lowering.assembler.finish()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle only the plan, which is all that workers need."""
-        return {"plan": self.plan}
+        """Pickle only the program, which is all that workers need."""
+        return {"program": self.program}
 
-    def run(self, bound: BoundPlan) -> NDArray[Any]:
+    def run(self, bound: BoundProgram) -> NDArray[Any]:
         return bound.sums()
 
     def merge(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -13,16 +13,16 @@ from typing import Any, Protocol
 from distributed import get_worker
 from distributed.core import Status
 
-from daskholdout._engine.plan import BoundPlan, Plan
+from daskholdout._engine.program import BoundProgram, Program
 from daskholdout.errors import DataError
 
 
-class Job(Protocol):
-    """A plan and a way to reduce it: run on each shard, merge the parts, finish the whole."""
+class Reduction(Protocol):
+    """A program and a way to reduce it: run on each shard, merge the parts, finish the whole."""
 
-    plan: Plan
+    program: Program
 
-    def run(self, bound: BoundPlan) -> Any: ...
+    def run(self, bound: BoundProgram) -> Any: ...
 
     def merge(self, parts: Sequence[Any]) -> Any: ...
 
@@ -69,6 +69,6 @@ def cancellation() -> Callable[[], bool]:
     return lambda: state.state == "cancelled" or worker.status in (Status.closing, Status.closed)
 
 
-def merge_by_split(job: Job, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def merge_by_split(reduction: Reduction, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     splits = {split for part in parts for split in part}
-    return {split: job.merge([part[split] for part in parts if split in part]) for split in splits}
+    return {split: reduction.merge([part[split] for part in parts if split in part]) for split in splits}

@@ -23,7 +23,7 @@ _BYTES_TO_RANK, _COPIES_TO_RANK = 64, 3
 
 
 class Formatted(NamedTuple):
-    """Text that `strftime` makes of an expression, and that a plan reads as it would a column."""
+    """Text that `strftime` makes of an expression, and that a program reads as it would a column."""
 
     moment: str  # as JSON
     format: str

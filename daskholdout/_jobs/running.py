@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from daskholdout._answers.display import printable
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import AnswerMap, Preview
-from daskholdout._data.warning import warn
 from daskholdout._jobs import jobfile, outputs, studies, tracking
 from daskholdout._jobs.outputs import Record
 from daskholdout._jobs.suite import Suite
@@ -26,6 +25,7 @@ from daskholdout._report.pace import Pace
 from daskholdout._report.page import render
 from daskholdout._report.runs import read_job, request_id
 from daskholdout._study.study import Study
+from daskholdout._warning import warn
 from daskholdout.errors import BatchStopped, BudgetExhausted, HoldoutError, MaxSpendReached, UsageError
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from daskholdout._arguments import is_url
 from daskholdout._data import files, finding, marks
-from daskholdout._data.warning import warn
 from daskholdout._jobs.jobfile import Job, Roll
 from daskholdout._jobs.writing import exclusive
 from daskholdout._ledger.database import FILE as LEDGER
 from daskholdout._report.runs import Run, read_job
 from daskholdout._study import study as local
 from daskholdout._study.study import Study
+from daskholdout._warning import warn
 from daskholdout.errors import DataError, HoldoutError, UsageError
 
 if TYPE_CHECKING:

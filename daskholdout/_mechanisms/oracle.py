@@ -13,8 +13,7 @@ from daskholdout._mechanisms.median import VersionSpace
 from daskholdout._mechanisms.plans import GuessSums, OpenSplits, Past, Planner, Question, refuse_options
 from daskholdout._mechanisms.settings import MedianOracle, MultiplicativeWeights
 from daskholdout._mechanisms.weights import Weights
-from daskholdout._query.decoding import decode
-from daskholdout._query.json_text import parse_json
+from daskholdout._query.decoding import decode, parse_json
 from daskholdout._query.measures import Mean, Measure
 from daskholdout.errors import QueryError
 

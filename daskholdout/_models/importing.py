@@ -2,7 +2,6 @@
 
 import math
 import reprlib
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -20,7 +19,8 @@ from daskholdout._query.models.cores import LEAF, Trees
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, call, literal
 from daskholdout._query.spellings import NULL_WORDS
-from daskholdout.errors import HoldoutWarning, QueryError
+from daskholdout._warning import warn
+from daskholdout.errors import QueryError
 
 Columns = Iterable[str | Expr] | None
 
@@ -69,7 +69,7 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
             "bit. float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
         )
     for doubt in doubts:
-        warnings.warn(doubt, HoldoutWarning, stacklevel=4)
+        warn(doubt)
     return model
 
 

@@ -1,24 +1,13 @@
 """Matches what `columns=` gives to the inputs that a model was fitted with."""
 
 import reprlib
-from collections.abc import Iterable
 from typing import Any
 
 from daskholdout._models.frame import SINGLE, Feature, Frame, ModelInput
 from daskholdout._models.recognition import kind_of
 from daskholdout._query.expr import Expr, as_node, col
 from daskholdout._query.models.external import is_listing
-from daskholdout._query.nodes import Node
 from daskholdout.errors import QueryError
-
-
-def columns_in(nodes: Iterable[Node]) -> set[str]:
-    seen, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += node.args
-    return {node.value for node in seen if node.op == "col"}
 
 
 def fitted_width(step: Any) -> int | None:

@@ -1,6 +1,7 @@
-"""Expressions from their JSON form: `{"col": name}`, a bare constant, or `{operator: [operands]}`."""
+"""Reads users' JSON. An expression is `{"col": name}`, a bare constant, or `{operator: [operands]}`."""
 
 import datetime as dt
+import json
 import math
 import reprlib
 from collections.abc import Callable
@@ -31,6 +32,15 @@ _CONSTANTS: dict[str, Callable[[Any], object]] = {
     "microseconds": lambda count: count * MICROSECOND,
     "infinity": lambda sign: math.copysign(math.inf, sign),
 }
+
+
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise QueryError(f"The JSON is nested too deeply. The limit is {MAX_DEPTH} levels.") from None
+    except (TypeError, ValueError) as error:
+        raise QueryError(f"The query is not valid JSON: {error}.") from None
 
 
 def decode(data: Any, find_model: FindModel | None = None, depth: int = 0) -> Node:

@@ -150,6 +150,15 @@ def class_of(index: Node, classes: Sequence[Any]) -> Node:
     return call("when", *cases, literal(None))
 
 
+def columns_in(nodes: Iterable[Node]) -> set[str]:
+    seen, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += node.args
+    return {node.value for node in seen if node.op == "col"}
+
+
 def models_in(parts: Iterable[Any]) -> tuple[Any, ...]:
     """The distinct models that these nodes use."""
     return tuple({model.digest: model for part in parts for model in part.models}.values())

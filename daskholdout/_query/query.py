@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
 from daskholdout._arguments import shorten
-from daskholdout._query.decoding import FindModel, decode
+from daskholdout._query.decoding import FindModel, decode, parse_json
 from daskholdout._query.expr import Expr, as_node
-from daskholdout._query.json_text import parse_json
 from daskholdout._query.models.model import Model
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.printing import show

@@ -7,7 +7,7 @@ from daskholdout._answers.spending import Charge, Spending
 from daskholdout._answers.types import Answer, Status
 from daskholdout._report.items import Item
 from daskholdout._report.runs import Run
-from daskholdout._study.batch import allowance
+from daskholdout._study.batch import may_spend
 
 _FITTED = "The holdout disagreed with the {0} rows. A model fitted or tuned on them is the usual cause."
 # For each cause of spending, its name in a table and what it means.
@@ -92,8 +92,3 @@ def uses(spending: Spending, status: Status) -> list[Use]:
         )
         for who, spent, nats, share in sorted(spending.accounts, key=lambda each: (-each.spent, -each.nats))
     ]
-
-
-def may_spend(share: float, status: Status) -> float:
-    """A token's share of the budget, in wrong guesses or in a private study's epsilon."""
-    return share * status.epsilon if status.epsilon else allowance(share, status.budget)

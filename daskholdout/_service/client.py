@@ -193,7 +193,7 @@ def _arrow_stream(table: object) -> bytes:
 
     from daskholdout._data import delimited, sources
 
-    stream, sink = sources.open_source(table, delimited.Options()), pa.BufferOutputStream()
+    stream, sink = sources.open_source(table, delimited.CsvOptions()), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, stream.schema) as writer:
         for batch in stream.batches:
             writer.write_batch(batch)

@@ -1,4 +1,4 @@
-"""Runs the application on a socket until it is told to stop."""
+"""Puts the routes behind the guard, and runs them on a socket until it is told to stop."""
 
 import ipaddress
 import logging
@@ -6,15 +6,53 @@ import signal
 import socket
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NoReturn
 
 import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 
-from daskholdout._service import app, logs
+from daskholdout._service import logs, schemas
+from daskholdout._service.guard import Guard
+from daskholdout._service.routes import asking, browsing, custody, operations
 from daskholdout._service.service import Service
 from daskholdout.errors import UsageError
 
 # Longer than a client or a proxy keeps an idle connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 75
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Add to the document the guard's demand for a token, which FastAPI cannot see."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"token": []}]}
+
+
+def build(service: Service) -> FastAPI:
+    app = _App(
+        title="daskholdout",
+        version="1",
+        openapi_url="/v1/openapi.json",
+        # These load scripts from elsewhere, so /docs is a page of our own.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], _leave_to_the_guard),
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": schemas.Failure, "description": "The request was not carried out."}},
+    )
+    app.state.service = service
+    app.add_middleware(Guard, service=service)
+    for module in (asking, browsing, custody, operations):
+        app.include_router(module.router)
+    return app
+
+
+async def _leave_to_the_guard(_: Request, error: Exception) -> NoReturn:
+    raise error
 
 
 def serve(
@@ -69,7 +107,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 def configure(service: Service, certificate: Path | None = None, key: Path | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
-        app.build(service),
+        build(service),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -9,13 +9,13 @@ from fastapi import Depends, Request
 
 from daskholdout._answers.spending import Spender, Spending
 from daskholdout._answers.types import Status
-from daskholdout._report.wear import may_spend
 from daskholdout._service.batch_queue import BatchQueue
 from daskholdout._service.metrics import Metrics
 from daskholdout._service.model_store import ModelStore
 from daskholdout._service.protocol import TIME_LIMIT
 from daskholdout._service.sessions import Sessions
 from daskholdout._service.tokens import CUSTODIAN, Holder, Tokens
+from daskholdout._study.batch import may_spend
 from daskholdout._study.coordinator import Coordinator
 from daskholdout._study.study import Study
 

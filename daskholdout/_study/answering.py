@@ -28,8 +28,15 @@ def question_of(query: Spec, title: str | None = None) -> Question:
     return Question(query, Traits.of(query.kind, query.arguments), title)
 
 
+def question_at(batch: Batch, at: int) -> Question:
+    """A question whose errors name it, or give its place if it has no name and is not alone."""
+    name, count = batch.names[at], len(batch.queries)
+    title = repr(name) if name else f"{at + 1} of {count}" if count > 1 else None
+    return question_of(batch.queries[at], title)
+
+
 def questions_of(batch: Batch) -> list[Question]:
-    return [question_of(query, batch.title(at)) for at, query in enumerate(batch.queries)]
+    return [question_at(batch, at) for at in range(len(batch.queries))]
 
 
 def build_recipes(

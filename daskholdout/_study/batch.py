@@ -24,14 +24,15 @@ class Batch(NamedTuple):
     share: float | None = None  # of the budget, that `who` may spend in all
     run: RunHeader | None = None  # if a job sent it
 
-    def title(self, at: int) -> str | None:
-        name = self.names[at]
-        return repr(name) if name else f"{at + 1} of {len(self.queries)}" if len(self.queries) > 1 else None
-
 
 def allowance(share: float, budget: int) -> int:
     """The wrong guesses in a share of the budget. Floats put 0.29 of 100 just under 29."""
     return math.floor(share * budget + 1e-9)
+
+
+def may_spend(share: float, status: Status) -> float:
+    """A token's share of the budget, in wrong guesses or in a private study's epsilon."""
+    return share * status.epsilon if status.epsilon else allowance(share, status.budget)
 
 
 class Reply(NamedTuple):

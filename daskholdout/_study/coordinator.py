@@ -110,7 +110,7 @@ class Coordinator:
             known = self._ledger.answers(keys)
             for at, key in enumerate([] if self._replay(batch, keys) else keys):
                 if key not in known and key not in fresh:
-                    fresh[key] = answering.question_of(batch.queries[at], batch.title(at))
+                    fresh[key] = answering.question_at(batch, at)
             last_batch = self._ledger.last_batch()
         if fresh and not prefix:
             state.require_active()

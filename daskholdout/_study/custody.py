@@ -13,13 +13,13 @@ import numpy as np
 from daskholdout._data import claims, cluster, files, marks
 from daskholdout._data.manifest import Manifest, freeze
 from daskholdout._data.units import Key, distinct_units
-from daskholdout._data.warning import warn
 from daskholdout._ledger.database import FILE
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.settings import LectureHoldout, Mechanism, OnDomain, Settings
 from daskholdout._study.batch import LOCAL
 from daskholdout._study.domain_setup import complete
 from daskholdout._study.state import MANIFEST, State, sha256
+from daskholdout._warning import warn
 from daskholdout.errors import StudyError, UsageError
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Fills in what a mechanism on a domain leaves open, from train and the holdout's size alone."""
 
 import reprlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -19,7 +18,8 @@ from daskholdout._query.nodes import Node, column
 from daskholdout._query.requests import MAX_GROUPS, Cells, Groups
 from daskholdout._query.singles import Singles, nearest_single
 from daskholdout._query.typecheck import Types
-from daskholdout.errors import DataError, HoldoutWarning, UsageError
+from daskholdout._warning import warn
+from daskholdout.errors import DataError, UsageError
 
 Scan = Callable[[Sequence[Groups | Cells]], list[Any]]
 
@@ -48,7 +48,7 @@ def complete(
             guesser = new_guesser(mechanism, n, lambda: scan([Cells(domain.cell, domain.size)])[0])
             budget = guesser.limits.budget
     for doubt in doubts:
-        warnings.warn(doubt, HoldoutWarning, stacklevel=4)
+        warn(doubt)
     return mechanism, budget
 
 

@@ -1,6 +1,5 @@
 """Checks each imported model on the analyst's own rows."""
 
-import warnings
 from collections.abc import Iterable
 from functools import partial
 
@@ -9,7 +8,8 @@ from daskholdout._query.models.model import Model
 from daskholdout._query.spellings import on_unseen_null
 from daskholdout._study.own_rows import NullWords, sample
 from daskholdout._study.state import State
-from daskholdout.errors import HoldoutWarning, QueryError
+from daskholdout._warning import warn
+from daskholdout.errors import QueryError
 
 
 class ModelChecks:
@@ -52,5 +52,5 @@ class ModelChecks:
     def check_and_warn(self, models: Iterable[Model]) -> None:
         for text in self.check(models):
             if text not in self._warned:
-                warnings.warn(text, HoldoutWarning, stacklevel=2)
+                warn(text)
                 self._warned.add(text)

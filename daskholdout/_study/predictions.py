@@ -16,12 +16,11 @@ from daskholdout._arrays import Floats
 from daskholdout._data import files
 from daskholdout._data.predictions import FOLDER, SUFFIX, Kept, require_intact
 from daskholdout._mechanisms.plans import Question
-from daskholdout._models.inputs import columns_in
 from daskholdout._progress import track
 from daskholdout._query.dtypes import BOOLEAN, DATE, TEXT, UNSUPPORTED
 from daskholdout._query.models.external import NOT_ON_A_DOMAIN, External, Pickled, Python
 from daskholdout._query.models.model import Model
-from daskholdout._query.nodes import Node, prediction
+from daskholdout._query.nodes import Node, columns_in, prediction
 from daskholdout._query.query import Spec
 from daskholdout._query.typecheck import Types
 from daskholdout._study.own_rows import NullWords, sample

@@ -19,8 +19,8 @@ from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.private import ReleasePlan
 from daskholdout._mechanisms.settings import NetMechanism
 from daskholdout._query.decisions import DECISIONS
+from daskholdout._query.decoding import parse_json
 from daskholdout._query.dtypes import Schema
-from daskholdout._query.json_text import parse_json
 from daskholdout._query.query import DEFAULT, from_data, spec_of
 from daskholdout._study import answering
 from daskholdout._study.batch import Batch

@@ -6,7 +6,6 @@ import math
 import os
 import reprlib
 import threading
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -34,7 +33,8 @@ from daskholdout._query.domain import Domain
 from daskholdout._query.expr import Expr
 from daskholdout._query.query import Query, spec_of
 from daskholdout._study.batch import Backend, Batch
-from daskholdout.errors import HoldoutWarning, QueryError, StudyError, UsageError
+from daskholdout._warning import warn
+from daskholdout.errors import QueryError, StudyError, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -354,7 +354,7 @@ def _deliver(backend: Backend, batch: Batch, queries: Queries) -> Any:
         error.answers = _shaped(queries, answers)
         raise error
     if warning:
-        warnings.warn(warning, HoldoutWarning, stacklevel=3)
+        warn(warning)
     return _shaped(queries, answers)
 
 

@@ -76,6 +76,7 @@ def test_a_spent_budget_exits_3_with_the_answers_so_far(study):
         ("history study --leaderboard default --last 1", 2, "Drop --last"),
         ("split missing.csv out", 1, "missing.csv"),
         ("split trips.csv out --holdout 2", 2, "holdout"),
+        ("split trips.csv out --time km", 2, "--time 'day', --cutoff"),
         ("init second --splits splits", 1, "--reuse-holdout"),
         ("init second --splits splits --mechanism median-oracle", 2, "needs --domain"),
         ("init second --splits splits --epsilon 1", 2, "takes no --epsilon"),

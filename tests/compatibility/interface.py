@@ -20,7 +20,7 @@ from daskholdout._data.splitting import Splits
 from daskholdout._jobs import jobfile
 from daskholdout._jobs.running import JobResult
 from daskholdout._query.models.probabilities import Probabilities
-from daskholdout._service.app import build
+from daskholdout._service.server import build
 
 RELEASED = Path(__file__).with_name("released.json")
 

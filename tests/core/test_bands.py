@@ -11,7 +11,7 @@ from daskholdout._core import bands
 from daskholdout._core.bands import Band, BandAccount, Outcome
 from daskholdout._core.scale import U
 from daskholdout._mechanisms import bounds
-from daskholdout._theory.margins import confirmed_margin, widest_tolerance
+from daskholdout._theory.machines import confirmed_margin, widest_tolerance
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ CLEAN = "name,n,x\nann,1,0.5\nbob,,2.25\n"
 def load(tmp_path):
     def load(content, name="table.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        stream = open_source(tmp_path / name, delimited.Options(**options))
+        stream = open_source(tmp_path / name, delimited.CsvOptions(**options))
         return pa.Table.from_batches(stream.batches, stream.schema).to_pydict()
 
     return load
@@ -106,7 +106,7 @@ def test_one_column_settles_the_doubt_of_another(load):
 def test_a_boolean_whose_letters_lie_in_different_files(tmp_path):
     (tmp_path / "0.csv").write_text("x\nY\nY\n")
     (tmp_path / "1.csv").write_text("x\nN\n")
-    stream = open_source(tmp_path, delimited.Options())
+    stream = open_source(tmp_path, delimited.CsvOptions())
     assert pa.Table.from_batches(stream.batches)["x"].to_pylist() == [True, True, False]
 
 

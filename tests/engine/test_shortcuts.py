@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import daskholdout as dh
 from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.columns import canonical, dtype_of
-from daskholdout._engine import assembler, binned_means, plan
+from daskholdout._engine import assembler, binned_means, program
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.rankings import Tally
@@ -33,21 +33,24 @@ CONSTANTS = {
 }
 
 
-def columns_of(table, job):
+def columns_of(table, reduction):
     return {
         source: to_column(source, [canonical(chunk, source.dtype) for chunk in table[source.name].chunks])
-        for source in job.plan.columns
+        for source in reduction.program.columns
     }
 
 
 def summed(table, means):
     """The sums, and the kinds of instruction that made them. A second scan, from kept codes, must agree."""
-    job = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
-    columns = columns_of(table, job)
-    first, second = (job.finish(job.run(plan.BoundPlan(job.plan, columns, len(table)))) for _ in range(2))
+    reduction = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
+    columns = columns_of(table, reduction)
+    first, second = (
+        reduction.finish(reduction.run(program.BoundProgram(reduction.program, columns, len(table))))
+        for _ in range(2)
+    )
     np.testing.assert_equal(first, second)
-    assert all(columns[source].codes() for source in job.plan.codings)
-    return first, set(job.plan.program[:, 0])
+    assert all(columns[source].codes() for source in reduction.program.codings)
+    return first, set(reduction.program.instructions[:, 0])
 
 
 @settings(max_examples=100)
@@ -144,10 +147,10 @@ def test_the_quick_logarithm_is_within_two_places_of_the_c_librarys():
     values = [*np.exp(rng.uniform(-744, 709, 50_000)), *rng.uniform(0.5, 2, 50_000), 1, 5e-324, 1.79e308]
     odd = [0, -0.0, -1, math.inf, -math.inf, math.nan]
     parts = assembler.Assembler()
-    source = plan.Input("x", dtype_of(pa.float64()))
+    source = program.Input("x", dtype_of(pa.float64()))
     parts.emit(parts.add(oc.QUICK_LOG, parts.column(source)))
     columns = {source: to_column(source, [pa.array(values + odd, pa.float64())])}
-    [[logs]] = plan.BoundPlan(parts.finish(), columns, len(values + odd)).rows()
+    [[logs]] = program.BoundProgram(parts.finish(), columns, len(values + odd)).rows()
     np.testing.assert_array_max_ulp(logs.view(float)[: len(values)], np.array(list(map(math.log, values))), 2)
     assert np.isnan(logs.view(float)[len(values) :]).all()
 

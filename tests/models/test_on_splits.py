@@ -21,6 +21,7 @@ from daskholdout._query.dtypes import BOOLEAN, DATE, INTEGER, TEXT
 from daskholdout._query.models.model import Model
 from daskholdout._query.spellings import features_for
 from daskholdout._study.model_checks import ModelChecks
+from daskholdout._study.own_rows import NullWords
 from daskholdout._study.state import State
 from daskholdout.errors import HoldoutWarning, QueryError
 
@@ -60,8 +61,8 @@ def test_the_stored_types_show_a_wrong_assumption(state):
     with pytest.warns(HoldoutWarning, match="float64 is assumed"):
         assumed = import_model(fitted)
     with pytest.raises(QueryError, match=r"on \d+ of \d+ sampled rows of train.*columns=X_train.*ONNX"):
-        ModelChecks(state).check([assumed])
-    assert ModelChecks(state).check([import_model(fitted, TABLE)]) == []
+        ModelChecks(state, NullWords(state)).check([assumed])
+    assert ModelChecks(state, NullWords(state)).check([import_model(fitted, TABLE)]) == []
 
 
 def test_rows_are_given_to_the_library_as_the_inputs_say_and_only_once(state):
@@ -71,7 +72,7 @@ def test_rows_are_given_to_the_library_as_the_inputs_say_and_only_once(state):
     given = [dh.col("age") + 0.5, dh.col("plan").str.to_uppercase(), "twice", "unused"]
     model, calls, own = import_model(fitted, given), [], fitted.predict
     fitted.predict = lambda rows: calls.append(rows) or own(rows)
-    checks = ModelChecks(state)
+    checks = ModelChecks(state, NullWords(state))
     assert checks.check([model]) == checks.check([model, import_model(fitted, given)]) == []
     [seen] = calls
     assert set(seen.b) == {"NONE", "BASIC", "PLUS"}
@@ -82,16 +83,16 @@ def test_a_model_fitted_again_since_its_import_is_not_held_against_it(state):
     fitted = LinearRegression().fit(TABLE[["age"]], Y)
     first = import_model(fitted)
     second = import_model(fitted.fit(TABLE[["age"]], -Y))
-    assert ModelChecks(state).check([first, second]) == []
+    assert ModelChecks(state, NullWords(state)).check([first, second]) == []
 
 
 def test_a_model_that_came_as_data_is_checked_only_for_words_that_it_knows_as_missing(state):
     def as_data(word):
         return Model.from_bytes(import_model(one_hot(TABLE[["plan"]].replace("None", word))).to_bytes())
 
-    assert ModelChecks(state).check([as_data("Free")]) == []
+    assert ModelChecks(state, NullWords(state)).check([as_data("Free")]) == []
     with pytest.raises(QueryError, match=r"null_values=\['None'\]"):
-        ModelChecks(state).check([as_data(np.nan)])
+        ModelChecks(state, NullWords(state)).check([as_data(np.nan)])
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_a_model_that_came_as_data_is_checked_only_for_words_that_it_knows_as_mi
     ],
 )
 def test_many_unseen_categories_are_warned_of_once(rows, message, state):
-    model, checks = import_model(one_hot(rows)), ModelChecks(state)
+    model, checks = import_model(one_hot(rows)), ModelChecks(state, NullWords(state))
     with pytest.warns(HoldoutWarning, match=message) as caught:
         checks.check_and_warn([model])
         checks.check_and_warn([model])
@@ -115,7 +116,7 @@ def test_many_unseen_categories_are_warned_of_once(rows, message, state):
     "rows", [TABLE[["plan", "wave"]], TABLE[["day"]].astype(str), TABLE[["age"]].replace(18, 19)]
 )
 def test_few_unseen_categories_are_not(rows, state):
-    assert ModelChecks(state).check([import_model(one_hot(rows))]) == []
+    assert ModelChecks(state, NullWords(state)).check([import_model(one_hot(rows))]) == []
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.domains.cells import CellCounts
 from daskholdout._engine.domains.points import Points, points
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._query.domain import Domain
 from daskholdout._query.measures import Mean
 from daskholdout._query.requests import Cells
@@ -57,15 +57,15 @@ SCHEMA = {field.name: dtype_of(field.type) for field in TABLE.schema}
 
 
 def histogram_of(table, domain=DOMAIN):
-    job = CellCounts([Cells(domain.cell, domain.size)], Types(SCHEMA), False)
+    reduction = CellCounts([Cells(domain.cell, domain.size)], Types(SCHEMA), False)
     parts = []
     for part in (table[:100], table[100:]):
         columns = {
             source: to_column(source, [canonical(chunk, source.dtype) for chunk in part[source.name].chunks])
-            for source in job.plan.columns
+            for source in reduction.program.columns
         }
-        parts.append(job.run(BoundPlan(job.plan, columns, len(part))))
-    return job.finish(job.merge(parts))[0]
+        parts.append(reduction.run(BoundProgram(reduction.program, columns, len(part))))
+    return reduction.finish(reduction.merge(parts))[0]
 
 
 def means_of(queries):

@@ -15,7 +15,7 @@ import daskholdout as dh
 from daskholdout._core.scale import UNIT, U
 from daskholdout._engine import text_tables
 from daskholdout._engine.columns import to_column
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._engine.summation import Summation
 from daskholdout._metrics import classification
 from daskholdout._query import decoding, expr, nodes
@@ -45,16 +45,17 @@ def calls_of(monkeypatch, module, name):
 def test_tables_for_distinct_strings_stay_within_their_memory(monkeypatch, ours, theirs):
     monkeypatch.setattr(text_tables, "_MOST_BYTES", 1 << 20)
     words, count = pd.Series(np.arange(30_000).astype(str)), 30
-    job = Summation([Mean(ours(n)._node, None, UNIT) for n in range(count)], Types({"s": TEXT}), False)
+    reduction = Summation([Mean(ours(n)._node, None, UNIT) for n in range(count)], Types({"s": TEXT}), False)
     columns = {
-        source: to_column(source, [pa.array(words).dictionary_encode()]) for source in job.plan.columns
+        source: to_column(source, [pa.array(words).dictionary_encode()])
+        for source in reduction.program.columns
     }
-    job.run(BoundPlan(job.plan, columns, 1))  # loads the kernel
+    reduction.run(BoundProgram(reduction.program, columns, 1))  # loads the kernel
     pool, default = pa.proxy_memory_pool(pa.default_memory_pool()), pa.default_memory_pool()
     pa.set_memory_pool(pool)
     tracemalloc.start()
     try:
-        sums = job.finish(job.run(BoundPlan(job.plan, columns, len(words))))
+        sums = reduction.finish(reduction.run(BoundProgram(reduction.program, columns, len(words))))
         peak = tracemalloc.get_traced_memory()[1] + pool.max_memory()
     finally:
         tracemalloc.stop()

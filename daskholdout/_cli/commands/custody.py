@@ -50,7 +50,7 @@ def split(
     null_values: Annotated[list[str] | None, _csv_option(help="Means missing.")] = None,
     text_columns: Annotated[list[str] | None, _csv_option(help="Keep as text.")] = None,
     encoding: Annotated[str | None, _csv_option(help="If not UTF-8.")] = None,
-    quote: Annotated[str | None, _csv_option(help="Around cells; '' for none.")] = None,
+    quote: Annotated[str | None, _csv_option(help="Around fields; '' for none.")] = None,
     escape: Annotated[str | None, _csv_option(help="Such as a backslash.")] = None,
     time_zone: Annotated[str, _csv_option(help="For times with offsets; '' keeps local hours.")] = "UTC",
     snapshot: Annotated[int | None, Option(help="A Delta version or an Iceberg snapshot id.")] = None,
@@ -142,7 +142,7 @@ def init(
 
 
 def _domain(file: Path) -> "dh.Domain":
-    from daskholdout._query.json_text import parse_json
+    from daskholdout._query.decoding import parse_json
 
     return dh.Domain.from_data(parse_json(reading.read_text(file)))
 

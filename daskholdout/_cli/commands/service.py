@@ -99,7 +99,7 @@ def list_tokens(study: Folder, json: Json = False) -> None:
     if json:
         terminal.print_json({"tokens": [holder._asdict() for holder in holders]})
     elif holders:
-        rows = [["" if cell is None else cell for cell in holder] for holder in holders]
+        rows = [["" if entry is None else entry for entry in holder] for holder in holders]
         terminal.print_table(holders[0]._fields, rows)
     else:
         terminal.say("The study has no tokens.")

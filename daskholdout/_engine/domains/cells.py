@@ -1,4 +1,4 @@
-"""The job that counts the rows in each cell of a domain."""
+"""The reduction that counts the rows in each cell of a domain."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from daskholdout._arrays import Ints
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._query.dtypes import INTEGER
 from daskholdout._query.requests import Cells
 from daskholdout._query.typecheck import Types
@@ -23,9 +23,9 @@ class CellCounts:
         for request in requests:
             lowering.assembler.emit(lowering.value(request.cell, INTEGER))
         self._sizes = [request.size for request in requests]
-        self.plan = lowering.assembler.finish()
+        self.program = lowering.assembler.finish()
 
-    def run(self, bound: BoundPlan) -> list[Ints]:
+    def run(self, bound: BoundProgram) -> list[Ints]:
         counts = [np.zeros(size, np.int64) for size in self._sizes]
         for emitted in bound.rows():
             for histogram, cells in zip(counts, emitted, strict=True):

@@ -14,7 +14,7 @@ from daskholdout._data.columns import canonical
 from daskholdout._engine.columns import Column, Input, to_column
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan
+from daskholdout._engine.program import BoundProgram
 from daskholdout._mechanisms.workload import Block, Workload
 from daskholdout._query.domain import Axis, Domain
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, Schema
@@ -125,7 +125,7 @@ class Points:
         lowering = Lowering(types)
         for mean in means:
             lowering.assembler.emit(_on_scale(lowering, mean))
-        bound = BoundPlan(lowering.assembler.finish(), self._columns(axes), self._size(axes))
+        bound = BoundProgram(lowering.assembler.finish(), self._columns(axes), self._size(axes))
         values = np.concatenate(list(bound.rows()), axis=1)
         if len(undefined := np.flatnonzero(values.min(axis=1) < 0)):
             raise QueryError(

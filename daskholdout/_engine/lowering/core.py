@@ -10,7 +10,7 @@ from daskholdout._engine.columns import Input
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE, NULL_INT
 from daskholdout._engine.lowering import arithmetic, conditions, moments
-from daskholdout._engine.plan import Plan
+from daskholdout._engine.program import Program
 from daskholdout._engine.text_tables import Formatted, TextLookup
 from daskholdout._query import constants, nodes
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, NULL, TEXT, DType
@@ -119,11 +119,11 @@ class Lowering:
             return self.assembler.lookup(TextLookup(self.input(node), steps))
         if node.op == "strftime":
             source = Formatted(node.args[0].text, node.args[1].value)
-            self.assembler.formatted(source, lambda: self._plan_of_moments(node.args[0], source.format))
+            self.assembler.formatted(source, lambda: self._program_of_moments(node.args[0], source.format))
             return self.assembler.lookup(TextLookup(source, steps))
         return self.choice(node, oc.CHOOSE, lambda value: self.from_text(value, *steps))
 
-    def _plan_of_moments(self, node: Node, format: str) -> Plan:
+    def _program_of_moments(self, node: Node, format: str) -> Program:
         apart = Lowering(self.types)
         apart.assembler.emit(moments.to_be_formatted(apart, node, format))
         return apart.assembler.finish()

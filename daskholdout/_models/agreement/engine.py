@@ -10,13 +10,12 @@ from daskholdout._arrays import Floats
 from daskholdout._data.columns import canonical, canonical_type, dtype_of
 from daskholdout._engine.columns import to_column
 from daskholdout._engine.lowering.core import Lowering
-from daskholdout._engine.plan import BoundPlan, Plan
 from daskholdout._engine.predictions import Scorer
+from daskholdout._engine.program import BoundProgram, Program
 from daskholdout._engine.scoring import score
-from daskholdout._models.inputs import columns_in
 from daskholdout._query.dtypes import FLOAT, TEXT
 from daskholdout._query.models.model import Model
-from daskholdout._query.nodes import Node
+from daskholdout._query.nodes import Node, columns_in
 from daskholdout._query.typecheck import NUMBERS, Types
 
 
@@ -25,7 +24,7 @@ def run(model: Model, rows: pa.Table | pd.DataFrame) -> tuple[Floats, Floats]:
     count = len(rows)
     if isinstance(rows, pd.DataFrame):
         rows = pa.table({name: pa.array(rows[name], from_pandas=True) for name in columns_in(model.features)})
-    bound = _bound(Scorer(model, types_of(rows)).plan, rows, count)
+    bound = _bound(Scorer(model, types_of(rows)).program, rows, count)
     features = np.concatenate(list(bound.rows()), axis=1).view(np.float64)
     return features, score(model, features)
 
@@ -61,9 +60,9 @@ def _computed(node: Node, table: pa.Table, types: Types) -> pa.Array:
     return numbers.view(canonical_type(dtype))
 
 
-def _bound(plan: Plan, table: pa.Table, rows: int) -> BoundPlan:
+def _bound(program: Program, table: pa.Table, rows: int) -> BoundProgram:
     columns = {
         source: to_column(source, [canonical(chunk, source.dtype) for chunk in table[source.name].chunks])
-        for source in plan.columns
+        for source in program.columns
     }
-    return BoundPlan(plan, columns, rows)
+    return BoundProgram(program, columns, rows)

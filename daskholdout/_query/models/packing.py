@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._query.json_text import parse_json
+from daskholdout._query.decoding import parse_json
 from daskholdout._query.models.cores import require
 from daskholdout.errors import QueryError
 

@@ -19,10 +19,10 @@ OP, A, K, M = 0, 1, 4, 5  # fields of an instruction
 _EMITTED_BYTES = 16 << 20
 
 
-class Plan:
-    """The program, and the numbers of those instructions that each shard must complete."""
+class Program:
+    """The instructions, and the numbers of those that each shard must complete."""
 
-    program: Ints
+    instructions: Ints
     placed: Ints  # its registers
 
     def __init__(self) -> None:
@@ -33,71 +33,72 @@ class Plan:
         self.null_tests: dict[Input, int] = {}
         self.codings: dict[Input, int] = {}
         self.lookups: dict[TextLookup, int] = {}
-        self.formats: dict[Formatted, tuple[int, Plan]] = {}  # with the plan that emits the moments
+        self.formats: dict[Formatted, tuple[int, Program]] = {}  # with the program that emits the moments
         self.word_tests: dict[Input, dict[str, int]] = {}
         self.words: dict[str, int] = {}
         self.tables: dict[int, NDArray[Any]] = {}
         self.grids: dict[int, NDArray[Any]] = {}
 
 
-class BoundPlan:
-    """A plan on one shard's columns. Its `vocabulary` is that of the rows that it last gave."""
+class BoundProgram:
+    """A program on one shard's columns. Its `vocabulary` is that of the rows that it last gave."""
 
-    def __init__(self, plan: Plan, columns: Mapping[Input, Column], rows: int) -> None:
-        self._plan, self._columns, self._rows = plan, columns, rows
+    def __init__(self, program: Program, columns: Mapping[Input, Column], rows: int) -> None:
+        self._program, self._columns, self._rows = program, columns, rows
 
     def _stretches(self) -> Iterator[int]:
         """Bind the program to as many rows at a time as its text leaves room for, and give their number."""
-        read = {source: self._columns[source] for source in self._plan.columns}
-        for columns, rows in text_tables.stretches(self._plan.lookups, read, self._rows):
+        read = {source: self._columns[source] for source in self._program.columns}
+        for columns, rows in text_tables.stretches(self._program.lookups, read, self._rows):
             alive = self._bind(columns, rows)
             yield rows
             del alive
 
     def _bind(self, columns: Mapping[Input, Column], rows: int) -> object:
         """Put the arrays' addresses in the program. Returns the arrays that were made for it."""
-        plan = self._plan
-        self._program = program = plan.program.copy()
-        for number, grid in plan.grids.items():
-            program[number, K] = grid.ctypes.data
-        coded = {source: columns[source].codes() for source in plan.codings}
+        program = self._program
+        self._instructions = instructions = program.instructions.copy()
+        for number, grid in program.grids.items():
+            instructions[number, K] = grid.ctypes.data
+        coded = {source: columns[source].codes() for source in program.codings}
         for source, codes in coded.items():
             if codes:
-                number = plan.codings[source]
-                program[number, [OP, K, M]] = oc.CODES, codes.grid.ctypes.data, codes.values.ctypes.data
-                program[plan.null_tests[source], [OP, A]] = oc.KNOWN_INT, number
-        for source, number in plan.columns.items():
+                number = program.codings[source]
+                instructions[number, [OP, K, M]] = oc.CODES, codes.grid.ctypes.data, codes.values.ctypes.data
+                instructions[program.null_tests[source], [OP, A]] = oc.KNOWN_INT, number
+        for source, number in program.columns.items():
             values = columns[source].values
-            program[number, K:] = values.ctypes.data, values.itemsize
+            instructions[number, K:] = values.ctypes.data, values.itemsize
             if not columns[source].has_nulls:
-                program[plan.null_tests[source], [OP, K]] = oc.TRUTH, 1
-        for source, tests in plan.word_tests.items():
+                instructions[program.null_tests[source], [OP, K]] = oc.TRUTH, 1
+        for source, tests in program.word_tests.items():
             found = pc.index_in(text.array(list(tests)), columns[source].dictionary)
-            program[list(tests.values()), K] = found.fill_null(-1).to_numpy()
-            program[list(tests.values()), M] = 0
-        for number, table in plan.tables.items():
+            instructions[list(tests.values()), K] = found.fill_null(-1).to_numpy()
+            instructions[list(tests.values()), M] = 0
+        for number, table in program.tables.items():
             # A lookup table's last entry is its null.
-            program[number, K:] = table.ctypes.data, len(table) - (program[number, OP] == oc.LOOKUP)
+            instructions[number, K:] = table.ctypes.data, len(table) - (instructions[number, OP] == oc.LOOKUP)
         return coded, self._bind_text(columns, rows)
 
     def _bind_text(self, columns: Mapping[Input, Column], rows: int) -> object:
-        plan, program, texts = self._plan, self._program, dict[Input | Formatted, Column](columns.items())
-        for source, (number, of_moments) in plan.formats.items():
-            [moments] = np.concatenate(list(BoundPlan(of_moments, columns, rows).rows()), axis=1)
+        program, instructions = self._program, self._instructions
+        texts = dict[Input | Formatted, Column](columns.items())
+        for source, (number, of_moments) in program.formats.items():
+            [moments] = np.concatenate(list(BoundProgram(of_moments, columns, rows).rows()), axis=1)
             texts[source] = made = text_tables.formatted(moments, source.format)
-            program[number, K:] = made.values.ctypes.data, made.values.itemsize
-        words = text.array(list(plan.words))
-        tables, self.vocabulary = text_tables.build(plan.lookups, texts, words)
-        if plan.words:
-            program[list(plan.words.values()), K] = pc.index_in(words, self.vocabulary).to_numpy()
+            instructions[number, K:] = made.values.ctypes.data, made.values.itemsize
+        words = text.array(list(program.words))
+        tables, self.vocabulary = text_tables.build(program.lookups, texts, words)
+        if program.words:
+            instructions[list(program.words.values()), K] = pc.index_in(words, self.vocabulary).to_numpy()
         for number, (entries, null_at) in tables.items():
-            program[number, K:] = entries.ctypes.data, null_at
+            instructions[number, K:] = entries.ctypes.data, null_at
         return texts, tables
 
     def sums(self, start: int = 0) -> Ints:
-        results = np.full(self._plan.slots, start, np.int64)
+        results = np.full(self._program.slots, start, np.int64)
         for rows in self._stretches():
-            interpreter.run(self._program, self._plan.placed, 0, rows, results)
+            interpreter.run(self._instructions, self._program.placed, 0, rows, results)
         return results
 
     def rows(self) -> Iterator[Ints]:
@@ -110,14 +111,14 @@ class BoundPlan:
             yield from self._selected_rows(rows, at_once)
 
     def _selected_rows(self, bound_rows: int, at_once: bool) -> Iterator[tuple[Ints, Iterator[Ints]]]:
-        emitted, selections = self._plan.emitted, self._plan.selections
+        emitted, selections = self._program.emitted, self._program.selections
         blocks, block_bytes = -(-bound_rows // BLOCK), 8 * BLOCK * len(emitted) + BLOCK // 8 * len(selections)
         stretch = BLOCK * max(1, blocks if at_once else min(blocks, _EMITTED_BYTES // block_bytes))
         starts = np.cumsum([0, *[stretch] * len(emitted), *[stretch // 64] * len(selections)])
-        self._program[emitted + selections, K] = starts[:-1]
+        self._instructions[emitted + selections, K] = starts[:-1]
         for first in range(0, bound_rows or 1, stretch):
             rows, results = min(bound_rows - first, stretch), np.empty(starts[-1], np.int64)
-            interpreter.run(self._program, self._plan.placed, first, first + rows, results)
+            interpreter.run(self._instructions, self._program.placed, first, first + rows, results)
             values, words = np.split(results, [starts[len(emitted)]])
             yield values.reshape(-1, stretch)[:, :rows], _positions(words.reshape(-1, stretch // 64), rows)
 
