@@ -71,13 +71,8 @@ def main(folder):
             fresh = copy.deepcopy(model)
             first, again = (seconds(partial(import_model, fresh, rows)) for _ in range(2))
             imported = import_model(fresh, rows)
-            runs.append(
-                (
-                    again,
-                    first - again,
-                    seconds(partial(ModelChecks(state, NullWords(state)).check, [imported])),
-                )
-            )
+            checks = ModelChecks(state, NullWords(state))
+            runs.append((again, first - again, seconds(partial(checks.check, [imported]))))
         print(
             f"| {name} |", *(f"{1000 * statistics.median(times):.0f} |" for times in zip(*runs, strict=True))
         )

@@ -10,6 +10,7 @@ import argparse
 import itertools
 import math
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,8 @@ np.savez(sys.argv[2], seconds=time.perf_counter() - start, cube=synthesizer.synt
 def release(path, domain, queries_of, **options):
     """The synthetic table, the release, and the seconds from the Parquet file to both."""
     with tempfile.TemporaryDirectory() as folder:
+        # A study marks its holdout as used, so each gets a copy.
+        path = shutil.copy(path, folder)
         start, mechanism = time.perf_counter(), dh.NetMechanism(domain, epsilon=EPSILON)
         with dh.create(Path(folder) / "study", holdout=path, mechanism=mechanism) as study:
             made = study.release(queries_of(domain), epsilon=EPSILON, **options)

@@ -72,13 +72,14 @@ def small_workers(count: int) -> Iterator[Client]:
 
 @contextmanager
 def largest_child() -> Iterator[list[int]]:
-    """Samples the resident memory of this process's children."""
-    peak, done = [0], threading.Event()
+    """Samples the resident memory of this process's children: all of it, and without mapped files."""
+    peak, done = [0, 0], threading.Event()
 
     def watch() -> None:
         while not done.wait(0.1):
             with suppress(psutil.NoSuchProcess):
-                peak[0] = max([*peak, *(each.memory_info().rss for each in psutil.Process().children(True))])
+                for used in (each.memory_info() for each in psutil.Process().children(True)):
+                    peak[:] = max(peak[0], used.rss), max(peak[1], used.rss - used.shared)
 
     threading.Thread(target=watch).start()
     try:
@@ -154,14 +155,14 @@ def many_files(folder: Path) -> Rows:
 
 
 def _command(*arguments: object) -> list[str]:
-    """The time that a command takes, and its peak of resident memory."""
+    """The time that a command takes, and its peaks of memory."""
     with largest_child() as peak:
         taken = seconds(subprocess.run, [*COMMAND, *arguments], check=True, capture_output=True)
-    return [f"{taken:.1f} s", f"{peak[0] / 1e6:.0f} MB"]
+    return [f"{taken:.1f} s", *(f"{size / 1e6:,.0f} MB" for size in peak)]
 
 
 def large_inputs(folder: Path) -> Rows:
-    yield ["command", "rows", "size", "time", "peak memory"]
+    yield ["command", "rows", "size", "time", "peak memory", "without mapped files"]
     for rows in (2_000_000, 16_000_000):
         csv.write_csv(table(rows), path := folder / f"{rows}.csv")
         figures = _command("split", path, folder / f"splits-{rows}")
