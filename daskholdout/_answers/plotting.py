@@ -21,7 +21,8 @@ _CURVES = {name: metric.axes for name, metric in metrics().items() if metric.axe
 _TALLEST = 50  # in rows
 _INCHES_PER_LABEL = 0.17
 _MOST_IN_LEGEND = 12
-# An interval this many times wider than the narrower half spans is cut off at the plot's edge.
+# Find the stretch of axis that the narrowest half of the intervals cover. An interval more than this many
+# times as wide does not set the axis limits, and may be cut off.
 _WIDEST = 3
 _GREY = "#66707d"
 _COLORS = {"failed": "C3", "worse": "C3", "undecided": "C1", "not_improved": _GREY}

@@ -48,7 +48,7 @@ class RunHeader(NamedTuple):
     spent_before: int
     champion: str | None
     max_spend: int | None
-    is_baseline: bool  # the batch asks for the champion's slices, after the run's own batch has failed
+    is_baseline: bool  # an extra batch for the champion's slices, sent when a gate blocked the run
     purposes: list[Purpose]
 
     def to_data(self) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Answer(Tabular):
         high: its upper end.
         verdict: "confirmed" if the guess was right, and "corrected" if not. "void" if the holdout lacked
             rows that were expected, and "too_small" if there are too few to say anything. "final" is
-            from `Study.finish`, and has the holdout's own value.
+            from `Study.finish`, and has the holdout's own value. "preview" is from `Study.preview`, and
+            "private" from `Study.release`.
         decision: of a comparison, a gate or a ladder, such as "better", "passed" or "undecided".
         withheld: whether the decision was not made because too many rows were left out.
         note: what to know before you rely on the answer.
@@ -97,7 +98,10 @@ class Answer(Tabular):
         return self._groups().items()
 
     def __bool__(self) -> bool:
-        """A gate is true only if it passed, so that `assert study.ask(gate)` means what it says."""
+        """True for "passed", "better" and "improved", so that `assert study.ask(gate)` works.
+
+        A comparison with no better direction is true once it is decided, whether "higher" or "lower".
+        """
         if self.decision is None:
             raise UsageError(
                 "This answer has no decision, so it is neither true nor false. To test a metric against a "

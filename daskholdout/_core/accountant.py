@@ -137,9 +137,9 @@ class Accountant:
         """Make one check under the lectures' rule. A study uses either that rule or priced claims."""
         self.has_looked, self.first_band = True, self.first_band or band
         sums = self._holdout.of(measure)
-        (size, total, _), (shift, *doubts) = sums.pooled(), Moments.of([sums]).moved[:, 0]
+        (size, total, _), (shift, *errors) = sums.pooled(), Moments.of([sums]).moved[:, 0]
         # That rule's interval cannot grow, so it is void if it might miss the mean without clipping.
-        is_moved = abs(shift) + max(doubts) > (band.most - band.guess) / (2 * U)
+        is_moved = abs(shift) + max(errors) > (band.most - band.guess) / (2 * U)
         return self.band_account.decide(band, total, 0 if is_moved else size)
 
     def _release(self, rows: slice | Ints, claims: Records) -> None:

@@ -76,7 +76,7 @@ def edges(claims: Records) -> Floats:
     return np.asarray(found)
 
 
-def foretold_chance(claims: Records) -> Floats:
+def predicted_chance(claims: Records) -> Floats:
     """The cell's mass under a normal law that has its own spread on each side of the mean."""
     offsets = edges(claims) - claims["mean"][:, None]
     scores = offsets / np.where(offsets < 0, claims["spread"][:, :1], claims["spread"][:, 1:])
@@ -86,7 +86,7 @@ def foretold_chance(claims: Records) -> Floats:
 
 def cell_chance(claims: Records) -> Floats:
     steps, doubt, void = abs(claims["cell"]), claims["cell_doubt"], claims["void_chance"]
-    mixed = (1 - doubt) * foretold_chance(claims) + doubt / (3 * np.maximum(1, steps * (steps + 1)))
+    mixed = (1 - doubt) * predicted_chance(claims) + doubt / (3 * np.maximum(1, steps * (steps + 1)))
     return np.where(np.isnan(steps), void, (1 - void) * mixed)
 
 

@@ -32,8 +32,8 @@ def claim(manifest: Manifest, named: files.Locations, study: Path, *, insist: bo
         folders = marks.split_folders(manifest)
         for folder in folders:
             _claim_split(folder, write, insist)
-        doubt = None if folders else _claim_other(manifest, named, write)
-        yield None if insist else doubt
+        caution = None if folders else _claim_other(manifest, named, write)
+        yield None if insist else caution
         undo.pop_all()
 
 

@@ -155,7 +155,8 @@ class CheckTables(Database):
     def add_failed_band_check(self, first: bands.Band, delta: float, asker: Asker) -> None:
         """Under the lectures' rule an error takes the place of the batch's first check, and spends.
 
-        Its chance is that of a cell which lies wholly within the band, and so is never an outcome.
+        This costs no extra probability: a cell wholly within the band can never be a correction, so the
+        error takes that cell's chance.
         """
         outcome = self.band_account(delta).decide(first, 0, 0)
         self._add_band_check(outcome, asker, None, "error", None, None)

@@ -130,7 +130,7 @@ class Database:
             )
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def batch_lock(self) -> Iterator[None]:
         """Keeps other batches from coming between this one's two commits and taking its answers."""
         # Taking the lock would make a deleted folder again.
         self._require_usable(write=True)
@@ -150,14 +150,14 @@ class Database:
             raise StudyError(f"The ledger {self._path} cannot be locked. {advice}") from None
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Within a transaction, writes that an error takes back without giving up the lock."""
-        self._db.execute("SAVEPOINT attempt")
+    def savepoint(self) -> Iterator[None]:
+        """A savepoint within a transaction: an error rolls back the block's writes, and the lock is kept."""
+        self._db.execute("SAVEPOINT inner_writes")
         try:
             yield
         except BaseException:
             # A full disk can roll back the whole transaction.
-            self._db.execute("ROLLBACK TO attempt" if self._db.in_transaction else "BEGIN IMMEDIATE")
+            self._db.execute("ROLLBACK TO inner_writes" if self._db.in_transaction else "BEGIN IMMEDIATE")
             raise
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
@@ -165,13 +165,13 @@ class Database:
         return self._db.execute(query, parameters)
 
     def copy_to(self, folder: Path) -> None:
-        with ExitStack() as turn, closing(sqlite3.connect(folder / FILE)) as copy:
+        with ExitStack() as lock, closing(sqlite3.connect(folder / FILE)) as copy:
             # The view that is copied should not fall between a batch's two commits. On a disk that cannot
             # be written there is no lock to take, and at worst the copy is what a kill would leave.
             with suppress(OSError):
-                turn.enter_context(self._lock())
+                lock.enter_context(self._lock())
             with self.transaction():
-                turn.close()
+                lock.close()
                 self._db.backup(copy)
         length.start(folder)
         length.record(folder, self._length)

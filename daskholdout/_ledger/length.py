@@ -1,4 +1,4 @@
-"""A ledger's length, kept in a file beside it, by which a copy that lacks the latest records is known.
+"""Keeps the ledger's number of records in a file beside it, to detect a copy that lacks the latest ones.
 
 SQLite keeps its latest commits in a second file, and opens without that file as if they had never been made.
 """

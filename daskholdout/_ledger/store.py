@@ -126,9 +126,10 @@ class Ledger(CheckTables):
         condition = "substr(request_id, 1, ?) = ? ORDER BY id DESC LIMIT ?"
         return self._requests(condition, len(prefix), prefix, last)[::-1]
 
-    def requests_naming(self, name: str) -> list[tuple[str, Request]]:
+    def requests_naming(self, name: str, by_hand: bool | None) -> list[tuple[str, Request]]:
         """The batches whose list of names holds this one, oldest first, and perhaps a few more."""
-        return self._requests("instr(names, ?) ORDER BY id", json.dumps(name))
+        condition = "instr(names, ?) AND (? ISNULL OR id NOT IN (SELECT batch FROM runs)) ORDER BY id"
+        return self._requests(condition, json.dumps(name), by_hand)
 
     def runs(
         self, job: str | None, numbers: Sequence[int]

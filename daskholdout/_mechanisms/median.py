@@ -93,7 +93,10 @@ class VersionSpace:
         return (2 * int(levels[at]) * step + self.points) // (2 * self.points)
 
     def correct(self, values: Ints, guess: int, above: bool) -> None:
-        """Keep the datasets beyond every mean that rounds to the guess, and so beyond the median."""
+        """Keep only the datasets whose mean is on the holdout's side of the guess, and does not round to it.
+
+        The guess was the median, so this removes at least half of the weight.
+        """
         counts, log_weights = self._state()
         excess = 2 * (self._totals(values) - self.points * guess)
         kept = excess > self.points if above else excess < -self.points

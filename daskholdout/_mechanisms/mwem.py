@@ -1,7 +1,7 @@
 """MWEM (Hardt, Ligett and McSherry): pick a badly answered question, measure it, and tilt the weights to fit.
 
 A question here is a partition of the rows, such as a whole marginal. Replacing a row moves two of its
-counts by one, so all of them together cost what two would.
+counts by one, so the partition's L1 sensitivity is 2 however many counts it has.
 """
 
 import math
@@ -64,7 +64,7 @@ class Mwem:
         self._measuring_epsilon = Fraction(epsilon) / self.rounds - self._choosing_epsilon
 
     def draw(self, histogram: Ints, source: random.Random) -> Ints:
-        """A synthetic table of n rows. Only `exponential` and `laplace` pass on what `truths` holds."""
+        """Draw a synthetic table of n rows. True counts reach it only via `exponential` and `laplace`."""
         truths = self._counts(histogram)
         weights = np.full(self._workload.shape, self._n / self._workload.cells)
         waiting = list(range(len(truths)))
@@ -119,25 +119,29 @@ class Mwem:
         return spread
 
     def _partitions(self, block: Block) -> Iterator[Partition]:
-        """The block's atoms if they are few, as for marginals and ranges, else runs of disjoint queries."""
+        """Turn a block's queries into partitions of the cells.
+
+        Cells that no query tells apart form an atom. If the atoms are few, as for marginals and ranges, they
+        are the one partition. Otherwise each stretch of queries that share no cell makes a partition.
+        """
         size = math.prod(self._workload.table_shape(block.axes))
         atoms = block.atoms(size)
-        if (count := int(atoms.max()) + 1) <= 2 * len(block.holds) + 1:
+        if (count := int(atoms.max()) + 1) <= 2 * len(block.supports) + 1:
             yield Partition(block.axes, np.arange(size), atoms, count)
             return
         taken, start = np.zeros(size, np.bool_), 0
-        for at, holds in enumerate(block.holds):
-            if taken[holds].any():
+        for at, support in enumerate(block.supports):
+            if taken[support].any():
                 yield _disjoint(block, start, at)
                 taken[:], start = False, at
-            taken[holds] = True
-        yield _disjoint(block, start, len(block.holds))
+            taken[support] = True
+        yield _disjoint(block, start, len(block.supports))
 
 
 def _disjoint(block: Block, start: int, stop: int) -> Partition:
-    holds = block.holds[start:stop]
-    parts = np.repeat(np.arange(len(holds), dtype=np.int32), [len(each) for each in holds])
-    return Partition(block.axes, np.concatenate(holds), parts, len(holds) + 1)
+    supports = block.supports[start:stop]
+    parts = np.repeat(np.arange(len(supports), dtype=np.int32), [len(each) for each in supports])
+    return Partition(block.axes, np.concatenate(supports), parts, len(supports) + 1)
 
 
 def _rounded(weights: Floats, n: int) -> Ints:

@@ -1,4 +1,7 @@
-"""The Net Mechanism. The net is every histogram in steps of 1/points over the atoms of the class."""
+"""The Net Mechanism: the exponential mechanism picks a synthetic table from the net of candidates.
+
+An atom is a set of cells that no query tells apart. The net holds every table of `points` rows over atoms.
+"""
 
 import math
 import random
@@ -17,7 +20,7 @@ from daskholdout._mechanisms.multisets import Multisets
 from daskholdout._mechanisms.workload import Workload
 from daskholdout.errors import UsageError
 
-# Members times the atoms and distinct queries of each.
+# The most work allowed: the net's members times (the number of atoms + the number of distinct queries).
 MAX_WORK = 10_000_000_000
 MAX_ATOMS = 2000
 LEAST_ALPHA = 1e-5

@@ -21,7 +21,7 @@ from daskholdout.errors import BatchStopped, QueryError
 
 KEY_BYTES = 16
 TOO_FEW_ROWS = "too few rows, or a class is missing"
-FINAL = "final "  # before a query of the last batch, which may have been answered already
+FINAL = "final "  # prefixed to the keys of `finish`'s queries, so that they do not count as repeats
 
 
 def digest(text: str) -> bytes:
@@ -103,7 +103,7 @@ class Anchor(NamedTuple):
     family: bytes
     measure: Measure
     shift: float  # from its guess to the middle of its cell
-    doubt: float  # the standard deviation of what its cell leaves open
+    deviation: float  # the standard deviation of a value that is uniform within its cell
 
 
 class BandCheck(NamedTuple):
@@ -111,7 +111,7 @@ class BandCheck(NamedTuple):
     outcome: bands.Outcome
     cause: str  # where its guess came from
     measure: Measure
-    lesson: str | None  # the measure as a guesser reads it back, if one learnt from it
+    lesson: str | None  # the measure as JSON, if it corrected a domain's guesser, to replay that update
 
 
 class Round(NamedTuple):

@@ -1,4 +1,8 @@
-"""Exact draws. No probability is ever rounded, since a rounded one can be zero for one neighbour alone."""
+"""Exact random sampling for differential privacy.
+
+No probability is rounded. One could round to zero on a table but not on a table that differs in one row,
+and that would break the privacy guarantee.
+"""
 
 import decimal
 import math

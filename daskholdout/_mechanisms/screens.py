@@ -2,7 +2,7 @@
 
 The guessing split tells of most such cases, for free. But the holdout alone may lack predictions, or have a
 group of its own. So a decision is preceded by screens: checks that tell only whether the share of such rows
-on the holdout is above a limit. Like any outcome that is priced, and it is nearly free when the share is low.
+on the holdout is above a limit. That has a price, as any outcome does, but a tiny one if the share is low.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -13,9 +13,10 @@ from daskholdout._query.query import Options
 
 # A formula of `_core.formulas` with measures in place of numbered means. ("minor", tree) marks measures that
 # only enter small terms, and so can do with a small portion of the check's chance to miss.
-# ("unseen", measure) is from 0 to the number of its rows on the holdout. The analyst's splits have none.
+# ("unseen", measure) is for a slice that is empty on train and validation. Its interval runs from 0 to
+# the number of holdout rows in that slice.
 Tree = Any
-# A rising function that is applied to the answer, by name. For a quantile, the only points that it can take.
+# An answer's last step: an increasing function ("sqrt" or "f1"), or the values a quantile is rounded to.
 Link = str | Sequence[float] | None
 
 _MINOR_PORTION = 0.15
@@ -44,13 +45,13 @@ class Statistic:
     link: Link = None
     note: str | None = None
     origin: Any = None  # what a comparison needs in order to pair it
-    guess_note: str | None = None  # true of the guessing split
+    guess_note: str | None = None  # a note on the guessing split's values, such as the highest group
     rivals: int = 1  # the number of means of which it takes the largest
     scatter: float = 1.0  # its error, as a share of what it would be if all its means erred the same way
     outer: tuple[float, float] | None = None  # the tree's range without default clipping, if that is wider
     if_moved: str | None = None  # the note if clipping or binning mattered on the holdout
     left_out: str | None = None  # why no decision may rest on it
-    is_read_off: bool = False  # whether its value is only read off some fixed points
+    is_read_off: bool = False  # whether it is estimated from a grid of thresholds, as a quantile is
     _compiled: Compiled | None = None
 
     @property
@@ -111,7 +112,7 @@ def linked(link: Link, value: float, low: float, high: float) -> tuple[float, fl
     if isinstance(link, str):
         forward = _LINKS[link][0]
         return forward(value), forward(low), forward(high)
-    # A private interval ends on these points or at infinity, so what holds it may shrink to them.
+    # A quantile's private interval ends on these points or at infinity, so rounding inward is safe.
     points = [-math.inf, *link, math.inf]
     low, high = points[bisect_left(points, low)], points[bisect_right(points, high) - 1]
     nearest = value if math.isnan(value) else min(link, key=lambda point: abs(point - value))

@@ -15,31 +15,31 @@ MAX_ENTRIES = 50_000_000
 
 
 class Block(NamedTuple):
-    """The queries that read these axes, each as the cells of their table in which it holds."""
+    """The queries that read the same axes. A query's support is the cells that it counts."""
 
     axes: tuple[int, ...]
     positions: Sequence[int]  # of its queries in the workload
-    holds: Sequence[NDArray[np.int32]]
+    supports: Sequence[NDArray[np.int32]]
 
     @classmethod
     def of(cls, axes: tuple[int, ...], positions: Sequence[int], rows: Iterable[NDArray[Any]]) -> "Block":
-        holds, entries = [], 0
+        supports, entries = [], 0
         for row in rows:
-            holds.append(np.flatnonzero(row).astype(np.int32))
-            if (entries := entries + len(holds[-1])) > MAX_ENTRIES:
+            supports.append(np.flatnonzero(row).astype(np.int32))
+            if (entries := entries + len(supports[-1])) > MAX_ENTRIES:
                 raise QueryError(
                     f"Queries on the same columns hold in over {MAX_ENTRIES:,} cells in all. "
                     "Release fewer queries, or let each read fewer columns."
                 )
-        return cls(axes, positions, holds)
+        return cls(axes, positions, supports)
 
     def atoms(self, cells: int) -> Ints:
         """A label for each cell of the table, shared by those that no query of the block tells apart."""
         labels, used = np.zeros(cells, np.int64), 1
-        for holds in self.holds:
-            split = np.unique(labels[holds], return_inverse=True)[1] if len(holds) > 1 else 0
-            labels[holds] = used + split
-            used += len(holds)
+        for support in self.supports:
+            split = np.unique(labels[support], return_inverse=True)[1] if len(support) > 1 else 0
+            labels[support] = used + split
+            used += len(support)
         return _renumbered(labels)
 
 
@@ -76,7 +76,7 @@ class Workload:
         totals = np.zeros(self.queries, np.int64)
         for block in self.blocks:
             table = self.table(histogram, block.axes)
-            totals[block.positions] = [table[holds].sum() for holds in block.holds]
+            totals[block.positions] = [table[support].sum() for support in block.supports]
         return totals
 
     def atoms(self, enough: int) -> Ints:
@@ -96,7 +96,7 @@ class Workload:
         indices = np.unravel_index(cells, self.shape)
         for block in self.blocks:
             places = np.ravel_multi_index(indices, self.table_shape(block.axes), mode="clip")
-            matrix[block.positions] = [np.isin(places, holds) for holds in block.holds]
+            matrix[block.positions] = [np.isin(places, support) for support in block.supports]
         return matrix
 
 

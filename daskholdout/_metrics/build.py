@@ -106,7 +106,8 @@ def screens(query: Spec, profile: Profile, parts: Iterable[Statistic]) -> list[l
             tuple(keys), tuple(groups := profile.groups_to_report(keys, rows.where))
         )
         sizes = [Mean(literal(True), _within(rows, group).where, UNIT) for group in conditions]
-        # Beside groups that are too small to pass, new ones are no surprise, and would not be worth a price.
+        # Screen for groups that only the holdout has, unless a known group is tiny. Then the gate cannot
+        # pass anyway, and new groups are likely, so the screen is not worth its price.
         if profile.is_sure_of_rows(sizes):
             found.append(left_out.screen_for_groups(is_in_no_group(keys, groups), rows))
     return found
@@ -236,10 +237,10 @@ def _metric(query: Spec, rows: Rows) -> Built:
     given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
     if not rows.is_decided_on:
         return metrics()[query.kind].recipe(rows, **given)
-    recipe, foretold = together(
-        lambda: metrics()[query.kind].recipe(rows, **given), lambda: left_out.foretold(query, rows)
+    recipe, caution = together(
+        lambda: metrics()[query.kind].recipe(rows, **given), lambda: left_out.caution(query, rows)
     )
-    note, reason = foretold
+    note, reason = caution
     for part in recipe.values() if isinstance(recipe, dict) else [recipe]:
         part.note, part.left_out = joined(part.note, note), reason
     return recipe

@@ -272,9 +272,7 @@ def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str 
     check_predicted(rows, label, prediction)
     classes, parts = classes_of(replace(rows, where=None), label, prediction, most=_MAX_MATRIX_CLASSES), {}
     if not classes:
-        raise QueryError(
-            f"{show(label)} is null on every row of train. Check the expression and its columns."
-        )
+        raise QueryError(f"{show(label)} is null on every row of train and validation. Check the expression.")
     for truth in classes:
         for guess in classes:
             is_truth, is_guess = Expr(label) == truth, Expr(prediction) == guess

@@ -159,7 +159,7 @@ def histogram(
     by: By | None = None,
     sample_weight: Operand | None = None,
 ) -> Query:
-    """The share of rows in each bin. Without `bins`, in each category seen on train and in "(other)".
+    """The share of rows in each bin, or without `bins` in each train or validation category and "(other)".
 
     Examples:
         >>> shares = study.ask(dh.histogram("amount", bins=[40, 60]))

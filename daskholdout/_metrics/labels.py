@@ -29,7 +29,7 @@ def check_probabilities(
     for score, (low, high) in zip(scores, each(rows.profile.extent, scores), strict=True):
         if low < -1e-6 or high > 1 + 1e-6:
             raise QueryError(
-                f"{show(score)} runs from {low:.4g} to {high:.4g} on train, "
+                f"{show(score)} runs from {low:.4g} to {high:.4g} on train and validation, "
                 "so it is not a probability. Rescale it."
             )
 
@@ -58,7 +58,7 @@ def scored_outcomes(
         others := [each for each in rows.profile.classes(label, rows.where) if each not in labels]
     ):
         raise QueryError(
-            f"There is no probability for {others[0]!r}, which {show(label)} takes on train. "
+            f"There is no probability for {others[0]!r}, which {show(label)} takes on train or validation. "
             "Add that class, or leave its rows out with where=."
         )
     return outcomes
@@ -90,7 +90,7 @@ def _check_shared_classes(rows: Rows, *sides: Node) -> None:
             for node, found in zip(sides, (actual, predicted), strict=True)
         )
         raise QueryError(
-            f"The label and the prediction share no class on train: {label}, and {prediction}. "
+            f"The label and the prediction share no class on train or validation: {label}, and {prediction}. "
             "Check that this is the model's label, with the same spelling and case."
         )
 

@@ -16,7 +16,8 @@ from daskholdout._query.nodes import Node, branches, call
 from daskholdout._query.printing import show
 from daskholdout._query.query import DEFAULT, Spec
 
-# A row without a label is lost to every model alike. One without a prediction may be the model's own choice.
+# The largest shares of null rows that a decision allows. The limit for predictions is stricter than for
+# labels, since a model could improve its score by giving no prediction on hard rows.
 _MOST_UNLABELLED, _MOST_UNPREDICTED, _MOST_OF_A_CLASS = 0.05, 0.01, 0.05
 _NONE = 1e-11  # a limit that is far below one row, and above the rounding of none
 _MOST_CLASSES, _FEWEST_SCREENED = 20, 30
@@ -86,7 +87,10 @@ def _rare_classes(label: Node, rows: Rows) -> list[object]:
 
 
 def lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
-    """Where a number is null although all that goes into its arithmetic is known. None if it has none."""
+    """The condition that `value` is null although its inputs are not, as after 0 / 0.
+
+    Returns None if `value` is not a float computed by arithmetic, or if none of its inputs can be null.
+    """
     found: dict[Node, set[Node] | None] = {}
 
     def inputs(node: Node) -> set[Node] | None:
@@ -120,7 +124,7 @@ def on_arithmetic(value: Node, rows: Rows) -> str | None:
     return f"{_NOT_FINITE} on some rows, which are left out: {_CLIP}" if rows.has_any(is_lost) else None
 
 
-def foretold(metric: Spec, rows: Rows) -> tuple[str | None, str | None]:
+def caution(metric: Spec, rows: Rows) -> tuple[str | None, str | None]:
     """What the guessing split says of the rows left out: a note, or the reason why they forbid a decision."""
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
     for each, share in zip(nulls, rows.profile.guesses([each.share for each in nulls]), strict=True):

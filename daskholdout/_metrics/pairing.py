@@ -9,7 +9,7 @@ from daskholdout._metrics.averages import Average
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Composite, Rows, both_known
 from daskholdout._metrics.sums import Term, as_mean, weighted_sum
-from daskholdout._metrics.variance import RSquared, over_variance
+from daskholdout._metrics.variance import RSquared, divided_by_variance
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr, as_node
 from daskholdout._query.measures import Mean, Ranking
@@ -50,7 +50,7 @@ def _by_parts(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
     if isinstance(x, Composite) and isinstance(y, Composite) and len(x.mains) == len(y.mains):
         mains = each(lambda pair: paired(rows, *pair), list(zip(x.mains, y.mains, strict=True)))
         tree: Tree = "add", *[main.tree for main in mains], x.rest, ("neg", y.rest)
-        # Where the thresholds themselves are in doubt, the rests can cost more than pairing gains.
+        # For a metric at an estimated threshold the paired form can be the wider one, so intersect the two.
         tree = ("both", ("add", a.tree, ("neg", b.tree)), tree) if a.is_read_off else tree
         return Statistic(tree, span, rows.options, None, joined(*(main.note for main in mains)))
     terms: list[Term] = [(1.0, a), (-1.0, b)]
@@ -89,7 +89,9 @@ def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
     rows, x, y = replace(rows, where=first[0].where, weight=first[1]), first[0], second[0]
     if is_r2:
         # Over one variance, the difference is that of the squared errors.
-        return Statistic(over_variance(rows, y.minus(x), a.origin.label), (-math.inf, math.inf), rows.options)
+        return Statistic(
+            divided_by_variance(rows, y.minus(x), a.origin.label), (-math.inf, math.inf), rows.options
+        )
     difference = _of_means(rows, x, y)
     if a.link != "sqrt":
         return difference
@@ -110,7 +112,8 @@ def _of_means(rows: Rows, a: Mean, b: Mean) -> Statistic:
     lead, _, span, is_open = a.minus(b)
     if not rows.profile.by_lectures_rule:
         return rows.mean(lead, rows.measure(Expr(lead), *span, is_open).range, is_open)
-    # That rule knows no variance, but its interval is narrow for a small mean: how much each side wins by.
+    # The lectures' rule cannot use a low variance, but does give a small mean a narrow interval. So write
+    # a - b as the mean amount by which a exceeds b, minus the mean amount by which b exceeds a.
     x, y = Expr(a.value), Expr(b.value)
     if (
         a.range == b.range == UNIT

@@ -75,6 +75,9 @@ def _brier_score(rows: Rows, label: Node, cap: float | None = None, **given: Any
     outcomes = probable_outcomes(rows, label, **given)
     first, *rest = [(probability - actual) ** 2 for actual, probability in outcomes]
     loss, most = sum(rest, first), 2.0 if rest else 1.0
+    if len(outcomes) == 2 and not rows.profile.as_in_format_1:
+        # As in scikit-learn, two probabilities give the same score as the positive class's alone.
+        loss, most = loss / 2, 1.0
     statistic = rows.loss(loss, "loss", cap, most) if cap else rows.mean(as_node(loss), Range(0.0, most))
     return cautions.on_probability(statistic, rows, label, as_node(outcomes[0][1]))
 

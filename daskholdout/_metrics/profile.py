@@ -13,7 +13,7 @@ from daskholdout._query.measures import Measure
 from daskholdout._query.nodes import Node
 from daskholdout._query.printing import show
 from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram, Scan
-from daskholdout._query.singles import Singles
+from daskholdout._query.singles import Float32Rewriter
 from daskholdout._query.typecheck import Types
 from daskholdout.errors import QueryError
 
@@ -72,7 +72,7 @@ class Profile:
         # Whether intervals also cover what clipping to a default range moves. A domain fixes its own values.
         self.covers_clipping = not (self._on_domain or as_in_format_1)
         # On a domain it is the cells that are rounded, and queries name their edges as given.
-        self.singles = Singles(types, float32_columns) if self.covers_clipping else None
+        self.singles = Float32Rewriter(types, float32_columns) if self.covers_clipping else None
         self.holdout_for_each_guessed = self._sizes.get("holdout", 1) / (
             self._sizes.get(self._guesses_from) or 1
         )
@@ -128,7 +128,7 @@ class Profile:
         low, high = _as_range(value, *(extent := self.extent(value)))
         if not self.covers_clipping or extent[0] == extent[1]:
             return Range(low, high)
-        # Values that keep to one side of 0 or of 1 are taken to do so by nature.
+        # Pad the range, but not past 0 or 1 if the values stay within them: those may be natural bounds.
         least, most = (0.0 if low >= 0 else -math.inf), (0.0 if high <= 0 else 1.0 if high <= 1 else math.inf)
         return _as_range(
             value, max(least, -with_room(-low, high - low)), min(most, with_room(high, high - low))
@@ -143,7 +143,7 @@ class Profile:
         extents = [extent for extent in self._get(Extent(value), self._open_splits) if extent]
         if not extents:
             raise QueryError(
-                f"{show(value)} has no finite value on train. Check the expression and its columns."
+                f"{show(value)} has no finite value on train or validation. Check the expression."
             )
         return min(low for low, _ in extents), max(high for _, high in extents)
 

@@ -8,7 +8,7 @@ from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics import cautions, operands
 from daskholdout._metrics.operands import By, Operand, predicted, scope
 from daskholdout._metrics.rows import Rows
-from daskholdout._metrics.variance import RSquared, over_variance
+from daskholdout._metrics.variance import RSquared, divided_by_variance
 from daskholdout._query.expr import Expr, when
 from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
@@ -184,7 +184,7 @@ def mean_pinball_loss(
 
 def _r2(rows: Rows, label: Node, prediction: Node, cap: float | None = None) -> Statistic:
     squared = _squared(replace(rows, weight=None), label, prediction, cap)
-    tree = "add", 1.0, ("neg", over_variance(rows, squared.tree, label))
+    tree = "add", 1.0, ("neg", divided_by_variance(rows, squared.tree, label))
     statistic = Statistic(tree, (-math.inf, 1.0), rows.options, None, joined(squared.note, rows.on_weights()))
     statistic.origin, statistic.if_moved = RSquared(squared.tree, rows.weight, label), _LABELS_MOVED
     return cautions.on_order(statistic, label, prediction)

@@ -53,7 +53,7 @@ class Rows:
     own_where: Node | None = None  # the query's, without a group's conditions
     is_decided_on: bool = False
     is_compared: bool = False
-    shared: Mean | None = None  # in a comparison, one whose range serves both sides
+    shared: Mean | None = None  # in a comparison, both metrics are clipped to this mean's range
 
     def within(self, condition: Expr) -> "Rows":
         node = as_node(condition)
@@ -65,9 +65,13 @@ class Rows:
             return lit(1.0), 1.0
         lightest, heaviest = self.profile.extent(self.weight)
         if lightest < 0:
-            raise QueryError("sample_weight is negative on some rows of train. Weights must be at least 0.")
+            raise QueryError(
+                "sample_weight is negative on some rows of train or validation. Weights must be at least 0."
+            )
         if heaviest == 0:
-            raise QueryError("sample_weight is 0 on every row of train. Give some rows a positive weight.")
+            raise QueryError(
+                "sample_weight is 0 on every row of train and validation. Give some rows a positive weight."
+            )
         most = max(heaviest, HUGE) if self.profile.covers_clipping else heaviest
         return Expr(self.weight).cast(float).clip(0.0, most), heaviest
 
@@ -97,7 +101,8 @@ class Rows:
         reached, missed = (self.measure(weight * side, 0, heaviest) for side in (share, 1 - share))
         tree: Any = "share", reached, missed
         if not self.profile.by_lectures_rule:
-            # About the guess the numerator's mean is near 0, so the denominator's error hardly counts.
+            # Write E[w x] / E[w] as g + E[w (x - g)] / E[w], where g is the guess. That numerator is near 0,
+            # so an error in E[w] hardly counts.
             total = self.measure(both_known(weight, share), 0, heaviest)
             guess = ratio(self.profile.guesses([reached, total]))
             rest = self.measure(weight * (share - guess), -guess * heaviest, (1 - guess) * heaviest)
@@ -164,7 +169,10 @@ def composite(mains: Sequence[Statistic], rest: Tree, span: Range) -> Statistic:
 
 
 def ratio(pair: Sequence[float], most: float = 1.0) -> float:
-    """The first guess over the second. Any result would be valid, so without rows it is 0."""
+    """`pair[0] / pair[1]`, capped at `most`, or 0 if the divisor is not positive or is NaN.
+
+    The ratio only centres or scales a formula, so a poor one widens an interval but leaves it valid.
+    """
     return min(most, pair[0] / pair[1]) if pair[1] > 0 else 0.0
 
 

@@ -51,7 +51,7 @@ def _from_the_top(histogram: Histogram, shares: Floats) -> list[float]:
 
 
 def _around(rows: Rows, histogram: Histogram, level: float) -> tuple[list[float], list[float]]:
-    """Thresholds from the level's own upward, and from it downward."""
+    """Two lists of thresholds, one rising and one falling, from the score with a share `level` above it."""
     size = max(1.0, histogram.units.sum() * min(1.0, rows.profile.holdout_for_each_guessed))
     steps = _STEPS * (math.sqrt(level * (1 - level) / size) + 1 / size)
     higher, lower = (list(dict.fromkeys(_from_the_top(histogram, level + each))) for each in (-steps, steps))
@@ -98,7 +98,8 @@ def recall_at(rows: Rows, actual: Expr, score: Expr, rate: float) -> Statistic:
     higher, lower = _around(
         rows, rows.profile.distribution(as_node(score), negatives.where, finely_at_top=True), rate
     )
-    # If too many negatives reach a score, then the threshold lies above it, and so do the positives found.
+    # Each point is a false positive rate and a recall. If over `rate` of the negatives score at least s,
+    # the threshold must be above s, so only the positives strictly above s count.
     points = [(_share(negatives, score, _above(each)), _above(each)) for each in higher]
     points += [(_share(negatives, score, each), _above(each)) for each in lower]
     curve = chain(*[(x, _share(positives, score, cut)) for x, cut in points])

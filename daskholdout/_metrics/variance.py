@@ -1,4 +1,4 @@
-"""A mean over the variance of a label, as R² and a difference of two need it."""
+"""A mean divided by the label's variance. R² needs this, and so does the difference of two R² scores."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class RSquared(NamedTuple):
     label: Node
 
 
-def over_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
+def divided_by_variance(rows: Rows, mean: Mean, label: Node) -> Tree:
     """The formula for a mean divided by the label's variance, on the rows where the mean has a value."""
     rows, profile, span = rows.within(Expr(mean.value).is_not_null()), rows.profile, mean.range
     (weight, heaviest), labels = rows.weights(), profile.range(label)

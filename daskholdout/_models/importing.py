@@ -61,15 +61,15 @@ def import_model(fitted: Any, columns: Columns = None) -> Model:
         as_node(each.given).op == "col" for each in inputs
     )
     original = Original(fitted, inputs, bool(frame.single), is_open, lambda some: _convert(fitted, some)[0])
-    doubts = check_import(model, original, columns if hasattr(columns, "columns") else None)
+    cautions = check_import(model, original, columns if hasattr(columns, "columns") else None)
     remember(model, original)
     if frame.assumed_float64 and is_open and isinstance(model.core, Trees):
-        doubts.append(
+        cautions.append(
             "A scaler or a weight does not record whether its input was float32, and trees feel the last "
             "bit. float64 is assumed. Pass the training DataFrame as columns=X_train, which shows the types."
         )
-    for doubt in doubts:
-        warn(doubt)
+    for caution in cautions:
+        warn(caution)
     return model
 
 

@@ -30,7 +30,7 @@ def nearest_single(number: float) -> float:
     return number if rounded in (number, math.inf) else rounded
 
 
-class Singles:
+class Float32Rewriter:
     """Rewrites expressions over one schema. `columns` names those that are stored as float32."""
 
     def __init__(self, types: Types, columns: Collection[str]) -> None:

@@ -1,1 +1,1 @@
-"""The ledger and the coordinator: the only way from the holdout to an analyst."""
+"""The `Study` that users hold, and the coordinator: the only way from the holdout to an analyst."""

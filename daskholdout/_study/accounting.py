@@ -18,7 +18,7 @@ def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> Ba
     """
     ledger, allowed, asker = state.ledger, _allowance(batch, state), (batch.who, batch.request_id)
     try:
-        with ledger.attempt():
+        with ledger.savepoint():
             plan.run(accountant, allowed)
             if accountant.has_looked:
                 _record(plan.made(accountant), asker, ledger)
@@ -62,7 +62,7 @@ def _allowance(batch: Batch, state: State) -> Allowance:
             "The batch has spent as much as max_spend allows, and any further check could spend more. "
             "Ask again to go on: what is answered is free to repeat."
         )
-        # A retry after a kill finds its checks paid for, and must not get its cap afresh.
+        # If a killed request is sent again, what it spent the first time counts toward its max_spend.
         tried = sum(
             (each.who, each.request_id) == (batch.who, batch.request_id) for each in spent if batch.request_id
         )

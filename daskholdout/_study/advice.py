@@ -37,7 +37,11 @@ def on_spending(checks: int, budget: int, spent: Sequence[SpentCheck]) -> str | 
 
 
 def was_given(who: str, after_check: int, budget: int, spent: Sequence[SpentCheck], new: int) -> bool:
-    """Whether the study was already spending fast when `who` last spent, before the `new` latest."""
+    """Whether `who` has had the warning about fast spending already.
+
+    That is so if spending was fast at any of their recent spent checks. The last `new` spent checks are
+    those of the present batch, and do not count.
+    """
     earlier = spent[:-new]
     start = max(after_check, spent[len(earlier)].number - _RECENT_CHECKS)
     own = [check.number for check in earlier if check.who == who and check.number > start]

@@ -29,7 +29,7 @@ def question_of(query: Spec, title: str | None = None) -> Question:
 
 
 def question_at(batch: Batch, at: int) -> Question:
-    """A question whose errors name it, or give its place if it has no name and is not alone."""
+    """The batch's question at index `at`. Errors call it by its name, or else "2 of 5" in a batch of five."""
     name, count = batch.names[at], len(batch.queries)
     title = repr(name) if name else f"{at + 1} of {count}" if count > 1 else None
     return question_of(batch.queries[at], title)

@@ -45,7 +45,7 @@ def _copy_into(folder: Path, staging: Path) -> None:
     with closing(state.ledger) as ledger:
         with ledger.explained():
             ledger.copy_to(staging)
-        # Read after the copy, and attached files never change, so the copy names none that is left out.
+        # List the attachments after copying the ledger, so that every file the copy names is backed up.
         with ledger.transaction():
             state.catch_up()
     attached = [

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 def allowance(share: float, budget: int) -> int:
-    """The wrong guesses in a share of the budget. Floats put 0.29 of 100 just under 29."""
+    """How many wrong guesses a share of the budget allows. The 1e-9 keeps 0.29 * 100 from becoming 28."""
     return math.floor(share * budget + 1e-9)
 
 

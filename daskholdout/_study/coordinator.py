@@ -125,7 +125,7 @@ class Coordinator:
         self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool = False
     ) -> Reply | errors.HoldoutError:
         try:
-            with self._ledger.turn():
+            with self._ledger.batch_lock():
                 work, plan = self._commit_outcomes(work, planner, new_accountant, is_last)
                 return self._commit_answers(work, plan)
         except errors.HoldoutError as error:
@@ -136,7 +136,7 @@ class Coordinator:
     ) -> tuple[_Work, Plan | None]:
         """Have the accountant decide, and commit its outcomes.
 
-        This commit outlasts a kill. The one that follows takes both to the disk, before any reply.
+        This commit survives a killed process but is not synced. The next one syncs both, before any reply.
         """
         with self._current(write=True, sync=False) as state:
             work = self._caught_up(work)
@@ -204,7 +204,8 @@ class Coordinator:
         stop = plan.stop if plan and len(answers) < len(keys) else None
         if stop:
             entries += self._cut_short(work, answers)
-        # The history finds a repeat by its new name in the batch's list of names.
+        # Store the batch's keys and names if a request_id may replay it, or if a repeat has a new name or
+        # asker. A repeat gets no row in `answers`, so `history(name=)` can find it only through this list.
         is_listed = batch.request_id or any(
             answer.repeat and answer.name and (answer.name, batch.who) != (known[key].name, known[key].who)
             for key, answer in zip(keys, answers, strict=False)
@@ -245,11 +246,11 @@ class Coordinator:
         with self._current():
             if replayed := self._replay(batch, keys):
                 return replayed
-            # The first query turns most new batches away.
+            # Look up the first query alone first: if it is new, the rest need no look-up.
             if not self._ledger.answers(keys[:1]) or len(known := self._ledger.answers(keys)) < len({*keys}):
                 return None
             self._scanner.check_files()
-        with self._lock, self._ledger.turn():
+        with self._lock, self._ledger.batch_lock():
             return self._commit_answers(_Work(batch, keys, {}, known, 0), None)
 
     def finish(self, batch: Batch) -> list[Answer]:
@@ -276,8 +277,8 @@ class Coordinator:
     def preview(self, batch: Batch) -> Preview:
         with self._current() as state:
             found = preview.preview(batch, state, self._scanner)
-            doubts = self._model_checks.check(self._scanner.types.models.values())
-        return replace(found, warnings=[*doubts, *found.warnings])
+            cautions = self._model_checks.check(self._scanner.types.models.values())
+        return replace(found, warnings=[*cautions, *found.warnings])
 
     def release(self, batch: Batch, options: ReleaseOptions) -> Release:
         key = releasing.key_of(batch, options)

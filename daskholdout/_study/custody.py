@@ -69,10 +69,10 @@ def create(
         is_split_in_time=marks.is_split_in_time(manifest),
     )
     with (
-        claims.claim(manifest, sources["holdout"], folder, insist=reuse_holdout) as doubt,
+        claims.claim(manifest, sources["holdout"], folder, insist=reuse_holdout) as caution,
         files.new_folder(folder) as staging,
     ):
-        for warning in filter(None, [doubt, *map(_exposed_seed, marks.records_with_seed(manifest))]):
+        for warning in filter(None, [caution, *map(_exposed_seed, marks.records_with_seed(manifest))]):
             warn(warning)
         files.create_text(staging / MANIFEST, text)
         with closing(Ledger.create(staging)) as ledger, ledger.transaction(write=True):
@@ -103,7 +103,8 @@ def _sizes(manifest: Manifest, key: Key | None) -> dict[str, int]:
             )
         return {name: split.rows for name, split in manifest.splits.items()}
     units = distinct_units(manifest, key)
-    # The past holds a unit whichever side its later rows go to, so it tells nothing of that draw.
+    # If train is the rows before a cutoff, it may share units with the holdout: a unit's early rows are
+    # in train whether its later rows went to validation or to the holdout.
     exempt = {"holdout", "train"} if marks.is_train_the_past(manifest) else {"holdout"}
     for name in sorted(units.keys() - exempt):
         if len(np.intersect1d(units[name], units["holdout"], assume_unique=True)):

@@ -16,7 +16,7 @@ from daskholdout._query.domain import Domain
 from daskholdout._query.expr import as_node, col
 from daskholdout._query.nodes import Node, column
 from daskholdout._query.requests import MAX_GROUPS, Cells, Groups
-from daskholdout._query.singles import Singles, nearest_single
+from daskholdout._query.singles import Float32Rewriter, nearest_single
 from daskholdout._query.typecheck import Types
 from daskholdout._warning import warn
 from daskholdout.errors import DataError, UsageError
@@ -31,7 +31,7 @@ def complete(
     types, n, budget = Types(manifest.schema), manifest.splits["holdout"].rows, 0
     mechanism.domain.check(types)
     with _scanning_train(manifest, types) as scan:
-        domain, doubts = _compared_with_train(mechanism.domain, scan, "train" in manifest.splits)
+        domain, cautions = _compared_with_train(mechanism.domain, scan, "train" in manifest.splits)
         mechanism = replace(mechanism, domain=domain)
         if (
             isinstance(mechanism, MedianOracle)
@@ -39,7 +39,7 @@ def complete(
             and (tolerance := fallback_tolerance(domain.size, n=n, queries=mechanism.queries))
         ):
             mechanism = replace(mechanism, tolerance=tolerance)
-            doubts.append(
+            cautions.append(
                 f"MedianOracle uses tolerance={tolerance:g}, the finest whose datasets over {domain.size:,} "
                 "cells fit its size limit, so an answer may be that far from the holdout's value. "
                 "For finer answers use dh.MultiplicativeWeights, which also never halts."
@@ -47,8 +47,8 @@ def complete(
         if not isinstance(mechanism, NetMechanism):
             guesser = new_guesser(mechanism, n, lambda: scan([Cells(domain.cell, domain.size)])[0])
             budget = guesser.limits.budget
-    for doubt in doubts:
-        warn(doubt)
+    for caution in cautions:
+        warn(caution)
     return mechanism, budget
 
 
@@ -70,7 +70,7 @@ def _scanning_train(manifest: Manifest, types: Types) -> Iterator[Scan]:
                 "The domain's categories or the starting weights are to come from train, and there is none. "
                 "Name one with train=, or list the categories and start from uniform."
             )
-        rounded = Singles(types, manifest.float32_columns).rewritten
+        rounded = Float32Rewriter(types, manifest.float32_columns).rewritten
         requests = [
             each._replace(cell=rounded(each.cell))
             if isinstance(each, Cells)
@@ -108,15 +108,15 @@ def _compared_with_train(domain: Domain, scan: Scan, has_train: bool) -> tuple[D
     def categories(subject: Node) -> list[Any]:
         if len(values := found[every[subject.value]]) >= MAX_GROUPS:
             raise UsageError(
-                f"{subject.value!r} has over {MAX_GROUPS:,} values. List some, or use dh.bins()."
+                f"{subject.value!r} has {MAX_GROUPS:,} values or more. List some, or use dh.bins()."
             )
         return values
 
-    doubts = (_doubt(name, listed[name], found[among[name]], found[every[name]]) for name in among)
-    return domain.resolved(categories), list(filter(None, doubts))
+    cautions = (_caution(name, listed[name], found[among[name]], found[every[name]]) for name in among)
+    return domain.resolved(categories), list(filter(None, cautions))
 
 
-def _doubt(name: str, listed: list[Any], present: list[Any], seen: list[Any]) -> str | None:
+def _caution(name: str, listed: list[Any], present: list[Any], seen: list[Any]) -> str | None:
     """A warning about a listed category that train lacks, if train has a value that it could have meant."""
     # In a float32 column a listed 0.7 is found as the nearest float32.
     absent = sorted(

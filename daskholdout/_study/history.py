@@ -40,7 +40,7 @@ def selected(ledger: Ledger, selection: Selection) -> list[Answer]:
     answers = ledger.history(selection)
     if selection.name is None:
         return answers
-    answers += _repeats_named(ledger, selection.name)
+    answers += _repeats_named(ledger, selection.name, selection.by_hand)
     return selection.of_these(sorted(answers, key=lambda answer: str(answer.time)))
 
 
@@ -61,10 +61,10 @@ def runs(ledger: Ledger, job: str | None, numbers: Sequence[int]) -> list[RunBat
     return found
 
 
-def _repeats_named(ledger: Ledger, name: str) -> list[Answer]:
+def _repeats_named(ledger: Ledger, name: str, by_hand: bool | None) -> list[Answer]:
     """The first time that each asker gave this name to a query that was answered already."""
     asked: dict[tuple[bytes, str], str] = {}
-    for time, request in ledger.requests_naming(name):
+    for time, request in ledger.requests_naming(name, by_hand):
         for key, given in _keys_and_names(request):
             if given == name:
                 asked.setdefault((key, request.who), time)

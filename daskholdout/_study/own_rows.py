@@ -42,7 +42,7 @@ class NullWords:
 
 
 def sample(state: State, names: Collection[str], splits: Sequence[str] = _SPLITS) -> dict[str, pa.Table]:
-    """Rows spread over a few row groups of each of the analyst's splits. Attachments have the same."""
+    """Sample rows from a few row groups of train and validation. Attached columns come from the same rows."""
     manifests, tables = state.manifests, {}
     for split in splits:
         if split not in manifests[0].splits:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from daskholdout._engine.external.scoring import Scoring
     from daskholdout._engine.external.sensitivity import Probes
 
-# The arguments in which metrics take what they hold against their label.
+# The names of the metric arguments that take a model's output, which is compared with the label.
 _PREDICTIONS = ("prediction", "probability", "score")
 
 
@@ -41,7 +41,7 @@ class Predictions:
         self._state, self._running = state, running
         self._intact: dict[Path, files.Stamp] = {}
         self._tried: WeakSet[Pickled] = WeakSet()
-        # A measure may hold an equal model that has no pickle.
+        # The models that have a pickle, by digest. A measure's own copy of a model may lack the pickle.
         self._admitted: WeakValueDictionary[str, Model] = WeakValueDictionary()
         self._dtypes: dict[str, Any] = {}
         self.null_words = NullWords(state)
@@ -65,7 +65,7 @@ class Predictions:
         self._admitted |= {model.digest: model for model in models if model.pickled}
         asked = [question.query for question in fresh if question.query.models]
         needed = {model for query in asked for model in query.models}
-        labelled = {pair for query in asked for pair in _labelled(query)} - self._ignored_labels
+        labelled = {pair for query in asked for pair in _models_and_labels(query)} - self._ignored_labels
         for model in filter(needed.__contains__, models):
             self._require_fit(model)
         for model in models:
@@ -199,16 +199,17 @@ class Predictions:
         return files.is_file(self._place(model, split).path)
 
 
-def _labelled(query: Spec) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _models_and_labels(query: Spec) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each model's hash, with the columns of a label that it is measured against.
 
-    A hand-written loss names no label. There, a model that gets every column must ignore those beside it.
+    The caller tests that a model does not read its label. A hand-written loss names none, so for a model
+    that is given every column, each column in the loss's expression counts as a possible label.
     """
     label = query.arguments.get("label")
     for name, value in query.arguments.items():
         for part in value if type(value) is tuple else [value]:
             if isinstance(part, Spec):
-                yield from _labelled(part)
+                yield from _models_and_labels(part)
             elif not isinstance(part, Node):
                 continue
             elif label and name in _PREDICTIONS and (names := columns_in([label])):

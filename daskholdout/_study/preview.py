@@ -1,6 +1,7 @@
 """A batch tried on the analyst's own splits. It reads no holdout and writes no ledger."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from daskholdout._answers.types import Answer, Preview
 from daskholdout._core.scale import UNIT
@@ -38,9 +39,9 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     wording = answering.Answers(ledger)
     for (key, question), results in zip(fresh.items(), plan.results(), strict=False):
         known[key] = _as_guess(wording.of(question, results))
-    answers = [
-        replace(known[key], name=name) for key, name in zip(keys, batch.names, strict=True) if key in known
-    ]
+    # Answers are matched to queries by position, so none may follow a query that was not reached.
+    reached = takewhile(known.__contains__, keys)
+    answers = [replace(known[key], name=name) for key, name in zip(reached, batch.names, strict=False)]
     warnings = [str(stop) for stop in (plan.stop, retired() if fresh and state.retired else None) if stop]
     if source == "validation":
         names = dict(zip(keys, batch.names, strict=True))

@@ -28,7 +28,7 @@ from daskholdout._mechanisms.settings import LectureHoldout, MedianOracle, Multi
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.models.external import External
 from daskholdout._query.requests import Cells, Extent, Groups, Results
-from daskholdout._query.singles import Singles
+from daskholdout._query.singles import Float32Rewriter
 from daskholdout._query.typecheck import Types
 from daskholdout._study.predictions import Predictions
 from daskholdout._study.state import State
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 ERROR_LOG = "errors.log"
 _MOST_PROFILED = 1000
-_GRACE = 2  # the time limits that a scan of the holdout may take, since stopping it has a price
+_GRACE = 2  # a scan of the holdout gets this many times the time limit, since a timeout there is priced
 # The holdout's sums leave this module only inside an accountant.
 NewAccountant = Callable[[Account, BandAccount], Accountant]
 
@@ -60,7 +60,7 @@ class Scanner:
         self._histograms: dict[str, Ints] = {}
         self.types = Types(state.schema)
         self.predictions = Predictions(state, self._running)
-        # A check on a domain reads its mean's values to guess, to be decided and to learn.
+        # Cached, since a check on a domain needs the same values to guess, to sum the holdout and to learn.
         self.cell_values = lru_cache(maxsize=1)(lambda mean: next(self.points.values([mean])))
 
     def close(self) -> None:
@@ -150,7 +150,7 @@ class Scanner:
     def for_audit(
         self, chunks: Iterable[list[Measure]], account: Account, band_account: BandAccount
     ) -> Accountant:
-        """An accountant that knows the measures by their places, so that it holds on to no model."""
+        """An accountant that takes a measure's index in place of the measure, so models can be freed."""
         sums: list[AnySums] = []
         for chunk in chunks:
             self.begin()
@@ -165,7 +165,7 @@ class Scanner:
         return [found[measure][0] for measure in measures]
 
     def _on_domain(self, measure: Measure) -> Sums:
-        # In two halves, since past 2^33 rows the whole would overflow.
+        # Sum the values' high and low 15 bits apart, since past 2^33 rows one int64 sum would overflow.
         counts, values = self.histogram("holdout"), self.cell_values(as_mean(measure))
         total = (int(counts @ (values >> 15)) << 15) + int(counts @ (values & 0x7FFF))
         return Sums(self._state.settings.sizes["holdout"], total, 0)
@@ -199,7 +199,7 @@ class Scanner:
             domain = self._state.settings.domain
             assert domain
             narrow = self._state.float32_columns if self._state.settings.rounds_edges else ()
-            cells = Cells(Singles(self.types, narrow).rewritten(domain.cell), domain.size)
+            cells = Cells(Float32Rewriter(self.types, narrow).rewritten(domain.cell), domain.size)
             [[self._histograms[split]]] = self.compute([cells], [split]).values()
         return self._histograms[split]
 

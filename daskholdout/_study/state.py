@@ -75,7 +75,7 @@ class State:
         return mechanism.domain._schema if isinstance(mechanism, NetMechanism) else self.stored_schema
 
     def catch_up(self) -> None:
-        """Apply what the custodian has done since, from this process or another."""
+        """Apply the ledger's new events from any process: creation, a new budget, attachments, retirement."""
         for number, kind, detail in self.ledger.events(self._last_event):
             self._apply(kind, detail)
             self._last_event = number

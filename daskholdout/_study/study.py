@@ -102,7 +102,7 @@ class Study:
         request_id: str | None = None,
         max_spend: int | None = None,
     ) -> Answer:
-        """Check a guess against the holdout. A right guess is free, and a wrong one spends 1.
+        """Check a guess against the holdout. Each wrong guess spends 1 of the budget, and a right one none.
 
         Args:
             query: what to ask.
@@ -224,7 +224,7 @@ class Study:
             alpha: the net's spacing. With enough rows every answer is within twice this.
                 By default the finest for which that holds.
             beta: the chance that this guarantee fails.
-            rounds: of MWEM.
+            rounds: for method="mwem", how many noisy measurements to take.
         """
         arguments.choice("method", method, ["net", "mwem"])
         options = ReleaseOptions(

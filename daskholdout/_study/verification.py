@@ -1,4 +1,4 @@
-"""Checks the files, audits the ledger, and holds format 1's answers against the holdout's values."""
+"""Checks the files' hashes, audits the ledger, and compares answers in ledger format 1 with the holdout."""
 
 import functools
 import json

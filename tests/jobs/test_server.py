@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
@@ -54,6 +55,13 @@ def test_a_job_on_a_server_is_the_job_on_a_folder(project, url, monkeypatch):
     assert (project.folder / "report.html").read_bytes() == outputs["report.html"]
     served = httpx.get(f"{url}/v1/report", headers={"Authorization": f"Bearer {token}"}, timeout=120)
     assert "<h1>The gate passed</h1>" in served.text
+    history = partial(httpx.get, f"{url}/v1/history", headers={"Authorization": f"Bearer {token}"})
+    with dh.connect(url) as study:
+        study.ask(dh.accuracy("label", "memorised"), name="first by hand")
+    repeating = 'metrics = [{name = "again", sql = "accuracy(label, memorised)"}]'
+    dh.run(project.write(repeating, study=url, output="repeating-out", name="repeating.toml"))
+    found = [history(params={"name": "again", "by_hand": only}).json()["answers"] for only in (False, True)]
+    assert list(map(len, found)) == [1, 0]
 
     # The server's study is now an earlier one, and needs a token of its own.
     twin.write_text(f"earlier_studies = ['{url}']\n{twin.read_text()}")

@@ -28,6 +28,7 @@ def draw(seed, rows=12_000):
     frame = pd.DataFrame(
         {
             "p": p,
+            "not_p": 1 - p,
             "score": rng.normal(y * 1.0) * 1e4,
             "y_bool": y,
             "said_bool": said,
@@ -103,9 +104,12 @@ case(dh.precision, sk.precision_score, "y_bool", "said_bool", pos_label=False)
 case(dh.f1, sk.f1_score, "kind", "said_kind", {"labels": ["dog"], "average": "macro"}, pos_label="dog")
 case(dh.log_loss, sk.log_loss, "y_int", "p")
 case(dh.log_loss, lambda y, p, **kw: sk.log_loss(y == "late", p, **kw), "y_text", "p", {}, pos_label="late")
+for ours, theirs in ((dh.log_loss, sk.log_loss), (dh.brier_score, sk.brier_score_loss)):
+    case(ours, theirs, "y_int", ["not_p", "p"], labels=[0, 1])
 case(dh.log_loss, sk.log_loss, "kind", SHARES, labels=KINDS)
 case(dh.brier_score, sk.brier_score_loss, "kind", SHARES, labels=KINDS)
 case(dh.roc_auc, sk.roc_auc_score, "y_bool", "p")
+case(dh.roc_auc, lambda y, p, **_: sk.roc_auc_score(y, p[:, 1]), "y_int", ["not_p", "p"], labels=[0, 1])
 case(dh.roc_auc, lambda y, p: sk.roc_auc_score(y == "ok", p), "y_text", "p", {}, pos_label="ok")
 case(dh.roc_auc, sk.roc_auc_score, "kind", SHARES, {"multi_class": "ovr"}, labels=KINDS)
 for name in ("mean_absolute_error", "mean_squared_error", "root_mean_squared_error"):

@@ -228,6 +228,14 @@ def test_max_spend_stops_the_batch(study):
     assert (len(stop.value.answers), study.status().spent) == (2, 1)
 
 
+def test_a_preview_that_stops_early_puts_no_answer_under_another_key(make_study):
+    study = make_study(uniform(1), uniform(2), budget=2, mechanism=dh.LectureHoldout(queries=2))
+    batch = {cut: dh.mean((x > cut).fill_null(False)) for cut in (0.1, 0.3, 0.5, 0.9)}
+    study.ask(batch[0.9])
+    previewed = {cut: answer.value for cut, answer in study.preview(batch).answers.items()}
+    assert previewed == pytest.approx({0.1: 0.9, 0.3: 0.7}, abs=0.02)
+
+
 def test_the_lectures_setting(make_study):
     study = make_study(uniform(1), uniform(2), budget=10, mechanism=dh.LectureHoldout(queries=3))
     share = dh.mean((x > 0.5).fill_null(False))

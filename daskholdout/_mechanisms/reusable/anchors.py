@@ -1,4 +1,7 @@
-"""Models of one search are alike, so a fine check of one, the anchor, improves the guesses for the rest."""
+"""Models of one search are alike, so a fine check of one, the anchor, improves the guesses for the rest.
+
+The anchor is a control variate: its guess's error, once known, predicts most of the others' errors.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

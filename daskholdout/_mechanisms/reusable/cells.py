@@ -45,7 +45,7 @@ class CellMenus:
         chosen = [at for at, each in enumerate(checks.statistics) if each.options != DEFAULT]
         share = forecast.slice_share()
         self._choose_z(checks, chosen, share)
-        claim = np.clip(self._foretell(), *self._span)
+        claim = np.clip(self._predict(), *self._span)
         self._centre_on_guesses()
         void, offered["void_spends"] = forecast.emptiness(checks.statistics)
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
@@ -95,10 +95,10 @@ class CellMenus:
             self._room_z = np.sqrt(self.z**2 + 2 * np.log([each.rivals for each in checks.statistics]))
             scatter = np.array([each.scatter for each in checks.statistics])
             self._room_z *= scatter
-            # A cell that is narrower than all its means allow leaves their intervals less room to vary.
+            # With scatter below 1 the centre cell is narrower than the worst case, so add more spare reach.
             self._spare = _SPARE + _SPARE_FOR_SCATTER * (1 - scatter)
 
-    def _foretell(self) -> Floats:
+    def _predict(self) -> Floats:
         """Set the centre cells and their reach from the forecast.
 
         Returns the intervals that they would give.
@@ -153,7 +153,7 @@ class CellMenus:
             if precise:
                 self._pay_for(at, tolerance or offered["width"][at])
                 continue
-            # A tie confirms, whatever floats make of it.
+            # Widen the band slightly, so that rounding cannot reject a value exactly on its edge.
             half = (tolerance or self._tolerance(at)) * (1 + _TINY)
             if guess is not None:
                 offered["guess"][at] = offered["mean"][at] = centre = guess
@@ -187,7 +187,7 @@ class CellMenus:
         """Give each check the widest band whose confirmed interval stays within its margin."""
         guess, margin = self.menus["guess"], self.margins
         self._room_z[rows] = np.maximum(self._room_z[rows], _MARGIN_Z)
-        self._foretell()
+        self._predict()
 
         def reach(tolerance: Floats) -> Floats:
             ends = guess + SIDES * np.nan_to_num(tolerance)
@@ -209,14 +209,14 @@ class CellMenus:
         self.z[at] = policy.ANCHOR_Z
         self.menus["width"][at] = 2 * policy.ANCHOR_Z * self.menus["spread"][at].max()
 
-    def follow_anchor(self, rows: Ints, shifts: Floats, unexplained: Floats, doubts: Floats) -> None:
+    def follow_anchor(self, rows: Ints, shifts: Floats, unexplained: Floats, deviations: Floats) -> None:
         offered = self.menus
-        left = np.sqrt(unexplained + (doubts / self._forecast.deviation(rows)) ** 2) + _ANCHORED_SLACK
+        left = np.sqrt(unexplained + (deviations / self._forecast.deviation(rows)) ** 2) + _ANCHORED_SLACK
         rows, shifts, left = rows[left < 1], shifts[left < 1], left[left < 1]
         offered["mean"][rows] = np.clip(offered["guess"][rows] + shifts, *offered["band"][rows].T)
         offered["spread"][rows] *= left[:, None]
         offered["width"][rows] *= left
-        # Its cells are narrower already, so it has less to gain from paying.
+        # The anchor has narrowed these checks' cells already, so a small, costly z gains them less.
         self.z[rows] = policy.centre_z(
             self._weights[rows], self._levels[rows], self._interest[rows] * left**2
         )
@@ -243,7 +243,7 @@ class CellMenus:
         if moved.any():
             reach = np.where(moved, SIDES * (forecast.claim(self._room_z, self._levels, ends) - ends), reach)
         if forecast.statistics.formulas:
-            # A formula's reach was foretold at its centre cell, where the range may have cut it short.
+            # A formula's reach was predicted at its centre cell, where the range may have cut it short.
             floor = np.maximum(_largest_finite(reach), self.menus["width"])
             reach = np.where(forecast.is_single | is_centre, reach, np.maximum(reach, floor))
         return np.asarray(self._spare * np.maximum(reach, least) + _TINY * self._unit)

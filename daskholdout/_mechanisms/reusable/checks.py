@@ -15,8 +15,8 @@ from daskholdout._mechanisms.plans import KEY_BYTES, Earlier, Past, Question, di
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.query import DEFAULT, Options
 
-# So that "above" is strictly so, and stays so through a link.
-_HAIR = 1e-12
+# A tiny relative gap at a limit, so that strict inequalities survive rounding, as in RMSE's square root.
+_LIMIT_GAP = 1e-12
 
 
 Source = int | Earlier  # a check of this batch by its place, or one in the ledger
@@ -31,7 +31,8 @@ class Checks:
         self.questions: list[Question] = []
         self.keys: list[bytes] = []
         self.limits: dict[int, tuple[float, float]] = {}
-        # A claim that holds a new limit is followed by a check that releases only its side.
+        # If a statistic is checked already and is now tested against a new limit, an extra check tells only
+        # which side of the limit it is on. This maps each such check to the one that it follows.
         self.follows: dict[int, Source] = {}
         self.sources: list[list[Source]] = []
         self.also: dict[int, list[list[Earlier]]] = {}  # for each part of a precise question
@@ -70,7 +71,7 @@ class Checks:
 
     @property
     def estimates(self) -> int:
-        """The number of checks that give an interval."""
+        """The number of this batch's new checks that are not screens, or 1 if there are none."""
         return max(1, len(self.keys) - len(self.screens))
 
     def _add(self, key: bytes, statistic: Statistic, question: Question) -> int:
@@ -162,7 +163,7 @@ def _limits(question: Question, statistic: Statistic) -> tuple[float, float]:
     """
     _, limit, direction = question.traits
     at = statistic.before_link(limit or 0.0)
-    hair = _HAIR * (abs(at) or min(1.0, statistic.span[1] - statistic.span[0]))
+    gap = _LIMIT_GAP * (abs(at) or min(1.0, statistic.span[1] - statistic.span[0]))
     if limit is None or isinstance(statistic.link, str):
-        return at - hair, at + hair
-    return (at - hair, at) if direction == "higher" else (at, at + hair)
+        return at - gap, at + gap
+    return (at - gap, at) if direction == "higher" else (at, at + gap)

@@ -25,15 +25,17 @@ def chances(cells: Records, limits: Floats, reach: Floats, blur: Floats, floor: 
     """
     low, high = np.clip(menus.edges(cells), cells["range"][:, :1], cells["range"][:, 1:]).T
     prior = cells["spread"].mean(axis=1)
-    # The guess's normal law within the cell, taken as another normal law.
-    doubt = np.fmin(prior, 1 / np.hypot(1 / prior, np.sqrt(12) / (high - low)))
-    pull = (doubt / prior) ** 2
+    # Approximate the value's distribution, a normal about the guess truncated to the cell, by a normal.
+    deviation = np.fmin(prior, 1 / np.hypot(1 / prior, np.sqrt(12) / (high - low)))
+    pull = (deviation / prior) ** 2
     middle = np.where(np.isfinite(high - low), low / 2 + high / 2, cells["mean"])
     value = np.where(cells["spent"], middle, np.clip(pull * cells["mean"] + (1 - pull) * middle, low, high))
     slack = np.transpose([limits[:, 0] - value, value - limits[:, 1]]) - reach[:, ::-1]
-    foretold = np.nan_to_num(ndtr(slack / np.hypot(doubt[:, None], blur[:, ::-1])))
+    predicted = np.nan_to_num(ndtr(slack / np.hypot(deviation[:, None], blur[:, ::-1])))
     floor = np.minimum(_MOST_FLOOR, floor)[:, None]
-    return np.asarray(floor + (1 - 3 * floor) * foretold / np.maximum(1, foretold.sum(axis=1, keepdims=True)))
+    return np.asarray(
+        floor + (1 - 3 * floor) * predicted / np.maximum(1, predicted.sum(axis=1, keepdims=True))
+    )
 
 
 def expected_price(sides: Floats) -> Floats:

@@ -125,7 +125,7 @@ class Forecast:
         return self._ends(self._offsets(z[self.statistics.means["check"]]))
 
     def claim(self, z: Floats, levels: Floats, cell: Floats, has_room: bool = True) -> Floats:
-        """How far a private interval reaches, if the holdout is no stranger than z allows.
+        """Predict the private interval's ends, for a holdout within z standard deviations of the guess.
 
         A single mean is taken at the ends of `cell`. A formula is taken at the ends of its own centre cell.
         """
@@ -137,7 +137,7 @@ class Forecast:
         at, z = np.clip(at, 0, 1), np.maximum(z, _LEAST_ROOM_Z) * has_room
         expected = self._sizes * self._n / self._n_guess
         scatter = np.sqrt(expected * (1 - self._sizes / self._n_guess) * (1 + self._n / self._n_guess))
-        # A mean at its cell's edge and a slice that is as rarely small hardly ever come together.
+        # Shrink the slice by less than z deviations, since an extreme mean and size rarely coincide.
         sizes = expected - _SIZE_ROOM * z * np.maximum(scatter, z)
         sizes = np.where(self._size > 0, np.maximum(0, sizes), 0)
         # Rows that move the mean also add to its spread. A range's end that was not reached moves nothing.

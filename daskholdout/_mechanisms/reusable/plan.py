@@ -160,8 +160,10 @@ class ReusablePlan:
                 bests[str(self._checks.questions[first].board)] = float(results.values(last, False)[0])
             if first in anchors and not last["spent"][0] and np.isfinite(ends := menus.edges(last)[0]).all():
                 measure = self._checks.statistics[first].tree
-                shift, doubt = ends.mean() - last["guess"][0], (ends[1] - ends[0]) / math.sqrt(12)
-                self._bought.append(Anchor(self._anchors.new[measure], measure, float(shift), float(doubt)))
+                shift, deviation = ends.mean() - last["guess"][0], (ends[1] - ends[0]) / math.sqrt(12)
+                self._bought.append(
+                    Anchor(self._anchors.new[measure], measure, float(shift), float(deviation))
+                )
                 memory.anchors += 1
                 self._follow(self._bought[-1])
 
@@ -207,7 +209,9 @@ class ReusablePlan:
         ]
         if found:
             rows, slopes, unexplained = map(np.array, zip(*found, strict=True))
-            self._cells.follow_anchor(rows, slopes * anchor.shift, unexplained, abs(slopes) * anchor.doubt)
+            self._cells.follow_anchor(
+                rows, slopes * anchor.shift, unexplained, abs(slopes) * anchor.deviation
+            )
 
     def _cover(self, accountant: Accountant) -> None:
         cells, surprises, claims = self._cells, self._memory.reaches, accountant.claims
@@ -318,5 +322,5 @@ def _is_surprise(claims: Records) -> Records:
     """Whether each cell is one to which the forecast gave next to no chance."""
     if not claims["cell"].any():
         return np.asarray(claims["price"] > -np.log(claims["cell_doubt"] * 2 / 3))
-    foretold = (1 - claims["cell_doubt"]) * menus.foretold_chance(claims)
-    return np.asarray(np.isnan(claims["cell"]) | (foretold < menus.cell_chance(claims) / 2))
+    predicted = (1 - claims["cell_doubt"]) * menus.predicted_chance(claims)
+    return np.asarray(np.isnan(claims["cell"]) | (predicted < menus.cell_chance(claims) / 2))

@@ -17,8 +17,8 @@ from daskholdout._core.account import ESTIMATES, Account
 
 # A centre cell reaches z standard deviations from the guess.
 LEAST_Z, MOST_Z, PRECISE_Z, ANCHOR_Z = 0.7, 5.0, 0.5, 0.8
-APPETITE = 10.5
-GATE_APPETITE = 0.3  # a gate's decision is sharp whatever its cell
+APPETITE = 10.5  # a cell's expected price, in nats, is about this times its check's weight and interest
+GATE_APPETITE = 0.3  # gates get wider, cheaper cells, since a separate outcome tests their limit
 FIRST_ANCHOR_AT = 4  # members of a family. Each further anchor takes a family twice as large
 _PLAIN_Z = 1.959964
 _LIGHT_TAIL = 0.15
@@ -96,7 +96,7 @@ class Memory:
     cells: Surprises = field(default_factory=Surprises)
     reaches: Surprises = field(default_factory=Surprises)
     sides: Surprises = field(default_factory=Surprises)
-    overrun: float = 0.0  # the nats by which confirmed cells have cost more than was foretold
+    overrun: float = 0.0  # the nats by which confirmed cells have cost more than was predicted
     decisions: int = 0
     paid_for_decisions: float = 0.0
     anchors: int = 0
@@ -120,7 +120,7 @@ class Memory:
         return _Z_FOR_A_NAT * max(0.0, self.overrun - _FREE_OVERRUN)
 
     def tail(self, checks: int) -> float:
-        """How far toward the range's end the rows that the guessing split lacks are taken to lie.
+        """How heavy a tail to assume beyond the guessing split's values: 0 is none, 1 is to the range's end.
 
         Hoping for a light tail is a good bet on one check, but not on many at once, nor after it has failed.
         """

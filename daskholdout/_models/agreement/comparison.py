@@ -53,7 +53,7 @@ def compare(
         return _count_differing(model, original, some, outputs[:, places], rounding[places])
 
     is_null = np.isnan(outputs[0])
-    doubts, count = [], 0
+    cautions, count = [], 0
     try:
         try:
             count = differing(np.flatnonzero(~is_null))
@@ -64,7 +64,7 @@ def compare(
             count = differing(np.flatnonzero(is_whole))
     except Exception as error:
         types = " Pass the training DataFrame as columns=X_train, which shows the types."
-        doubts.append(
+        cautions.append(
             f"{unchecked}, where its own predict raised {type(error).__name__}: {shorten(str(error))}"
             + types * original.is_open
         )
@@ -84,7 +84,7 @@ def compare(
             f"{source}, so it is refused. The importers are tested with {SUPPORTED}. "
             f"{types if original.is_open else 'Instead, '}{WAYS_OUT}"
         )
-    return doubts
+    return cautions
 
 
 def _count_differing(

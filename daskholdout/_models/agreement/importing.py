@@ -38,6 +38,6 @@ def check_import(model: Model, original: Original, shown: pd.DataFrame | None) -
         made = pd.concat([given, made], ignore_index=True).infer_objects()
         source = f"taken from columns= or {source}"
     names = [as_node(each.given).value for each in inputs]
-    if not (doubts := compare(model, original, made, names, f"rows {source}")):
+    if not (cautions := compare(model, original, made, names, f"rows {source}")):
         passed.add(key)
-    return doubts
+    return cautions

@@ -45,14 +45,14 @@ def check_on_splits(model: Model, original: Original, read: Read) -> list[str]:
     source = f"sampled rows of {' and '.join(samples)}"
     # An object that was fitted again since its import no longer speaks for this model.
     try:
-        doubts = compare(model, original, rows, table, source)
+        cautions = compare(model, original, rows, table, source)
     except QueryError:
         if _is_unchanged(model, original):
             raise
-        doubts = []
-    if doubts and not _is_unchanged(model, original):
-        doubts = []
-    return doubts + [text for each in inputs if (text := _on_unseen(model, each, columns[each], splits))]
+        cautions = []
+    if cautions and not _is_unchanged(model, original):
+        cautions = []
+    return cautions + [text for each in inputs if (text := _on_unseen(model, each, columns[each], splits))]
 
 
 def _as_fitted(each: ModelInput, array: pa.Array) -> pd.Series:
