@@ -148,6 +148,6 @@ class Accountant:
         self._claims[rows] = claims
 
 
-def _through_first(claims: Records, is_last: Any) -> Records:
+def _through_first(claims: Records, marked: Any) -> Records:
     """The claims up to the first marked one. They are copied, since a view would keep the discarded rest."""
-    return claims[: is_last.argmax() + 1].copy() if is_last.any() else claims
+    return claims[: marked.argmax() + 1].copy() if marked.any() else claims

@@ -20,7 +20,7 @@ _EMITTED_BYTES = 16 << 20
 
 
 class Program:
-    """The instructions, and the numbers of those that each shard must complete."""
+    """The instructions, and the indices of those that need a shard's own addresses or values filled in."""
 
     instructions: Ints
     placed: Ints  # its registers

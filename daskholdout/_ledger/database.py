@@ -45,7 +45,7 @@ class Database:
         # Read before the ledger, which another process may be adding to.
         self._recorded = length.recorded(folder)
         self._folder, self._length, self._size = folder, self._recorded or 0, 0
-        with self.explained():
+        with self.explaining_errors():
             self._db, self._unwritable = connection.connect(self._path, WAIT_SECONDS, now())
         # SQLite's two other files stay for as long as any connection to the file is open.
         suffixes = [""] if self._unwritable else ["", "-wal", "-shm"]
@@ -72,7 +72,7 @@ class Database:
         self._db.close()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
@@ -86,7 +86,7 @@ class Database:
         Without `sync` it outlasts the process, but reaches the disk only with the next write that has it.
         """
         self._require_usable(write)
-        with self.explained():
+        with self.explaining_errors():
             if write:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -47,7 +47,7 @@ def build(query: Spec, profile: Profile) -> Built:
 
 
 def _build(query: Spec, asked: Rows) -> Built:
-    """`asked` has no slice yet. It carries the options of the decisions that enclose this query."""
+    """`asked` is all rows, before `where=`. It carries the options of any decision around this query."""
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
         recipes = each(lambda metric: _build(metric, asked), query.arguments["metrics"])

@@ -35,7 +35,7 @@ Averaging = Literal["binary", "macro", "weighted"]
 OfOneClass = Callable[[Rows, Expr, Expr], Statistic]
 
 
-def _of_classes(label: object, prediction: object, pos_label: object, average: object) -> dict[str, Any]:
+def _class_arguments(label: object, prediction: object, pos_label: object, average: object) -> dict[str, Any]:
     if str(average) == "micro":
         raise QueryError("A micro average over all the classes is the accuracy. Use dh.accuracy.")
     if average is None:
@@ -78,10 +78,11 @@ def classes_averaged(query: Spec, rows: Rows) -> int:
     return len(classes_of(with_both(rows, *both), *_sides(average, *both)))
 
 
-def _by_class(of_one: OfOneClass, overlap: int) -> Callable[..., Statistic]:
+def _per_class_recipe(of_one: OfOneClass, overlap: int = MAX_CLASSES) -> Callable[..., Statistic]:
     """The recipe of a metric that is defined for one class, and may be averaged over all.
 
-    `overlap` is the most classes in whose slices one row can be.
+    `overlap` is the most classes in whose denominators one row can count. The default is always right. A
+    lower one narrows an average's interval, but one that is too low makes it wrong.
     """
 
     def recipe(
@@ -140,7 +141,7 @@ def _precision(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return rows.within(predicted).mean(as_node(actual))
 
 
-@metric(_by_class(_precision, 1), better="higher", is_share=True)
+@metric(_per_class_recipe(_precision, overlap=1), better="higher", is_share=True)
 def precision(
     label: Operand,
     prediction: Operand,
@@ -161,7 +162,7 @@ def precision(
         >>> round(study.ask(dh.precision("label", "pred")).value, 2)
         0.81
     """
-    given = _of_classes(label, prediction, pos_label, average)
+    given = _class_arguments(label, prediction, pos_label, average)
     return make("precision", **given, **scope(where, by, sample_weight))
 
 
@@ -169,7 +170,7 @@ def _recall(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return rows.within(actual).mean(as_node(predicted))
 
 
-@metric(_by_class(_recall, 1), better="higher", is_share=True)
+@metric(_per_class_recipe(_recall, overlap=1), better="higher", is_share=True)
 def recall(
     label: Operand,
     prediction: Operand,
@@ -186,7 +187,7 @@ def recall(
         >>> round(study.ask(dh.recall("label", "pred")).value, 2)
         0.77
     """
-    given = _of_classes(label, prediction, pos_label, average)
+    given = _class_arguments(label, prediction, pos_label, average)
     return make("recall", **given, **scope(where, by, sample_weight))
 
 
@@ -194,7 +195,7 @@ def _false_positive_rate(rows: Rows, actual: Expr, predicted: Expr) -> Statistic
     return rows.within(~actual).mean(as_node(predicted))
 
 
-@metric(_by_class(_false_positive_rate, MAX_CLASSES), better="lower", is_share=True)
+@metric(_per_class_recipe(_false_positive_rate), better="lower", is_share=True)
 def false_positive_rate(
     label: Operand,
     prediction: Operand,
@@ -211,7 +212,7 @@ def false_positive_rate(
         >>> round(study.ask(dh.false_positive_rate("label", "pred")).value, 2)
         0.09
     """
-    given = _of_classes(label, prediction, pos_label, average)
+    given = _class_arguments(label, prediction, pos_label, average)
     return make("false_positive_rate", **given, **scope(where, by, sample_weight))
 
 
@@ -220,7 +221,7 @@ def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     return replace(jaccard, link="f1")
 
 
-@metric(_by_class(_f1, 2), better="higher", is_share=True)
+@metric(_per_class_recipe(_f1, overlap=2), better="higher", is_share=True)
 def f1(
     label: Operand,
     prediction: Operand,
@@ -237,7 +238,7 @@ def f1(
         >>> round(study.ask(dh.f1("label", "pred", average="macro")).value, 2)
         0.85
     """
-    given = _of_classes(label, prediction, pos_label, average)
+    given = _class_arguments(label, prediction, pos_label, average)
     return make("f1", **given, **scope(where, by, sample_weight))
 
 
@@ -274,14 +275,14 @@ def _confusion_matrix(rows: Rows, label: Node, prediction: Node, normalize: str 
     if not classes:
         raise QueryError(f"{show(label)} is null on every row of train and validation. Check the expression.")
     for truth in classes:
-        for guess in classes:
-            is_truth, is_guess = Expr(label) == truth, Expr(prediction) == guess
+        for predicted in classes:
+            is_truth, is_predicted = Expr(label) == truth, Expr(prediction) == predicted
             if normalize == "all":
-                part = rows.mean(as_node(both_known(is_truth & is_guess, Expr(label), Expr(prediction))))
+                part = rows.mean(as_node(both_known(is_truth & is_predicted, Expr(label), Expr(prediction))))
             else:
-                part = (_recall if normalize == "true" else _precision)(rows, is_truth, is_guess)
+                part = (_recall if normalize == "true" else _precision)(rows, is_truth, is_predicted)
                 cautions.on_units(part, rows)
-            parts[truth, guess] = cautions.on_order(part, label, prediction)
+            parts[truth, predicted] = cautions.on_order(part, label, prediction)
     return parts
 
 

@@ -1,4 +1,4 @@
-"""Lets the accountant decide a batch, and records whatever comes of it. An error is an outcome too."""
+"""Runs a batch's plan on the accountant, and records whatever comes of it. An error is an outcome too."""
 
 from daskholdout._answers.runs import StoppedBy
 from daskholdout._core.accountant import Accountant
@@ -11,7 +11,7 @@ from daskholdout._study.state import State
 from daskholdout.errors import BatchStopped, BudgetExhausted, MaxSpendReached
 
 
-def decide(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
+def run_plan(plan: Plan, accountant: Accountant, batch: Batch, state: State) -> BaseException | None:
     """Run a plan on the accountant and record its outcomes, within the caller's transaction.
 
     The caller must commit even a failure, so an error is returned and not raised.

@@ -43,7 +43,7 @@ def _copy_into(folder: Path, staging: Path) -> None:
     """Tokens stay behind, or a restore would bring revoked ones back."""
     state = State(folder)
     with closing(state.ledger) as ledger:
-        with ledger.explained():
+        with ledger.explaining_errors():
             ledger.copy_to(staging)
         # List the attachments after copying the ledger, so that every file the copy names is backed up.
         with ledger.transaction():

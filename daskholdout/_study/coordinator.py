@@ -53,7 +53,7 @@ class _Work(NamedTuple):
     fresh: dict[bytes, Question]
     known: dict[bytes, Answer]
     last_batch: int
-    last_check: int = 0  # before the batch's own
+    last_check: int = 0  # the number of the last check before this batch
 
 
 class Coordinator:
@@ -69,7 +69,7 @@ class Coordinator:
             self._ledger.close()
 
     @contextmanager
-    def _current(self, write: bool = False, sync: bool = True) -> Iterator[State]:
+    def _transaction(self, write: bool = False, sync: bool = True) -> Iterator[State]:
         with self._lock, self._ledger.transaction(write, sync):
             self._state.catch_up()
             yield self._state
@@ -94,19 +94,19 @@ class Coordinator:
     def _scan(self, batches: Sequence[Batch]) -> tuple[list[_Work], list[Planner], NewAccountant]:
         """Do all that needs no lock on the ledger. An error in here has spent nothing."""
         with _interruption.restarted():
-            with self._current():
+            with self._transaction():
                 self._scanner.begin()
             works = [self._prepare(batch) for batch in batches]
             questions = [question for work in works for question in work.fresh.values()]
             sums, new_accountant = self._scanner.scan(answering.measures_of(questions))
-            with self._ledger.explained():
+            with self._ledger.explaining_errors():
                 planners = [self._scanner.rule.planner(list(work.fresh.values()), sums) for work in works]
         return works, planners, new_accountant
 
     def _prepare(self, batch: Batch, prefix: str = "") -> _Work:
         keys = [digest(prefix + query.text) for query in batch.queries]
         fresh: dict[bytes, Question] = {}
-        with self._current() as state:
+        with self._transaction() as state:
             known = self._ledger.answers(keys)
             for at, key in enumerate([] if self._replay(batch, keys) else keys):
                 if key not in known and key not in fresh:
@@ -134,11 +134,11 @@ class Coordinator:
     def _commit_outcomes(
         self, work: _Work, planner: Planner, new_accountant: NewAccountant, is_last: bool
     ) -> tuple[_Work, Plan | None]:
-        """Have the accountant decide, and commit its outcomes.
+        """Run the plan on the accountant, and commit its outcomes.
 
         This commit survives a killed process but is not synced. The next one syncs both, before any reply.
         """
-        with self._current(write=True, sync=False) as state:
+        with self._transaction(write=True, sync=False) as state:
             work = self._caught_up(work)
             if not work.fresh or self._replay(work.batch, work.keys):
                 return work, None
@@ -147,7 +147,7 @@ class Coordinator:
             work = work._replace(last_check=self._ledger.last_check())
             account, band_account = state.accounts()
             plan = planner(list(work.fresh.values()), account)
-            failure = accounting.decide(plan, new_accountant(account, band_account), work.batch, state)
+            failure = accounting.run_plan(plan, new_accountant(account, band_account), work.batch, state)
         if failure:
             raise self._failed(
                 work.batch, failure, "Its price is in the ledger, and nothing else was released."
@@ -156,7 +156,7 @@ class Coordinator:
 
     def _commit_answers(self, work: _Work, plan: Plan | None) -> Reply:
         try:
-            with self._current(write=True):
+            with self._transaction(write=True):
                 return self._replay(work.batch, work.keys) or self._reply(work, plan)
         except errors.HoldoutError:
             raise
@@ -169,7 +169,7 @@ class Coordinator:
         """Record a failed batch, and return an opaque error. The real one may tell of the holdout."""
         from daskholdout._engine.tasks import Failure
 
-        with self._current(write=True):
+        with self._transaction(write=True):
             self._ledger.add_answers(Request(batch.who, 0, share=batch.share), now(), [])
         if not isinstance(error, Exception):
             return type(error)()
@@ -188,14 +188,14 @@ class Coordinator:
     def _reply(self, work: _Work, plan: Plan | None) -> Reply:
         results = dict(zip(work.fresh, plan.results() if plan else (), strict=False))
         batch, keys, fresh, known, *_ = work
-        time, wording, answers, entries = now(), answering.Answers(self._ledger), [], []
+        time, answer_maker, answers, entries = now(), answering.Answers(self._ledger), [], []
         for key, query, name in zip(keys, batch.queries, batch.names, strict=True):
             if key in known:
                 answers.append(history.repeated(known[key], name))
                 continue
             if key not in results:
                 break
-            answer = known[key] = wording.of(fresh[key], results[key])
+            answer = known[key] = answer_maker.of(fresh[key], results[key])
             answer.name, answer.time, answer.who = name, time, batch.who
             answers.append(answer)
             entries.append(
@@ -243,7 +243,7 @@ class Coordinator:
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
         keys = [digest(query.text) for query in batch.queries]
-        with self._current():
+        with self._transaction():
             if replayed := self._replay(batch, keys):
                 return replayed
             # Look up the first query alone first: if it is new, the rest need no look-up.
@@ -259,7 +259,7 @@ class Coordinator:
                 "finish needs the queries of the last batch. To end without any, use retire."
             )
         with self._lock:
-            with self._current() as state:
+            with self._transaction() as state:
                 self._scanner.begin()
             if not state.settings.is_default:
                 name = type(state.settings.mechanism).__name__
@@ -275,7 +275,7 @@ class Coordinator:
         return reply.answers
 
     def preview(self, batch: Batch) -> Preview:
-        with self._current() as state:
+        with self._transaction() as state:
             found = preview.preview(batch, state, self._scanner)
             cautions = self._model_checks.check(self._scanner.types.models.values())
         return replace(found, warnings=[*cautions, *found.warnings])
@@ -283,66 +283,66 @@ class Coordinator:
     def release(self, batch: Batch, options: ReleaseOptions) -> Release:
         key = releasing.key_of(batch, options)
         with self._lock:
-            with self._current() as state:
+            with self._transaction() as state:
                 self._scanner.begin()
                 if earlier := self._ledger.draws(key):
                     return releasing.deliver(earlier[0], state, batch, repeat=True)
                 releasing.require_room(state, batch, options)
             drawn = releasing.draw(state, self._scanner, batch, options)
             # If another process got there first, this draw is dropped unseen.
-            with self._current(write=True):
+            with self._transaction(write=True):
                 if not (earlier := self._ledger.draws(key)):
                     releasing.require_room(state, batch, options)
                     self._ledger.add_draw(drawn)
             return releasing.deliver(earlier[0] if earlier else drawn, state, batch, repeat=bool(earlier))
 
     def status(self) -> Status:
-        with self._current() as state:
+        with self._transaction() as state:
             return state.status()
 
     def history(self, selection: Selection) -> list[Answer]:
-        with self._current():
+        with self._transaction():
             return history.selected(self._ledger, selection)
 
     def requests(self, prefix: str, last: int) -> list[Requested]:
-        with self._current():
+        with self._transaction():
             return history.requests(self._ledger, prefix, last)
 
     def runs(self, job: str | None, numbers: Sequence[int] = ()) -> list[RunBatch]:
-        with self._current():
+        with self._transaction():
             return history.runs(self._ledger, job, numbers)
 
     def spending(self) -> Spending:
-        with self._current() as state:
+        with self._transaction() as state:
             return spending.read(state)
 
     def spent_by(self, who: str) -> float:
-        with self._current() as state:
+        with self._transaction() as state:
             return float(state.epsilon_spent(who)) or state.spent_by(who)
 
     def leaderboard(self, board: str) -> list[Answer]:
-        with self._current():
+        with self._transaction():
             return self._ledger.submissions(board_id(board))
 
     def verify(self) -> Verification:
-        with self._current() as state:
+        with self._transaction() as state:
             return verification.verify(state, self._scanner)
 
     def raise_budget(self, budget: int, who: str = LOCAL) -> None:
-        with self._current(write=True) as state:
+        with self._transaction(write=True) as state:
             custody.raise_budget(state, budget, who)
 
     def retire(self, who: str = LOCAL) -> None:
-        with self._current(write=True) as state:
+        with self._transaction(write=True) as state:
             if not state.retired:
                 self._ledger.add_event("retired", {}, who)
 
     def attach(
         self, table: object, key: str | Sequence[str], columns: Sequence[str] | None, who: str = LOCAL
     ) -> list[str]:
-        with self._current() as state:
+        with self._transaction() as state:
             self._scanner.check_files()
-        with custody.aligned(state, table, key, columns) as attachment, self._current(write=True):
+        with custody.aligned(state, table, key, columns) as attachment, self._transaction(write=True):
             custody.record_attachment(state, attachment, key, who)
         return list(attachment.schema)
 

@@ -36,9 +36,9 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     plan.run(accountant, Allowance(2**62, budget_spent(state.budget)))
     if accountant.has_looked:
         plan.made(accountant)
-    wording = answering.Answers(ledger)
+    answer_maker = answering.Answers(ledger)
     for (key, question), results in zip(fresh.items(), plan.results(), strict=False):
-        known[key] = _as_guess(wording.of(question, results))
+        known[key] = _as_guess(answer_maker.of(question, results))
     # Answers are matched to queries by position, so none may follow a query that was not reached.
     reached = takewhile(known.__contains__, keys)
     answers = [replace(known[key], name=name) for key, name in zip(reached, batch.names, strict=False)]

@@ -14,6 +14,8 @@ from service.team import http
 
 import daskholdout as dh
 from daskholdout import errors
+from daskholdout._query.query import spec_of
+from daskholdout._study import answering
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
@@ -281,3 +283,13 @@ def test_a_private_study_has_only_the_rest_of_its_epsilon(opened):
     assert not study.release(queries, epsilon=left, alpha=0.1).repeat
     assert study.status().epsilon_spent == old["epsilon"]
     assert study.verify().answers == len(study.history())
+
+
+def test_verify_rebuilds_a_two_class_brier_score_as_format_1_summed_it(make_study):
+    backend = make_study({"y": [0, 1] * 500, "p": [0.25, 0.5] * 500})._backend
+    query = dh.brier_score("y", [1 - dh.col("p"), "p"], labels=[0, 1])
+    question = answering.question_of(spec_of(query))
+    backend._scanner.begin()
+    answering.build_recipes([question], backend._state, backend._scanner, as_in_format_1=True)
+    [sums] = backend._scanner.on_holdout([measure := question.parts[0].tree])
+    assert measure.range.at(sums.pooled().mean) == pytest.approx(0.25**2 + 0.5**2)

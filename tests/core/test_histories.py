@@ -119,8 +119,8 @@ def tree(evaluate):
             if not accountant.has_looked:
                 yield finished(account)
                 return
-            made, wording = plan.made(accountant), answering.Answers(past)
-            new = list(map(wording.of, questions, plan.results()))
+            made, answer_maker = plan.made(accountant), answering.Answers(past)
+            new = list(map(answer_maker.of, questions, plan.results()))
             shown = [[getattr(answer, name) for name in answer.__slots__] for answer in new]
             view = repr([shown, plan.stop, made.account, made.memory, made.claims.tolist(), made.causes])
             outcome = repr([made.claims[name].tolist() for name in ("cell", "widenings", "moved", "side")])

@@ -283,7 +283,7 @@ class ReusablePlan:
                 checks.questions[rows[position]], checks.statistics[rows[position]]
             )
         self._claims, places = claims, rows.tolist()
-        # A side that was not bought may be tried again.
+        # A decision that was skipped as too costly is stored without a key, so it can be asked again.
         unused = self._not_bought & checks.follows.keys()
         return Round(
             accountant.closing(),
