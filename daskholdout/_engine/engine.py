@@ -28,7 +28,7 @@ from daskholdout._engine.program import Program
 from daskholdout._engine.shards import Shard
 from daskholdout._engine.summation import Summation
 from daskholdout._engine.tasks import Reduction
-from daskholdout._query.measures import Mean, Ranking
+from daskholdout._query.measures import Mean
 from daskholdout._query.models.external import External
 from daskholdout._query.models.model import Model
 from daskholdout._query.requests import Cells, Distribution, Extent, Groups, Results
@@ -93,13 +93,9 @@ class Engine:
 
     def compute(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> Results:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
-        scan, requests = partial(self._scan, types=types), list(requests)
-        # These two kinds take more than sums. Their modules add to the scan, and may follow it with others.
-        if any(type(each) is Ranking for each in requests):
-            scan = partial(rankings.compute, scan=scan)
-        if any(type(each) is Mean and each.is_open for each in requests):
-            scan = partial(clipping.compute, scan=scan)
-        return scan(requests, splits)
+        scan = partial(self._scan, types=types)
+        # Each of these adds to the scan for the requests that take more than sums, and may scan again.
+        return clipping.compute(requests, splits, partial(rankings.compute, scan=scan))
 
     def scoring(self, order: Order) -> Scoring:
         return Scoring(self.cluster, self._splits, [self._manifest, *self._attachments], order)

@@ -86,6 +86,8 @@ def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Resul
         for each in requests
         if type(each) is Ranking
     }
+    if not tallies:
+        return scan(requests, splits)
     others = [each for each in requests if type(each) is not Ranking]
     results = scan([*others, *(tally for listed in tallies.values() for tally in listed)], splits)
     found = {ranking: [results.pop(tally) for tally in listed] for ranking, listed in tallies.items()}

@@ -108,17 +108,15 @@ class Coordinator:
         fresh: dict[bytes, Question] = {}
         with self._transaction() as state:
             known = self._ledger.answers(keys)
-            for at, key in enumerate([] if self._replay(batch, keys) else keys):
+            for at, key in enumerate([] if history.replay(self._ledger, batch, keys) else keys):
                 if key not in known and key not in fresh:
                     fresh[key] = answering.question_at(batch, at)
             last_batch = self._ledger.last_batch()
         if fresh and not prefix:
             state.require_active()
-        if has_models := any(query.models for query in batch.queries):
-            self._scanner.predictions.admit(batch.queries, fresh.values())
+        self._scanner.predictions.admit(batch.queries, fresh.values())
         answering.prepare(list(fresh.values()), state, self._scanner)
-        if has_models:
-            self._model_checks.check_and_warn(self._scanner.types.models.values())
+        self._model_checks.check_and_warn(self._scanner.types.models.values())
         return _Work(batch, keys, fresh, known, last_batch)
 
     def _conclude(
@@ -140,7 +138,7 @@ class Coordinator:
         """
         with self._transaction(write=True, sync=False) as state:
             work = self._caught_up(work)
-            if not work.fresh or self._replay(work.batch, work.keys):
+            if not work.fresh or history.replay(self._ledger, work.batch, work.keys):
                 return work, None
             if not is_last:
                 state.require_active()
@@ -157,7 +155,7 @@ class Coordinator:
     def _commit_answers(self, work: _Work, plan: Plan | None) -> Reply:
         try:
             with self._transaction(write=True):
-                return self._replay(work.batch, work.keys) or self._reply(work, plan)
+                return history.replay(self._ledger, work.batch, work.keys) or self._reply(work, plan)
         except errors.HoldoutError:
             raise
         except Exception as error:
@@ -237,14 +235,11 @@ class Coordinator:
         unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
         return [Entry(None, query.text, None, unanswered, [])] if spent > 0 else []
 
-    def _replay(self, batch: Batch, keys: list[bytes]) -> Reply | None:
-        return history.replay(self._ledger, batch, keys) if batch.request_id else None
-
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before. A server need not queue it behind a scan."""
         keys = [digest(query.text) for query in batch.queries]
         with self._transaction():
-            if replayed := self._replay(batch, keys):
+            if replayed := history.replay(self._ledger, batch, keys):
                 return replayed
             # Look up the first query alone first: if it is new, the rest need no look-up.
             if not self._ledger.answers(keys[:1]) or len(known := self._ledger.answers(keys)) < len({*keys}):

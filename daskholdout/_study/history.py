@@ -21,7 +21,7 @@ def repeated(answer: Answer, name: str | None) -> Answer:
 
 def replay(ledger: Ledger, batch: Batch, keys: list[bytes]) -> Reply | None:
     """The earlier reply, if this asker has sent the batch's request id before."""
-    if not (earlier := ledger.request(batch.who, str(batch.request_id))):
+    if not batch.request_id or not (earlier := ledger.request(batch.who, batch.request_id)):
         return None
     if earlier.keys != b"".join(keys):
         raise errors.UsageError(
