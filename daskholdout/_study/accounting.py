@@ -1,8 +1,10 @@
 """Runs a batch's plan on the accountant, and records whatever comes of it. An error is an outcome too."""
 
+from collections.abc import Sequence
+
 from daskholdout._answers.runs import StoppedBy
 from daskholdout._core.accountant import Accountant
-from daskholdout._ledger.checks import Asker
+from daskholdout._ledger.checks import Asker, SpentCheck
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms.plans import Allowance, BandCheck, Plan, Round
 from daskholdout._mechanisms.refusals import budget_spent
@@ -42,15 +44,20 @@ def _record(made: Round | list[BandCheck], asker: Asker, ledger: Ledger) -> None
         ledger.add_event("retired", {}, asker[0])
 
 
+def spent_by(who: str, spent: Sequence[SpentCheck]) -> int:
+    return sum(check.who == who for check in spent)
+
+
 def limit_reached(stop: BatchStopped, batch: Batch, state: State) -> StoppedBy:
     if isinstance(stop, MaxSpendReached):
         return "max_spend"
     if not isinstance(stop, BudgetExhausted):
         return "other"
-    if len(state.ledger.spent_checks()) >= state.budget:
+    if len(spent := state.ledger.spent_checks()) >= state.budget:
         return "budget"
-    is_used_up = batch.share is not None and state.spent_by(batch.who) >= allowance(batch.share, state.budget)
-    return "share" if is_used_up else "other"
+    if batch.share is not None and spent_by(batch.who, spent) >= allowance(batch.share, state.budget):
+        return "share"
+    return "other"
 
 
 def _allowance(batch: Batch, state: State) -> Allowance:
@@ -70,5 +77,5 @@ def _allowance(batch: Batch, state: State) -> Allowance:
     if batch.share is not None:
         share = allowance(batch.share, state.budget)
         message = f"{batch.who} has spent its share of the budget, {share}. Ask the custodian for more."
-        limits.append(Allowance(share - state.spent_by(batch.who), BudgetExhausted(message)))
+        limits.append(Allowance(share - spent_by(batch.who, spent), BudgetExhausted(message)))
     return min(limits, key=lambda limit: max(0, limit.spend))

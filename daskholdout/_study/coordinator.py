@@ -313,7 +313,7 @@ class Coordinator:
 
     def spent_by(self, who: str) -> float:
         with self._transaction() as state:
-            return float(state.epsilon_spent(who)) or state.spent_by(who)
+            return float(state.epsilon_spent(who)) or accounting.spent_by(who, self._ledger.spent_checks())
 
     def leaderboard(self, board: str) -> list[Answer]:
         with self._transaction():

@@ -102,9 +102,6 @@ class State:
         memory = policy.Memory.from_data(self.ledger.memory() if account.paid else {})
         return policy.times_plain(account, memory, *sizes)
 
-    def spent_by(self, who: str) -> int:
-        return sum(check.who == who for check in self.ledger.spent_checks())
-
     def epsilon_spent(self, who: str | None = None) -> Decimal:
         return sum(map(as_written, self.ledger.epsilons(who)), Decimal())
 
