@@ -82,7 +82,7 @@ class BinnedMeans:
         key, value, span, others = family
         self.positions, self._cut, self._has_value = positions, cut, value is not None
         chosen = conditions.join(lowering, oc.AND, [lowering.known(key), *map(lowering.truth, others)])
-        self._is_count = value is None or lowering.is_count(value, span)
+        self._is_count = lowering.is_count(value, span)
         if value is None or self._is_count:
             self._first = flags.count(NONE if value is None else lowering.truth(value), chosen, cut)
         else:
@@ -122,8 +122,7 @@ def find(lowering: Lowering, measures: Sequence[object]) -> list[BinnedMeans]:
     for family, members in sorted(_families(measures), key=lambda item: -len(item[1])):
         can_bin |= {each.text: _can_bin(types, each) for each in members.values() if each.text not in can_bin}
         free = {at: each for at, each in members.items() if at not in taken and can_bin[each.text]}
-        is_count = family.value is None or lowering.is_count(family.value, family.span)
-        if len(free) >= (_FEWEST_COUNTS if is_count else _FEWEST_SUMS):
+        if len(free) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
             if (texts := tuple([each.text for each in free.values()])) not in cuts:
                 cuts[texts] = _cut(lowering, family.key, list(free.values()))
             found.append(BinnedMeans(lowering, flags, family, list(free), cuts[texts]))

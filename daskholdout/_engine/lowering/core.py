@@ -28,9 +28,12 @@ class Lowering:
         self._truths: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
 
-    def is_count(self, value: Node, span: Range) -> bool:
-        """Whether a mean of the value is a share of rows, which are counted and not summed."""
-        return span == UNIT and self.types.of(value) == BOOLEAN
+    def is_count(self, value: Node | None, span: Range) -> bool:
+        """Whether a mean of the value is a share of rows, which are counted and not summed.
+
+        None stands for a comparison.
+        """
+        return span == UNIT and (value is None or self.types.of(value) == BOOLEAN)
 
     def truth(self, node: Node) -> int:
         number = self._truths.get(node.text)
