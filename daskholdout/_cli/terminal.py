@@ -33,9 +33,10 @@ Scheduler = Annotated[
     str | None, typer.Option(help="A Dask scheduler's address, in place of a local cluster.")
 ]
 
-# The library's messages name arguments as Python spells them.
+# The library's messages name arguments as Python spells them. In a path, `time=2024` is a folder's name.
 _ARGUMENT = re.compile(
-    r"`?\b(separator|skip_rows|decimal|date_format|null_values|text_columns|encoding|unit|key|train|holdout"
+    r"`?(?<![\w/\\.-])"
+    r"(separator|skip_rows|decimal|date_format|null_values|text_columns|encoding|unit|key|train|holdout"
     r"|validation|splits|reuse_holdout|quote|escape|time_zone|time|cutoff|snapshot)"
     r"=((?:\[[^]]*]|'[^']*'|\"[^\"]*\"|[\w.]*\w)?)`?"
 )

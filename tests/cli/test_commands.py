@@ -75,6 +75,8 @@ def test_a_spent_budget_exits_3_with_the_answers_so_far(study):
         ("history study --leaderboard nope", 2, "board 'nope'"),
         ("history study --leaderboard default --last 1", 2, "Drop --last"),
         ("split missing.csv out", 1, "missing.csv"),
+        ("split time=2024/key=a/event-time=9/trips.csv out", 1, "/time=*/key=*/event-time=*/trips.csv"),
+        ("status snapshot=3", 1, "/snapshot=3:"),
         ("split trips.csv out --holdout 2", 2, "holdout"),
         ("split trips.csv out --time km", 2, "--time 'day', --cutoff"),
         ("init second --splits splits", 1, "--reuse-holdout"),
