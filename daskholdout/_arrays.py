@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 
 def ranges(starts: Ints, counts: Ints) -> Ints:
@@ -15,10 +16,6 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     return np.asarray(np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + counts, counts))
 
 
-def whole(records: NDArray[Any]) -> NDArray[np.void]:
-    """A view without the fields. NumPy copies those one by one, which takes twenty times as long."""
-    return records.view(f"V{records.itemsize}")
-
-
 def copied(records: NDArray[Any]) -> NDArray[Any]:
-    return whole(records).copy().view(records.dtype)
+    """NumPy would copy the fields one by one, which takes twenty times as long."""
+    return records.view(f"V{records.itemsize}").copy().view(records.dtype)

@@ -5,6 +5,9 @@ from typing import Any, Generic, TypeVar
 
 Part = TypeVar("Part")
 
+# Where no group lacks any of these, their columns are arrays of floats.
+NUMBERS = ("value", "low", "high", "guess")
+
 
 class Groups(Mapping[Any, Part], Generic[Part]):
     def __init__(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
-from operator import attrgetter, itemgetter
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from daskholdout._answers.display import grid, group_text
-from daskholdout._answers.groups import column_of, shares
+from daskholdout._answers.groups import NUMBERS, column_of, shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,17 +20,15 @@ if TYPE_CHECKING:
     from daskholdout._answers.types import Answer
 
 _PRINTED_ROWS = 60
+# A group's row has the other columns from the answer that holds it.
 _OF_A_PART = ("value", "low", "high", "verdict", "decision", "spent", "range", "note", "guess")
-# A group's row has these from the answer that holds it.
-_OF_THE_WHOLE = ("name", "query", "repeat", "who", "time", "kind", "limit", "direction", "window")
 _PAIRS = {"range": ("range_low", "range_high"), "window": ("first_period", "last_period")}
-_COLUMNS = {
-    **dict.fromkeys(["name", "query", "group"], "string"),
+_FIELDS = {
+    **dict.fromkeys(["name", "query"], "string"),
     **dict.fromkeys(["value", "low", "high"], "float64"),
     **dict.fromkeys(["verdict", "decision"], "string"),
     "spent": "int64",
-    "range_low": "float64",
-    "range_high": "float64",
+    "range": "float64",
     "note": "string",
     "guess": "float64",
     "repeat": "bool",
@@ -37,8 +36,7 @@ _COLUMNS = {
     "kind": "string",
     "limit": "float64",
     "direction": "string",
-    "first_period": "int64",
-    "last_period": "int64",
+    "window": "int64",
     "time": "string",
 }
 
@@ -54,21 +52,25 @@ class Tabular:
         import numpy as np
         import pyarrow as pa
 
-        answers, schema = list(self._answers()), _schema()
-        places = pa.array(np.repeat(np.arange(len(answers)), list(map(_rows, answers))))
-        grouped = [answer.groups for answer in answers if answer.groups is not None]
-        columns = {"group": _group_texts(answers)}
-        for name in (*_OF_A_PART, *_OF_THE_WHOLE):
-            values = list(map(attrgetter(name), answers))
-            is_by_row = name in _OF_A_PART and not all(shares(groups, name) for groups in grouped)
-            if grouped and name in _OF_A_PART:
-                values = _of_parts(answers, name, is_by_row)
-            for side, title in enumerate(_PAIRS.get(name, [name])):
-                own = list(map(itemgetter(side), values)) if name in _PAIRS else values
-                column = pa.array(own, schema.field(title).type)
-                columns[title] = column.take(places) if grouped and not is_by_row else column
-        table = pa.Table.from_pydict(columns, schema)
-        return table.drop_columns("time").append_column("time", table["time"].cast(pa.timestamp("s", "UTC")))
+        answers, record = list(self._answers()), _record()
+        rows = pa.array(map(attrgetter(*_FIELDS), answers), record, size=len(answers))
+        columns = dict(zip(_FIELDS, rows.flatten(), strict=True))
+        columns["time"] = columns["time"].cast(pa.timestamp("s", "UTC"))
+        group = pa.nulls(len(answers), pa.string())
+        if grouped := [answer.groups for answer in answers if answer.groups is not None]:
+            places = pa.array(np.arange(len(answers)).repeat(list(map(_rows, answers))))
+            group = _group_texts(answers)
+            for name, column in columns.items():
+                if name not in _OF_A_PART:
+                    columns[name] = column.take(places)
+                elif all(shares(groups, name) for groups in grouped):
+                    columns[name] = pa.array(_of_first_parts(answers, name), column.type).take(places)
+                else:
+                    columns[name] = _of_parts(answers, name, column.type)
+        table = {"name": columns.pop("name"), "query": columns.pop("query"), "group": group}
+        for name, column in columns.items():
+            table |= zip(_PAIRS[name], column.flatten(), strict=True) if name in _PAIRS else {name: column}
+        return pa.table(table)
 
     def to_pandas(self) -> pd.DataFrame:
         """The same table as `to_arrow`, as a DataFrame."""
@@ -100,41 +102,47 @@ class Tabular:
 
 
 @cache
-def _schema() -> pa.Schema:
+def _record() -> pa.DataType:
     import pyarrow as pa
 
-    return pa.schema(_COLUMNS.items())
+    pairs = {name: pa.struct([(end, _FIELDS[name]) for end in ends]) for name, ends in _PAIRS.items()}
+    return pa.struct((_FIELDS | pairs).items())
 
 
 def _rows(answer: Answer) -> int:
     return 1 if answer.groups is None else len(answer.groups)
 
 
-def _of_parts(answers: Iterable[Answer], field: str, is_by_row: bool) -> list[Any]:
-    """A field of each row, or else of each answer's first row."""
-    values = []
-    for answer in answers:
-        if answer.groups is None:
-            values.append(getattr(answer, field))
-        else:
-            column = column_of(answer.groups, field, 0 if field == "spent" else None)
-            values += column if is_by_row else column[:1]
-    return values
+def _of_each_part(answer: Answer, field: str) -> Sequence[Any]:
+    if answer.groups is None:
+        return [getattr(answer, field)]
+    return column_of(answer.groups, field, 0 if field == "spent" else None)
 
 
-def _group_texts(answers: Iterable[Answer]) -> Any:
-    texts: list[str | None] = []
+def _of_first_parts(answers: Iterable[Answer], field: str) -> list[Any]:
+    return [_of_each_part(answer, field)[0] for answer in answers]
+
+
+def _of_parts(answers: Iterable[Answer], field: str, kind: pa.DataType) -> pa.Array:
+    import numpy as np
+    import pyarrow as pa
+
+    columns = [_of_each_part(answer, field) for answer in answers]
+    if field not in NUMBERS:
+        return pa.array(list(chain.from_iterable(columns)), kind)
+    return pa.array(np.concatenate([np.asarray(column, float) for column in columns]), from_pandas=True)
+
+
+def _group_texts(answers: Iterable[Answer]) -> pa.Array:
+    import pyarrow as pa
+
     # A batch's answers often share their names.
-    known: dict[int, list[str]] = {}
-    for answer in answers:
-        if answer.groups is None:
-            texts.append(None)
-            continue
-        names = getattr(answer.groups, "names", answer.groups)
-        if id(names) not in known:
-            known[id(names)] = list(map(group_text, names))
-        texts += known[id(names)]
-    return texts
+    known = {id(None): pa.nulls(1, pa.string())}
+    names: list[Any] = [getattr(answer.groups, "names", answer.groups) for answer in answers]
+    for own in names:
+        if id(own) not in known:
+            known[id(own)] = pa.array(list(map(group_text, own)), pa.string())
+    return pa.concat_arrays([known[id(own)] for own in names])
 
 
 def _abridged(rows: list[list[str]]) -> list[list[str]]:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, copied, whole
+from daskholdout._arrays import Flags, Floats, Ints, copied
 from daskholdout._core import bands, intervals, menus
 from daskholdout._core.account import Account
 from daskholdout._core.bands import BandAccount
-from daskholdout._core.intervals import RANKS, Records
+from daskholdout._core.claims import Claims
+from daskholdout._core.intervals import RANKS
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Private, Statistics
 from daskholdout._core.sums import GroupSums, Moments
@@ -36,7 +37,7 @@ class Accountant:
         self._account, self.band_account = account, band_account
         self.has_looked = self.is_last = False
         self.first_band: bands.Band | None = None
-        self._claims = np.zeros(0, menus.CLAIM)
+        self._claims = Claims.blank(0)
         self._located = self._covered = self._decided = 0
         self._most_level = math.inf
 
@@ -49,11 +50,10 @@ class Accountant:
         return self._most_level
 
     @property
-    def claims(self) -> Records:
+    def claims(self) -> Claims:
         """The claims whose cell has been found. Checks after them are discarded unseen."""
-        claims = self._claims[: self._located]
-        claims.flags.writeable = False
-        return claims
+        claims: Claims = self._claims[: self._located]
+        return claims.copy()
 
     def closing(self, failed: bool = False) -> Account:
         return self._opening.failed() if failed else self._account
@@ -64,7 +64,7 @@ class Accountant:
         statistics: Statistics,
         measures: Sequence[Hashable],
         columns: Ints | slice,
-        is_screen: Records,
+        is_screen: Flags,
         is_last: bool = False,
     ) -> None:
         """Fix every check's statistic and method, and only then read the holdout's sums.
@@ -76,7 +76,7 @@ class Accountant:
             raise ValueError("An accountant serves one batch.")
         statistics = statistics._replace(means=copied(statistics.means))
         statistics.require_sound()
-        claims = self._claims = np.zeros(len(statistics.first), menus.CLAIM)
+        claims = self._claims = Claims.blank(len(statistics.first))
         claims["range"] = claims["interval"] = np.transpose([statistics.low, statistics.high])
         claims["reach"] = np.inf
         claims["limits"] = -np.inf, np.inf
@@ -95,7 +95,7 @@ class Accountant:
         self._values = statistics.value(sample.mean + sample.moved[0] * is_shifted)
 
     @_silent
-    def locate(self, offered: Records) -> Records:
+    def locate(self, offered: Claims) -> Claims:
         """Tell in which cell each of the next checks' values lies, and for a centre cell how it is widened.
 
         It stops after the first unusual outcome, since that raises the levels of the rest and
@@ -105,8 +105,8 @@ class Accountant:
         is_in_turn = self._covered == start and not self._decided
         self._require(is_in_turn and start + len(offered) <= len(self._claims), "Checks come one by one")
         menus.require_sound_cells(offered)
-        claims = copied(self._claims[start : start + len(offered)])
-        claims[menus.CELL_MENU] = offered[menus.CELL_MENU]
+        claims: Claims = self._claims[start : start + len(offered)].copy()
+        claims.fill(menus.CELL_MENU, offered)
         claims["cell"] = menus.cell_of(claims, self._values[start : start + len(claims)])
         claims = claims[: _through_first(menus.is_away(claims))]
         is_wrong = menus.is_outside_band(claims) | claims["always_spends"]
@@ -116,17 +116,17 @@ class Accountant:
             prices[:usual] += self._widen(claims[:usual], offered[:usual], prices[:usual])
         count = _through_first(menus.is_widened(claims) | claims["moved"])
         # A view would keep the outcomes that are discarded.
-        claims = copied(claims[:count]) if count < len(offered) else claims
+        claims = claims[:count].copy() if count < len(offered) else claims
         self._release(slice(start, start + count), claims, prices[:count])
         self._located += count
         self._covered += min(count, usual)
         return claims
 
     @_silent
-    def cover(self, offered: Records) -> Records:
+    def cover(self, offered: Claims) -> Claims:
         """Tell how the cell that `locate` stopped at is widened."""
         self._require(self._covered < self._located and len(offered) == 1, "A widening follows its cell")
-        claims = self._claims[self._covered : self._located].copy()
+        claims: Claims = self._claims[self._covered : self._located].copy()
         self._release(slice(self._covered, self._located), claims, self._widen(claims, offered, np.zeros(1)))
         self._covered += 1
         return claims
@@ -135,12 +135,12 @@ class Accountant:
         """The levels of the next outcomes, if they have these prices. Each one's own price counts."""
         return np.minimum(self._most_level, self._account.level + np.cumsum(prices))
 
-    def _widen(self, claims: Records, offered: Records, cell_prices: Floats) -> Floats:
+    def _widen(self, claims: Claims, offered: Claims, cell_prices: Floats) -> Floats:
         """Widen the cells until they hold their private intervals, and return the prices of that.
 
         Every widening is tested at the level of none, since a wider claim can be false only if that one is.
         """
-        claims[menus.WIDENING_MENU] = offered[menus.WIDENING_MENU]
+        claims.fill(menus.WIDENING_MENU, offered)
         menus.require_sound_widenings(claims)
         claims["level"] = self.levels(cell_prices + menus.price_of_no_widening(claims))
         low, high, is_moved = self._private(self._covered + np.arange(len(claims)), claims["level"])
@@ -150,12 +150,12 @@ class Accountant:
         return -np.log(menus.widening_chance(claims) * menus.moved_chance(claims))
 
     @_silent
-    def decide(self, rows: Ints, limits: Floats, chances: Floats) -> Records:
+    def decide(self, rows: Ints, limits: Floats, chances: Floats) -> Claims:
         """Tell on which side of its limits each of these checks lies. Each side is tested at its own level.
 
         It stops after the first that is not on its likeliest side, unless the reserve has fixed all levels.
         """
-        claims = self._claims.take(rows)
+        claims: Claims = self._claims[rows]
         is_new = len(np.unique(rows)) == len(rows) and not claims["turn"].any()
         is_new = is_new and self._covered == self._located
         self._require(is_new and 0 <= rows.min() <= rows.max() < self._covered, "A side follows its widening")
@@ -176,7 +176,7 @@ class Accountant:
         claims["side"] = np.where(is_above, 1, -1 * is_below)
         prices = -np.log(menus.side_chance(claims))
         count = _through_first((prices > likeliest) & (before < self._most_level))
-        claims = copied(claims[:count])
+        claims = claims[:count].copy()
         claims["interval"] = menus.interval(claims)
         claims["turn"] = self._decided + 1 + np.arange(count)
         self._release(rows[:count], claims, prices[:count])
@@ -216,11 +216,11 @@ class Accountant:
         if not (self.has_looked and is_in_turn) or self.is_last:
             raise ValueError(f"{rule}, in a batch that is open and not the last.")
 
-    def _release(self, rows: slice | Ints, claims: Records, prices: Floats) -> None:
+    def _release(self, rows: slice | Ints, claims: Claims, prices: Floats) -> None:
         if not np.isfinite(prices).all():
             raise ValueError("An outcome that its menu gave no chance cannot be released.")
         claims["price"] += prices
-        whole(self._claims)[rows] = whole(claims)
+        self._claims[rows] = claims
         self._account = self._account.paying(float(prices.sum()))
 
 

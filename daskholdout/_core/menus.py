@@ -5,7 +5,7 @@
     moved      whether clipping or binning materially widened the private interval
     side       whether the private interval is below a limit, above it or across it
 
-A CLAIM is one check's menus, with their outcomes and the price. The mechanism chooses the menus, and no
+A claim is one check's menus, with their outcomes and the price. The mechanism chooses the menus, and no
 sound choice can make an interval invalid.
 """
 
@@ -14,29 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Flags, Floats
+from daskholdout._core.claims import Claims
 from daskholdout._core.formulas import Bounds
-from daskholdout._core.intervals import Records
 
-CLAIM = np.dtype(
-    [
-        *[(name, "<f8", 2) for name in ("range", "centre_cell", "band", "span", "spread")],
-        *[(name, "<f8") for name in ("width", "mean", "cell_doubt", "void_chance", "cell")],
-        *[(name, "<f8", 2) for name in ("reach", "widenings", "limits", "side_chances", "interval")],
-        ("moved_chances", "<f8", 2),  # without a widening, and with one. At 0 nothing is told
-        *[(name, "<f8") for name in ("reach_doubt", "level", "price", "guess", "value")],
-        ("turn", "<i4"),  # its side's place among those of the batch, from 1
-        ("side", "i1"),
-        *[(name, "?") for name in ("is_screen", "always_spends", "void_spends", "spent", "moved")],
-    ]
-)
 CELL_MENU = [
     *("centre_cell", "band", "span", "spread", "width", "mean", "guess"),
     *("cell_doubt", "void_chance", "always_spends", "void_spends"),
 ]
 WIDENING_MENU = ["reach", "reach_doubt", "moved_chances"]
 GROWTH, MOST_WIDENINGS = 1.25, 100  # the last widening is to the end of the range
-_OUTWARD = np.array([-1.0, 1.0])
+_OUTWARD = np.array([[-1.0], [1.0]])
 _FARTHEST = 2.0**50
 
 
@@ -54,7 +42,7 @@ class _Grid(NamedTuple):
     even: Floats  # the number of cells of one width beyond it
 
     @classmethod
-    def of(cls, claims: Records, upward: Records) -> "_Grid":
+    def of(cls, claims: Claims, upward: Flags) -> "_Grid":
         edge, band, span = (
             np.where(upward, claims[name][:, 1], -claims[name][:, 0])
             for name in ("centre_cell", "band", "span")
@@ -77,7 +65,7 @@ class _Grid(NamedTuple):
         return np.where(steps <= self.inner, within, self.band + beyond * self.width)
 
 
-def cell_of(claims: Records, values: Floats) -> Floats:
+def cell_of(claims: Claims, values: Floats) -> Floats:
     """The number of the cell that holds each value, counted outward from the centre. A NaN value is void."""
     low, high = claims["centre_cell"].T
     cells = np.where(np.isnan(values) & (claims["void_chance"] > 0), np.nan, 0)
@@ -89,20 +77,20 @@ def cell_of(claims: Records, values: Floats) -> Floats:
     return cells
 
 
-def is_away(claims: Records) -> Records:
+def is_away(claims: Claims) -> Flags:
     """Whether each cell is other than the centre's, or spends all the same."""
     return np.asarray((claims["cell"] != 0) | claims["always_spends"])
 
 
-def is_outside_band(claims: Records) -> Records:
+def is_outside_band(claims: Claims) -> Flags:
     if not (cell := claims["cell"]).any():
         return np.zeros(len(claims), bool)
     return np.asarray(abs(cell) > _Grid.of(claims, cell > 0).inner)
 
 
-def edges(claims: Records) -> Floats:
+def edges(claims: Claims) -> Floats:
     """The low and high edge of each claim's cell, as two columns. A void claim has the whole range."""
-    ends = claims["centre_cell"].copy()
+    ends = claims["centre_cell"].copy("K")
     if len(rows := np.flatnonzero(claims["cell"])):
         cell = claims["cell"][rows]
         outward = _Grid.of(claims[rows], cell > 0).outer_edge(np.array([abs(cell) - 1, abs(cell)]))
@@ -110,15 +98,15 @@ def edges(claims: Records) -> Floats:
     return np.asarray(ends)
 
 
-def predicted_chance(claims: Records) -> Floats:
+def predicted_chance(claims: Claims) -> Floats:
     """The cell's mass under a normal law that has its own spread on each side of the mean."""
-    offsets = edges(claims) - claims["mean"][:, None]
-    scores = offsets / np.where(offsets < 0, claims["spread"][:, :1], claims["spread"][:, 1:])
-    scores = np.where(scores[:, :1] > 0, -scores[:, ::-1], scores)  # the lower tail keeps more digits
-    return np.asarray(ndtr(scores[:, 1]) - ndtr(scores[:, 0]))
+    offsets = edges(claims).T - claims["mean"]
+    scores = offsets / np.where(offsets < 0, *claims["spread"].T)
+    low, high = ndtr(np.where(scores[0] > 0, -scores[::-1], scores))  # the lower tail keeps more digits
+    return np.asarray(high - low)
 
 
-def cell_chance(claims: Records) -> Floats:
+def cell_chance(claims: Claims) -> Floats:
     """Of the doubt, the centre has 1/6. On each side even cells share 1/3, and doubling ones 1/12."""
     doubt, void = claims["cell_doubt"], claims["void_chance"]
     part = np.full(len(claims), 1 / 6)
@@ -130,52 +118,58 @@ def cell_chance(claims: Records) -> Floats:
     return np.where(np.isnan(claims["cell"]), void, (1 - void) * mixed)
 
 
-def widened(claims: Records) -> Floats:
-    steps, span = claims["widenings"], claims["range"]
-    ends = np.where(steps < MOST_WIDENINGS, edges(claims) + _OUTWARD * claims["reach"] * GROWTH**steps, span)
-    return np.asarray(np.clip(ends, span[:, :1], span[:, 1:]))
+def reach(claims: Claims) -> Floats:
+    """What the widenings add to each side of the cell."""
+    steps = claims["widenings"]
+    return np.asarray(claims["reach"] * GROWTH**steps if steps.any() else claims["reach"])
 
 
-def widenings_for(claims: Records, private: Bounds) -> Floats:
+def widened(claims: Claims) -> Floats:
+    steps, span = claims["widenings"].T, claims["range"].T
+    ends = np.where(steps < MOST_WIDENINGS, edges(claims).T + _OUTWARD * reach(claims).T, span)
+    return np.asarray(ends.clip(*span).T)
+
+
+def widenings_for(claims: Claims, private: Bounds) -> Floats:
     """The fewest with which the claim holds the private interval."""
-    cell = edges(claims)
-    needed = (np.transpose(private) - cell) * _OUTWARD / claims["reach"] * (1 + 1e-9)
+    cell, first_reach = edges(claims).T, claims["reach"].T
+    needed = (np.array(private) - cell) * _OUTWARD / first_reach * (1 + 1e-9)
     # An infinite reach needs none. Whatever else cannot be computed takes the whole range.
-    is_short = ~(needed <= 1) & ~np.isinf(claims["reach"] + abs(cell))
+    is_short = ~(needed <= 1) & ~np.isinf(first_reach + abs(cell))
     steps = np.zeros(needed.shape)
     steps[is_short] = np.fmin(np.ceil(np.log(needed[is_short]) / np.log(GROWTH)), MOST_WIDENINGS)
-    return steps
+    return steps.T
 
 
-def is_widened(claims: Records) -> Records:
+def is_widened(claims: Claims) -> Flags:
     return np.asarray(claims["widenings"][:, 0] + claims["widenings"][:, 1] > 0)
 
 
-def widening_chance(claims: Records) -> Floats:
+def widening_chance(claims: Claims) -> Floats:
     steps, doubt = claims["widenings"].T, claims["reach_doubt"]
     return np.where(is_widened(claims), doubt * 4 / 3 / ((steps + 1) * (steps + 2)).prod(axis=0), 1 - doubt)
 
 
-def price_of_no_widening(claims: Records) -> Floats:
+def price_of_no_widening(claims: Claims) -> Floats:
     return np.asarray(-np.log((1 - claims["reach_doubt"]) * (1 - claims["moved_chances"][:, 0])))
 
 
-def moved_chance(claims: Records) -> Floats:
+def moved_chance(claims: Claims) -> Floats:
     chance = np.where(is_widened(claims), *claims["moved_chances"].T[::-1])
     return np.where(claims["moved"], chance, 1 - chance)
 
 
-def side_chances(claims: Records) -> Floats:
+def side_chances(claims: Claims) -> Floats:
     """The chances of below, across and above, as three rows. Without a limit a side is across, for free."""
     below, above = claims["side_chances"].T
     return np.array([below, 1 - below - above, above])
 
 
-def side_chance(claims: Records) -> Floats:
-    return np.asarray(np.choose(claims["side"] + 1, side_chances(claims)))
+def side_chance(claims: Claims) -> Floats:
+    return np.asarray(np.choose(claims["side"].astype(int) + 1, side_chances(claims)))
 
 
-def interval(claims: Records) -> Floats:
+def interval(claims: Claims) -> Floats:
     """What the outcomes claim: the widened cell, cut at the limit."""
     ends, side, limits = widened(claims), claims["side"], claims["limits"]
     ends[side > 0, 0] = np.maximum(ends[:, 0], limits[:, 1])[side > 0]
@@ -183,7 +177,7 @@ def interval(claims: Records) -> Floats:
     return ends
 
 
-def price(claims: Records) -> Floats:
+def price(claims: Claims) -> Floats:
     return -np.log(cell_chance(claims) * widening_chance(claims) * moved_chance(claims) * side_chance(claims))
 
 
@@ -196,7 +190,7 @@ def _require_chances(*chances: Floats) -> None:
     _require([(chance >= 0) & (chance <= 1) for chance in chances], "a chance must lie between 0 and 1")
 
 
-def require_sound_cells(claims: Records) -> None:
+def require_sound_cells(claims: Claims) -> None:
     (low, high), (least, most) = claims["centre_cell"].T, claims["band"].T
     _require((least <= low) & (low <= high) & (high <= most), "the centre cell must lie within the band")
     _require((low < np.inf) & (high > -np.inf), "the centre cell must hold a number")
@@ -205,11 +199,11 @@ def require_sound_cells(claims: Records) -> None:
     _require_chances(claims["cell_doubt"], claims["void_chance"])
 
 
-def require_sound_widenings(claims: Records) -> None:
+def require_sound_widenings(claims: Claims) -> None:
     _require(claims["reach"] > 0, "the reach must be positive")
     _require_chances(claims["reach_doubt"], *claims["moved_chances"].T)
 
 
-def require_sound_sides(claims: Records) -> None:
+def require_sound_sides(claims: Claims) -> None:
     _require(side_chances(claims) > 0, "each side must have some chance")
     _require(claims["limits"][:, 0] < claims["limits"][:, 1], "the limits must be in order")

@@ -99,15 +99,13 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, sums: Sequence[AnySums]) -> "Moments":
-        widths = np.array([one.table.shape[1] if type(one) is GroupSums else 1 for one in sums], np.int64)
-        ends = np.cumsum(widths)
-        count = int(widths.sum())
-        table, moved = np.zeros((3, count)), np.zeros((3, count))
-        plain = [at for at, one in enumerate(sums) if type(one) is Sums]
-        flat = chain.from_iterable([sums[at][:3] for at in plain])
-        table[:, ends[plain] - 1] = np.fromiter(flat, np.float64, 3 * len(plain)).reshape(-1, 3).T
-        rankings = {}
-        for one, end in zip(sums, ends.tolist(), strict=True):
+        odd = [at for at, one in enumerate(sums) if type(one) is not Sums or one.moved is not NOT_MOVED]
+        widths = np.ones(len(sums), np.int64)
+        widths[odd] = [one.table.shape[1] if type(one := sums[at]) is GroupSums else 1 for at in odd]
+        flat = chain.from_iterable([one[:3] if type(one) is Sums else (0, 0, 0) for one in sums])
+        table = np.fromiter(flat, np.float64, 3 * len(sums)).reshape(-1, 3).T.repeat(widths, axis=1)
+        count, moved, rankings = table.shape[1], np.zeros(table.shape), {}
+        for one, end in zip(map(sums.__getitem__, odd), widths.cumsum()[odd].tolist(), strict=True):
             if type(one) is GroupSums:
                 groups = slice(end - one.table.shape[1], end)
                 table[:, groups] = one.table

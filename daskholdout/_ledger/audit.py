@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from daskholdout._core import bands, formulas, menus
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.bands import BandAccount
-from daskholdout._core.intervals import MEAN, Records
+from daskholdout._core.claims import Claims
+from daskholdout._core.intervals import MEAN
 from daskholdout._core.statistics import Statistics
 from daskholdout._ledger import encoding
 from daskholdout._ledger.revisions import Revision, in_key, of_round
@@ -85,7 +86,7 @@ class Audit:
                         raise mismatch("A record from before the study's migration has changed")
             self._rounds(self._band_checks())
             return self._answers()
-        except (AssertionError, LookupError, QueryError, TypeError, ValueError) as error:
+        except (AssertionError, LookupError, OSError, QueryError, TypeError, ValueError) as error:
             raise mismatch(f"A record cannot be read ({type(error).__name__})") from None
 
     def _measures(self, texts: Iterable[str]) -> Iterator[list[Measure]]:
@@ -146,24 +147,25 @@ class Audit:
             checks, is_over = max(checks, first + count - 1), is_over or kind == "last"
         if checks != self._ledger.last_check():
             raise mismatch(f"Check {checks + 1} belongs to no round")
-        for (number,) in self._ledger.rows(
-            "SELECT number FROM claims LEFT JOIN rounds ON rounds.id = round "
-            "WHERE (number >= first_check AND number + claims.claims <= first_check + checks) IS NOT 1"
+        for number, first, count, places in self._ledger.rows(
+            "SELECT number, first_check, checks, places FROM claims LEFT JOIN rounds ON rounds.id = round "
+            "WHERE number > ?",
+            self._sealed["claims"],
         ):
-            raise mismatch(f"Check {number} is listed under another round")
+            starts, sizes, _ = np.frombuffer(places, "<i4").reshape(3, -1)
+            if number != first or starts.min() < 0 or (starts + sizes).max() > count:
+                raise mismatch(f"Check {number} is listed under another round")
         if is_over and not any(kind == "retired" for _, kind, _ in self._ledger.events()):
             raise mismatch("The study was finished but is not retired")
 
     def _replay(self, number: int, first: int, count: int, account: Account, is_last: bool) -> Account:
-        [[listed, expressions, measures, columns, means, ends, screens]] = self._ledger.rows(
-            "SELECT formulas, expressions, measures, columns, means, ends, screens FROM rounds WHERE id = ?",
+        [[listed, expressions, screens, *arrays]] = self._ledger.rows(
+            "SELECT formulas, expressions, screens, measures, columns, means, ends FROM rounds WHERE id = ?",
             number,
         )
-        means, ends, stored = (
-            np.frombuffer(means, MEAN),
-            np.frombuffer(ends).reshape(2, -1),
-            self._read_claims(number),
-        )
+        measures, columns, packed_means, packed_ends = map(encoding.unpacked, arrays)
+        means, ends = np.frombuffer(packed_means, MEAN), np.frombuffer(packed_ends).reshape(2, -1)
+        stored = self._read_claims(number)
         formulas_of = [
             (formulas.from_data(formula), size, np.array(its)) for formula, size, its in json.loads(listed)
         ]
@@ -200,11 +202,12 @@ class Audit:
         self._advance(count)
         return accountant.closing()
 
-    def _read_claims(self, round_id: int) -> Records:
+    def _read_claims(self, round_id: int) -> Claims:
         [[data]] = self._ledger.rows("SELECT claims FROM rounds WHERE id = ?", round_id)
-        return np.frombuffer(data, menus.CLAIM)
+        return encoding.claims_from(data)
 
-    def _claim(self, number: int, window: tuple[int, int]) -> Any:
+    def _claim(self, number: int, window: tuple[int, int]) -> tuple[float, float, float, bool]:
+        """A check's value, its interval's ends, and whether it spent."""
         [[round_id, first]] = self._ledger.rows(
             "SELECT id, first_check FROM rounds WHERE first_check <= ? AND checks "
             "ORDER BY first_check DESC LIMIT 1",
@@ -212,7 +215,8 @@ class Audit:
         )
         if of_round(self._revisions, round_id).ends != window:
             raise mismatch(f"Check {number} is of other periods than an answer that rests on it")
-        return self._round_claims(round_id)[number - first]
+        claims, at = self._round_claims(round_id), number - first
+        return claims["value"].item(at), *claims["interval"][at].tolist(), claims["spent"].item(at)
 
     def _answers(self) -> int:
         for batch, entries, found in self._ledger.rows(
@@ -264,10 +268,9 @@ class Audit:
         else:
             listed: list[Any] = source if isinstance(source, list) else [None, source]
             link, *numbers = listed
-            claims = [self._claim(number, part.window) for number in numbers]
-            low = max(each["interval"][0] for each in claims)
-            high = min(each["interval"][1] for each in claims)
-            value, has_spent = min(max(claims[0]["value"], low), high), claims[0]["spent"]
+            values, lows, highs, spent = zip(*[self._claim(at, part.window) for at in numbers], strict=True)
+            low, high = max(lows), min(highs)
+            value, has_spent = min(max(values[0], low), high), spent[0]
         if has_spent and part.verdict not in ("corrected", "void"):
             return False
         value, low, high = linked(link, value, low, high)
@@ -283,9 +286,10 @@ def _is_decided_so(part: Answer, decided: str | None) -> bool:
     return part.decision == ("undecided" if decided and part.verdict == "too_small" else decided)
 
 
-def _offer_again(accountant: Accountant, stored: Any) -> None:
+def _offer_again(accountant: Accountant, stored: Claims) -> None:
     ends = menus.is_away(stored) | menus.is_widened(stored) | stored["moved"]
-    for run in np.split(stored, np.flatnonzero(ends[:-1]) + 1):
+    for start, stop in pairwise([0, *np.flatnonzero(ends[:-1]) + 1, len(stored)]):
+        run = stored[start:stop]
         if len(told := accountant.locate(run)) < len(run):
             raise mismatch("An outcome is not what the data gives")
         if menus.is_away(told)[-1]:

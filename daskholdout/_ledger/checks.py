@@ -1,9 +1,7 @@
 """The ledger's tables of checks, with the models that they measure. A mechanism reads its past from these."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
-from operator import is_
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +10,14 @@ from pydantic_core import to_json
 from daskholdout._core import bands
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.bands import BandAccount
-from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import encoding
 from daskholdout._ledger.database import Database, now
 from daskholdout._ledger.revisions import Mark, Revision
-from daskholdout._mechanisms.plans import BandCheck, Earlier, Round
+from daskholdout._mechanisms.plans import KEY_BYTES, BandCheck, Earlier, Round
 from daskholdout._models.formats.model import Model
 from daskholdout._query.measures import models_of
 
 _OUTCOME = "floor, guess, least, most, cells, number, charge, verdict, cell"
-_MOST_VARIABLES = 999  # of a statement, before SQLite 3.32
-_ROWS_AT_ONCE = 32
-
 
 Asker = tuple[str, str | None]  # who sent a batch, and its request id
 
@@ -47,6 +41,8 @@ class AccountAfterRound(NamedTuple):
 class CheckTables(Database):
     # The account, the budget and the claims are those of this revision. `State` keeps it up to date.
     revision = Revision()
+    # The last check before that revision, the last listing that has been read, and the keys so far.
+    _listed: tuple[int | None, int, dict[bytes, tuple[int, ...]]] = None, 0, {}
 
     def mark(self) -> Mark:
         return Mark(self._db.execute("SELECT max(id) FROM rounds").fetchone()[0] or 0, self.last_check())
@@ -109,21 +105,37 @@ class CheckTables(Database):
         return dict(json.loads(row[0])) if row else {}
 
     def claims_by_key(self, keys: Sequence[bytes]) -> dict[bytes, list[Earlier]]:
-        earlier: dict[bytes, list[Earlier]] = {}
-        loaded, first, claims = None, 0, np.zeros(0, CLAIM)
-        listed = self._with_keys("SELECT number, round, key, claims, first_group FROM claims", keys)
-        for number, round_id, key, count, group in sorted(set(listed)):
-            if number <= self.revision.start.check:
-                continue
-            if round_id != loaded:
-                query = "SELECT first_check, claims FROM rounds WHERE id = ?"
-                first, data = self._db.execute(query, (loaded := round_id,)).fetchone()
-                claims = np.frombuffer(data, CLAIM)
-            own = claims[number - first : number - first + count].copy()
-            earlier.setdefault(key, []).extend(
-                Earlier(group + at, number + at, own[at]) for at in range(count)
+        listings, earlier = self._listings(), dict[bytes, list[Earlier]]()
+        wanted = set(filter(listings.__contains__, keys))
+        for first in sorted({first for key in wanted for first in listings[key]}):
+            [[listed, places, data]] = self._db.execute(
+                "SELECT keys, places, claims FROM claims JOIN rounds ON rounds.id = round WHERE number = ?",
+                (first,),
             )
+            claims, entries = encoding.claims_from(data), np.frombuffer(places, "<i4").reshape(3, -1).T
+            for key, (place, count, group) in zip(_keys_in(listed), entries.tolist(), strict=True):
+                if key in wanted:
+                    own = enumerate(claims[place : place + count].copy())
+                    found = [Earlier(group + at, first + place + at, claim) for at, claim in own]
+                    earlier.setdefault(key, []).extend(found)
         return earlier
+
+    def _listings(self) -> dict[bytes, tuple[int, ...]]:
+        """For each key, the first checks of this revision's rounds that list it.
+
+        An index in the file would rewrite a page for each key of a batch. A batch looks here before it
+        writes, so nothing is taken in that could be rolled back.
+        """
+        start, last, listings = self._listed
+        if start != self.revision.start.check:
+            start, last, listings = self.revision.start.check, self.revision.start.check, {}
+        query = "SELECT number, keys FROM claims WHERE number > ? AND keys NOT NULL ORDER BY number"
+        for first, listed in self._db.execute(query, (last,)):
+            own = dict.fromkeys(_keys_in(listed), (first,))
+            listings |= own | {key: (*listings[key], first) for key in filter(listings.__contains__, own)}
+            last = first
+        self._listed = start, last, listings
+        return listings
 
     def add_round(
         self, kind: str, account: Account, asker: Asker, work: bytes, made: Round | None = None
@@ -138,11 +150,11 @@ class CheckTables(Database):
         number = self._db.execute(f"INSERT INTO rounds VALUES (NULL{', ?' * len(row)})", row).lastrowid
         if not made:
             return
-        keys, places, counts, groups = zip(*made.listed, strict=True) if made.listed else [()] * 4
-        columns: list[Sequence[Any]] = [[first + place for place in places], keys, counts, groups]
-        self._insert("claims", "round", number, "number, key, claims, first_group", columns)
-        spent: list[Sequence[Any]] = [[first + place for place in made.causes], list(made.causes.values())]
-        self._insert("spent_claims", "round", number, "number, cause", spent)
+        if made.listed.keys:
+            listing = first, number, b"".join(made.listed.keys), made.listed.places.astype("<i4").tobytes()
+            self._db.execute("INSERT INTO claims VALUES (?, ?, ?, ?)", listing)
+        spent = [(first + place, number, cause) for place, cause in made.causes.items()]
+        self._db.executemany("INSERT INTO spent_claims VALUES (?, ?, ?)", spent)
         self.add_models(models_of(made.measures))
 
     def band_account(self, delta: float) -> BandAccount:
@@ -196,54 +208,24 @@ class CheckTables(Database):
             if not self._db.execute("SELECT 1 FROM models WHERE digest = ?", (model.digest,)).fetchone():
                 self._db.execute("INSERT INTO models VALUES (?, ?)", (model.digest, model.to_bytes()))
 
-    def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        """Run a query for many keys. A key that is given twice has its row twice."""
-        for start in range(0, len(keys), _MOST_VARIABLES):
-            some = _bindable(keys[start : start + _MOST_VARIABLES])
-            # With IN, SQLite would first build an index of the keys.
-            given = f" FROM (VALUES {','.join(['(?)'] * len(some))}) CROSS JOIN "
-            yield from self._db.execute(f"{query.replace(' FROM ', given)} WHERE key = column1", some)
-
-    def _insert(
-        self, table: str, parent: str, parent_id: int | None, names: str, columns: Sequence[Sequence[Any]]
-    ) -> None:
-        if not (count := len(columns[0]) if columns else 0):
-            return
-        # Binding takes most of the time, so what all the rows share is bound once for a statement.
-        shared: dict[str, Any] = {parent: parent_id}
-        varied: dict[str, Sequence[Any]] = {}
-        for name, column in zip(names.split(", "), columns, strict=False):
-            if not varied or column[0] is not column[-1] or not all(map(is_, column, repeat(column[0]))):
-                varied[name] = _bindable(column) if name == "key" else column
-            elif column[0] is not None:
-                shared[name] = column[0]
-        values = list(chain.from_iterable(zip(*varied.values(), strict=True)))
-        row = f"({','.join('?' * len(varied))})"
-        start = f"INSERT INTO {table} ({', '.join([*shared, *varied])}) SELECT {'?, ' * len(shared)}* FROM"
-        # Many rows to a statement take half as long as `executemany`.
-        for first in range(0, count, _ROWS_AT_ONCE):
-            rows = min(_ROWS_AT_ONCE, count - first)
-            some = values[first * len(varied) : (first + rows) * len(varied)]
-            self._db.execute(f"{start} (VALUES {','.join([row] * rows)})", [*shared.values(), *some])
-
 
 def _columns(made: Round) -> list[Any]:
     statistics = made.statistics
     formulas = [(formula, count, checks.tolist()) for formula, count, checks in statistics.formulas]
+    expressions, measures = encoding.measures_to_lines(made.measures)
     ends = np.array([statistics.low, statistics.high], "<f8")
-    arrays = made.columns.astype("<i4"), statistics.means, ends
+    arrays = measures, made.columns.astype("<i4"), statistics.means.view(np.uint8), ends
     return [
         to_json(formulas).decode(),
-        *encoding.measures_to_lines(made.measures),
-        *(array.tobytes() for array in arrays),
+        expressions,
+        *map(encoding.packed, arrays),
         json.dumps(made.screens),
-        made.claims.tobytes(),
+        encoding.packed(made.claims.to_bytes()),
     ]
 
 
-def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
-    """The keys in a type that binds quickly. For `bytes`, Python's sqlite3 first searches for an adapter."""
-    return [None if key is None else bytearray(key) for key in keys]
+def _keys_in(listed: bytes) -> list[bytes]:
+    return list(np.frombuffer(listed, f"V{KEY_BYTES}").tolist())
 
 
 def _outcome(row: Sequence[Any]) -> bands.Outcome:

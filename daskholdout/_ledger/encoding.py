@@ -2,15 +2,19 @@
 
 import base64
 import json
+from array import array
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic_core import to_json
 
-from daskholdout._answers.groups import Groups
+from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
+from daskholdout._core.claims import Claims
 from daskholdout._core.scale import Range
 from daskholdout._query.decoding import FindModel, decode
 from daskholdout._query.measures import Binned, Grouping, Mean, Measure, Ranking, Weighing
@@ -18,12 +22,31 @@ from daskholdout._query.nodes import deriving
 
 ANSWER = (
     "label, value, low, high, verdict, range_low, range_high, decision, note, groups, guess, spent, name, "
-    "kind, gate_limit, direction, withheld, resolution, first_period, last_period, drifts"
+    "kind, gate_limit, direction, withheld, resolution, first_period, last_period, drifts, numbers"
 )
 RUN = ", ".join(RunHeader._fields)
 ADD_RUN = f"INSERT INTO runs (batch, {RUN}, stopped_by) VALUES (?, ?{', ?' * len(RunHeader._fields)})"
 # A group has these from the answer that holds it, or has no use for them.
 _OF_THE_WHOLE = ("query", "kind", "limit", "direction", "window")
+_FLAGS = ("withheld", "drifts")
+_FIELDS = (
+    *("query", "value", "low", "high", "verdict", "range", "decision", "note", "groups", "guess", "spent"),
+    *("name", "kind", "limit", "direction", "resolution", "window", *_FLAGS),
+)
+_LZ4 = pa.Codec("lz4_raw")
+
+
+def packed(data: Any) -> bytes:
+    """A round's arrays repeat much from check to check, and a byte takes longer to sync than to pack."""
+    return b"".join([memoryview(data).nbytes.to_bytes(4, "little"), _LZ4.compress(data)])
+
+
+def unpacked(data: bytes) -> bytes:
+    return bytes(_LZ4.decompress(data[4:], int.from_bytes(data[:4], "little"), asbytes=True))
+
+
+def claims_from(data: bytes) -> Claims:
+    return Claims.from_bytes(unpacked(data))
 
 
 def _value_text(measure: Measure) -> str:
@@ -84,15 +107,21 @@ def measures_from_lines(expressions: str, table: bytes) -> list[str]:
     ]
 
 
-def _groups_to_json(groups: Any) -> str | None:
+def _groups_to_row(groups: Any) -> tuple[str | None, bytes | None]:
     if groups is None:
-        return None
+        return None, None
     shared = {name: value for name, value in groups.shared.items() if name not in _OF_THE_WHOLE}
-    return to_json([groups.names, groups.columns, shared]).decode()
+    columns, numbers = dict(groups.columns), None
+    if all(type(columns[name]) is array for name in NUMBERS):
+        numbers = b"".join(map(columns.pop, NUMBERS))
+    return to_json([groups.names, columns, shared]).decode(), numbers
 
 
-def _groups_from_json(text: str, of_the_whole: dict[str, Any]) -> Groups[Answer]:
+def _groups_from_row(text: str, numbers: bytes | None, of_the_whole: dict[str, Any]) -> Groups[Answer]:
     names, columns, shared = json.loads(text)
+    if numbers:
+        floats, count = array("d", numbers), len(names)
+        columns |= {name: floats[at * count : (at + 1) * count] for at, name in enumerate(NUMBERS)}
     if "range" in columns:
         columns["range"] = list(map(tuple, columns["range"]))
     elif "range" in shared:
@@ -112,21 +141,27 @@ def run_from_row(row: Sequence[Any]) -> RunHeader:
     return RunHeader(**stored)
 
 
-def answer_to_row(a: Answer) -> tuple[Any, ...]:
-    outcome = a.value, a.low, a.high, a.verdict, *a.range, a.decision, a.note, _groups_to_json(a.groups)
-    traits = a.kind, a.limit, a.direction
-    periods = *((None, None) if a.window == (1, 1) else a.window), a.drifts or None
-    return a.query, *outcome, a.guess, a.spent, a.name, *traits, a.withheld or None, a.resolution, *periods
+def answers_to_columns(answers: Sequence[Answer]) -> dict[str, Sequence[Any]]:
+    """The columns of ANSWER. What most answers have is stored as null."""
+    fields = dict(zip(_FIELDS, zip(*map(attrgetter(*_FIELDS), answers), strict=True), strict=True))
+    columns: dict[str, Sequence[Any]] = {"label": fields.pop("query"), "gate_limit": fields.pop("limit")}
+    ranges, windows, groups = map(fields.pop, ("range", "window", "groups"))
+    columns["range_low"], columns["range_high"] = zip(*ranges, strict=True)
+    if windows.count((1, 1)) < len(windows):
+        columns["first_period"], columns["last_period"] = zip(*windows, strict=True)
+    if any(own is not None for own in groups):
+        columns["groups"], columns["numbers"] = zip(*map(_groups_to_row, groups), strict=True)
+    return columns | {name: own for name, own in fields.items() if name not in _FLAGS or any(own)}
 
 
 def answer_from_row(row: Sequence[Any]) -> Answer:
     """Read an answer from the columns of ANSWER, followed by the time and who asked."""
     label, value, low, high, verdict, least, most, decision, note, groups, guess, spent, name = row[:13]
     traits = dict(zip(("kind", "limit", "direction"), row[13:16], strict=True))
-    withheld, resolution, first, last, drifts, time, who = row[16:]
+    withheld, resolution, first, last, drifts, numbers, time, who = row[16:]
     traits["window"] = (first or 1, last or 1)
     outcome = value, low, high, verdict, (least, most), decision, note
-    parts = None if groups is None else _groups_from_json(groups, {"query": label, **traits})
+    parts = None if groups is None else _groups_from_row(groups, numbers, {"query": label, **traits})
     answer = Answer(label, *outcome, parts, guess, spent, name, time, who, **traits)
     answer.withheld = bool(withheld)
     answer.resolution = resolution

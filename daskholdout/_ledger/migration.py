@@ -110,7 +110,7 @@ def migrate(db: sqlite3.Connection, version: int, time: str) -> None:
 
 def _add_columns(db: sqlite3.Connection, version: int) -> None:
     added = {"answers": ["edition TEXT", "resolution REAL"], "batches": list[str]()}
-    added["answers"] += ["first_period INTEGER", "last_period INTEGER", "drifts INTEGER"]
+    added["answers"] += ["first_period INTEGER", "last_period INTEGER", "drifts INTEGER", "numbers BLOB"]
     if version < 3:
         added["answers"] += ["withheld INTEGER"]
         added["batches"] += ["share REAL"]

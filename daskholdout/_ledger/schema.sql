@@ -68,7 +68,8 @@ CREATE TABLE IF NOT EXISTS answers (
     resolution REAL,
     first_period INTEGER,  -- null if the study had only its first
     last_period INTEGER,
-    drifts INTEGER
+    drifts INTEGER,
+    numbers BLOB  -- float64: the groups' values, lows, highs and guesses, unless `groups` has them
 );
 CREATE INDEX IF NOT EXISTS submissions ON answers (board) WHERE board IS NOT NULL;
 CREATE INDEX IF NOT EXISTS spent_answers ON answers (id) WHERE spent > 0;
@@ -90,27 +91,26 @@ CREATE TABLE IF NOT EXISTS rounds (
     work BLOB,  -- a hash of its queries
     formulas TEXT,  -- JSON: each formula, its number of means and its checks
     expressions TEXT,  -- a line of JSON for each
+    -- Each of these BLOBs is its own length in four bytes, and then an LZ4 block.
     measures BLOB,  -- for each, five float64: the lines of its value, its slice and its groups, or -1, and its range
     columns BLOB,  -- for each mean, an int32: its place among the measures' groups
     means BLOB,  -- records of `_core.intervals.MEAN`
     ends BLOB,  -- float64: the least that each check's statistic can be, and then the most
     screens TEXT,  -- JSON: the checks that claim nothing
-    claims BLOB  -- records of `_core.menus.CLAIM`: the menus, the outcomes and the price
+    claims BLOB  -- a table of `_core.claims.Claims`: the menus, the outcomes and the price
 );
 CREATE INDEX IF NOT EXISTS rounds_by_check ON rounds (first_check);
 CREATE INDEX IF NOT EXISTS rounds_by_work ON rounds (work);
 CREATE INDEX IF NOT EXISTS abandoned_rounds ON rounds (id) WHERE kind = 'abandoned';
 CREATE INDEX IF NOT EXISTS prices ON rounds (who, price);
 
--- Where each statistic's claims are, so that they can be used again.
+-- Where a round has each statistic's claims, so that they can be used again.
 CREATE TABLE IF NOT EXISTS claims (
-    number INTEGER PRIMARY KEY,  -- of the first
+    number INTEGER PRIMARY KEY,  -- of the round's first check. Formats 2 and 3 left a row for each check
     round INTEGER NOT NULL,
-    key BLOB,  -- a hash of what was checked, and how
-    claims INTEGER NOT NULL DEFAULT 1,
-    first_group INTEGER NOT NULL DEFAULT 0
+    keys BLOB,  -- end to end, hashes of what was checked, and how
+    places BLOB  -- int32: `_mechanisms.plans.Index.places`
 );
-CREATE INDEX IF NOT EXISTS claims_by_key ON claims (key);
 
 CREATE TABLE IF NOT EXISTS spent_claims (
     number INTEGER PRIMARY KEY,

@@ -1,7 +1,8 @@
 """The append-only record of all that has left the holdout. SQLite's write lock gives it one order."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -12,9 +13,11 @@ from daskholdout._answers.types import Answer
 from daskholdout._ledger import encoding
 from daskholdout._ledger.checks import CheckTables
 from daskholdout._ledger.database import now
-from daskholdout._ledger.encoding import ANSWER, answer_from_row, answer_to_row
+from daskholdout._ledger.encoding import ANSWER, answer_from_row
 from daskholdout._query.identity import Editions
 
+_MOST_VARIABLES = 999  # of a statement, before SQLite 3.32
+_ROWS_AT_ONCE = 32
 _ANSWERS = f"SELECT key, {ANSWER}, time, who FROM answers JOIN batches ON batches.id = batch"
 _WITH_EDITIONS = _ANSWERS.replace("key,", "key, query, edition,", 1)
 _OUTLINES = _WITH_EDITIONS.replace(
@@ -203,18 +206,45 @@ class Ledger(CheckTables):
     def add_answers(self, request: Request, time: str, entries: Sequence[Entry]) -> None:
         insert = f"INSERT INTO batches (time, entries, {_REQUEST}) VALUES (?, ?{', ?' * len(request)})"
         batch = self._db.execute(insert, (time, len(entries), *request)).lastrowid
-        last_check = self.last_check()
-        rows = [
-            (
-                key,
-                query,
-                edition or None,
-                board,
-                last_check,
-                to_json(sources).decode(),
-                *answer_to_row(answer),
-            )
-            for key, query, edition, board, answer, sources in entries
-        ]
-        names = f"key, query, edition, board, last_check, sources, {ANSWER}"
-        self._insert("answers", "batch", batch, names, list(zip(*rows, strict=True)))
+        if not entries:
+            return
+        keys, queries, editions, boards, answers, sources = zip(*entries, strict=True)
+        columns: dict[str, Sequence[Any]] = {
+            "key": _bindable(keys),
+            "query": queries,
+            "edition": [edition or None for edition in editions],
+            "board": boards,
+            "sources": [to_json(own).decode() for own in sources],
+        }
+        shared = {"batch": batch, "last_check": self.last_check()}
+        self._insert_answers(shared, columns | encoding.answers_to_columns(answers))
+
+    def _insert_answers(self, shared: dict[str, Any], columns: Mapping[str, Sequence[Any]]) -> None:
+        # Binding takes most of the time, so what all the rows share is bound once for a statement.
+        varied, count = {}, len(columns["key"])
+        for name, column in columns.items():
+            if name == "key" or column[0] != column[-1] or column.count(column[0]) < count:
+                varied[name] = column
+            elif column[0] is not None:
+                shared[name] = column[0]
+        values = list(chain.from_iterable(zip(*varied.values(), strict=True)))
+        row = f"({','.join('?' * len(varied))})"
+        start = f"INSERT INTO answers ({', '.join([*shared, *varied])}) SELECT {'?, ' * len(shared)}* FROM"
+        # Many rows to a statement take half as long as `executemany`.
+        for first in range(0, count, _ROWS_AT_ONCE):
+            rows = min(_ROWS_AT_ONCE, count - first)
+            some = values[first * len(varied) : (first + rows) * len(varied)]
+            self._db.execute(f"{start} (VALUES {','.join([row] * rows)})", [*shared.values(), *some])
+
+    def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
+        """Run a query for many keys. A key that is given twice has its row twice."""
+        for start in range(0, len(keys), _MOST_VARIABLES):
+            some = _bindable(keys[start : start + _MOST_VARIABLES])
+            # With IN, SQLite would first build an index of the keys.
+            given = f" FROM (VALUES {','.join(['(?)'] * len(some))}) CROSS JOIN "
+            yield from self._db.execute(f"{query.replace(' FROM ', given)} WHERE key = column1", some)
+
+
+def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
+    """The keys in a type that binds quickly. For `bytes`, Python's sqlite3 first searches for an adapter."""
+    return [None if key is None else bytearray(key) for key in keys]

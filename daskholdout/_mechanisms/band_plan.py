@@ -167,8 +167,7 @@ class BandPlan:
         value = min(max(value, low), high) if math.isfinite(value) and verdict != "void" else math.nan
         guess = linked(part.link, guess, low, high)[0]
         remark = _VOID_IF_MOVED if verdict == "void" and part.if_moved else None
-        shown = None if math.isnan(guess) else guess
-        return Result(*linked(part.link, value, low, high), verdict, shown, source=source, remark=remark)
+        return Result(*linked(part.link, value, low, high), verdict, guess, source=source, remark=remark)
 
 
 @np.errstate(all="ignore")

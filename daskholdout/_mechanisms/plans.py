@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from daskholdout._arrays import Ints
+import numpy as np
+from numpy.typing import NDArray
+
+from daskholdout._arrays import Flags, Floats, Ints
 from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.intervals import Records
+from daskholdout._core.claims import Claims
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums
 from daskholdout._mechanisms.statistics import Statistic
@@ -80,7 +83,7 @@ class Result(NamedTuple):
     low: float
     high: float
     verdict: Verdict
-    guess: float | None = None
+    guess: float = math.nan
     spent: int = 0
     source: Any = None  # the checks that it rests on, as JSON data for the audit
     is_moved: bool = False  # whether clipping or binning mattered
@@ -97,32 +100,27 @@ class Result(NamedTuple):
 class Results(NamedTuple):
     """A batch's results: a column for each field of `Result`, and a row for each part of each question."""
 
-    value: list[float]
-    low: list[float]
-    high: list[float]
-    verdict: list[Verdict]
-    guess: list[Any]
-    spent: list[int]
-    source: list[Any]
-    is_moved: list[bool]
-    resolution: list[float]
-    remark: list[str | None]
-    questions: Sequence[Question] = ()  # with their screens, up to where the batch stopped
-
-    @classmethod
-    def of_columns(cls, *columns: list[Any]) -> "Results":
-        """From all the columns but the remarks."""
-        return cls._make([*columns, [None] * len(columns[0]), ()])
+    value: Floats
+    low: Floats
+    high: Floats
+    verdict: NDArray[np.object_]
+    guess: Floats
+    spent: Ints
+    source: NDArray[np.object_]
+    is_moved: Flags
+    resolution: Floats
+    remark: NDArray[np.object_]
+    questions: Sequence[Question]  # with their screens, up to where the batch stopped
 
     @classmethod
     def of_rows(cls, rows: Sequence[Result], questions: Sequence[Question]) -> "Results":
-        return cls._make([*([row[at] for row in rows] for at in range(len(Result._fields))), questions])
+        kinds = float, float, float, object, float, np.int64, object, bool, float, object
+        columns = [np.fromiter((row[at] for row in rows), kind) for at, kind in enumerate(kinds)]
+        return cls._make([*columns, questions])
 
-    def answering(self, questions: Sequence[Question]) -> "Results":
-        return self._replace(questions=questions)
-
-    def row(self, at: int) -> Result:
-        return Result._make([column[at] for column in self[:-1]])
+    def rows(self, rows: slice) -> list[Result]:
+        columns: Any = self[:-1]
+        return list(map(Result, *[column[rows].tolist() for column in columns]))
 
     def put(self, at: int, result: Result) -> None:
         columns: Any = self[:-1]
@@ -162,12 +160,11 @@ class BandCheck(NamedTuple):
 
 
 class Index(NamedTuple):
-    """Where a statistic's claims are among those of a round, so that they can be used again."""
+    """Where statistics' claims are among those of a round, so that they can be used again."""
 
-    key: bytes
-    first: int
-    claims: int
-    group: int = 0  # that of the first
+    keys: Sequence[bytes]
+    # For each key, a column: the place of its first claim, its number of claims, and the first one's group.
+    places: Ints
 
 
 class Round(NamedTuple):
@@ -178,8 +175,8 @@ class Round(NamedTuple):
     measures: Sequence[Measure]
     columns: Ints
     screens: Sequence[int]
-    claims: Records
-    listed: Sequence[Index]
+    claims: Claims
+    listed: Index
     causes: Mapping[int, str]  # of the claims that spent
 
 
@@ -188,7 +185,7 @@ class Earlier(NamedTuple):
 
     group: int
     number: int  # of its check
-    claim: Any
+    claim: Claims  # of one row
 
 
 class Past(Protocol):

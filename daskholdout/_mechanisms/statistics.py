@@ -2,11 +2,13 @@
 
 import json
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from daskholdout._arrays import Floats
 from daskholdout._core.formulas import Formula
 from daskholdout._query.measures import Grouping, Measure
 from daskholdout._query.query import Options
@@ -19,10 +21,11 @@ from daskholdout._query.query import Options
 Tree = Any
 # An answer's last step: an increasing function ("sqrt" or "f1"), or the values a quantile is rounded to.
 Link = str | Sequence[float] | None
+Number = TypeVar("Number", float, Floats)
 
 _MINOR_PORTION = 0.15
-_LINKS: dict[str, tuple[Callable[[float], float], Callable[[float], float], Callable[[Tree], Tree]]] = {
-    "sqrt": (math.sqrt, lambda root: root * abs(root), lambda tree: ("sqrt", tree)),
+_LINKS: dict[str, tuple[Callable[[Any], Any], Callable[[float], float], Callable[[Tree], Tree]]] = {
+    "sqrt": (np.sqrt, lambda root: root * abs(root), lambda tree: ("sqrt", tree)),
     "f1": (
         lambda j: 2 * j / (1 + j),
         lambda f1: f1 / (2 - f1),
@@ -88,7 +91,7 @@ class Statistic:
         if not isinstance(self.link, str):
             return ends
         forward = _LINKS[self.link][0]
-        return forward(ends[0]), forward(ends[1])
+        return float(forward(ends[0])), float(forward(ends[1]))
 
     @property
     def whole(self) -> Tree:
@@ -119,22 +122,19 @@ class Statistic:
         return _LINKS[self.link][1](within) + (number - within)
 
 
-def linked_by(link: Link) -> Callable[[float], float] | None:
-    """The link's function, unless it rounds to points."""
-    return _LINKS[link][0] if isinstance(link, str) else None
-
-
-def linked(link: Link, value: float, low: float, high: float) -> tuple[float, float, float]:
+def linked(link: Link, value: Number, low: Number, high: Number) -> tuple[Number, Number, Number]:
     if link is None:
         return value, low, high
     if isinstance(link, str):
         forward = _LINKS[link][0]
         return forward(value), forward(low), forward(high)
     # A quantile's private interval ends on these points or at infinity, so rounding inward is safe.
-    points = [-math.inf, *link, math.inf]
-    low, high = points[bisect_left(points, low)], points[bisect_right(points, high) - 1]
-    nearest = value if math.isnan(value) else min(link, key=lambda point: abs(point - value))
-    return nearest, min(low, high), max(low, high)
+    points: Any = np.pad(np.array(link, float), 1, constant_values=(-math.inf, math.inf))
+    low, high = points[points.searchsorted(low)], points[points.searchsorted(high, "right") - 1]
+    nearest: Any = points[1 + abs(np.subtract.outer(value, link)).argmin(axis=-1)]
+    nearest = np.where(np.isnan(value), value, nearest)[()]
+    ends: Any = np.sort([low, high], axis=0)
+    return nearest, ends[0], ends[1]
 
 
 def leaves(tree: Tree) -> Iterator[Measure]:

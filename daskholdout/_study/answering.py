@@ -1,12 +1,16 @@
 """From queries to questions, and from their results to answers. The holdout plays no part in either."""
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from daskholdout import _interruption
-from daskholdout._answers.groups import Groups
+from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.types import Answer
 from daskholdout._answers.wire import group_named
 from daskholdout._ledger.revisions import in_key
@@ -38,7 +42,6 @@ from daskholdout._study.state import State
 from daskholdout.errors import QueryError
 
 MAX_PARTS = 100_000  # of a batch's answers together
-_COLUMNS = ("value", "low", "high", "verdict", "guess", "spent")
 # A part's value, decision, note and guess, and whether it is withheld.
 _Worded = tuple[float | None, Decision | None, str | None, float | None, bool]
 
@@ -134,88 +137,82 @@ class Answers:
 
     def __iter__(self) -> Iterator[tuple[Answer, list[Any]]]:
         """Each answer, with the sources of its parts."""
-        results, start, reason = self._results, 0, None
-        window = self._past.revision.ends
-        for question in results.questions:
-            count = question.count
-            if question.traits.kind != SCREEN:
-                make = self._single if question.groups is None else self._grouped
-                answer = make(question, start, reason)
-                answer.kind, answer.limit, answer.direction = question.traits
-                answer.window = window
-                if question.drift:
-                    answer.drifts = True
-                    answer.note = joined(answer.note, question.drift)
-                yield answer, results.source[start : start + count]
-                reason = None
-            elif results.value[start] > (question.traits.limit or 0):
-                reason = question.parts[0].note
-            start += count
-
-    def _is_ordinary(self, question: Question, part: Statistic, rows: slice, reason: str | None) -> bool:
-        """Whether the results need no words of their own, as nearly all of a large batch do."""
-        verdicts = self._results.verdict[rows]
-        return (
-            _is_plain(question, part, reason)
-            and verdicts.count("confirmed") == len(verdicts)
-            and not any(self._results.is_moved[rows])
-        )
+        results, reason, window = self._results, None, self._past.revision.ends
+        ends = np.cumsum([0, *[question.count for question in results.questions]])
+        # Nearly all the results of a large batch need no words of their own.
+        unusual = np.append(0, np.cumsum((results.verdict != "confirmed") | results.is_moved))[ends]
+        firsts = [column[ends[:-1]].tolist() for column in (results.value, results.low, results.high)]
+        firsts += results.guess[ends[:-1]].tolist(), (unusual[1:] == unusual[:-1]).tolist()
+        sources = results.source.tolist()
+        for question, (start, stop), value, low, high, guess, is_usual in zip(
+            results.questions, pairwise(ends.tolist()), *firsts, strict=True
+        ):
+            (kind, limit, direction), part = question.traits, question.parts[0]
+            if kind == SCREEN:
+                reason = part.note if value > (limit or 0) else reason
+                continue
+            is_usual = is_usual and kind not in DECISIONS and part.options is DEFAULT and not reason
+            if question.groups is not None:
+                answer = self._grouped(question, slice(start, stop), reason, is_usual)
+            elif is_usual:
+                label = question.query.label
+                answer = Answer(
+                    label, value, low, high, "confirmed", part.range, None, part.note, None, guess
+                )
+            else:
+                answer = self._single(question, start, reason)
+            answer.kind, answer.limit, answer.direction = kind, limit, direction
+            answer.window = window
+            if question.drift:
+                answer.drifts = True
+                answer.note = joined(answer.note, question.drift)
+            yield answer, sources[start:stop]
+            reason = None
 
     def _single(self, question: Question, at: int, reason: str | None) -> Answer:
-        [part], results, label = question.parts, self._results, question.query.label
-        low, high, verdict, span = results.low[at], results.high[at], results.verdict[at], part.range
-        if verdict == "confirmed" and not results.is_moved[at] and _is_plain(question, part, reason):
-            return Answer(
-                label, results.value[at], low, high, verdict, span, None, part.note, None, results.guess[at]
-            )
-        value, decided, note, guess, withheld = self._worded(question, part, results.row(at), reason)
+        [part], [result] = question.parts, self._results.rows(slice(at, at + 1))
+        value, decided, note, guess, withheld = self._worded(question, part, result, reason)
         return Answer(
-            label,
+            question.query.label,
             value,
-            low,
-            high,
-            verdict,
-            span,
+            result.low,
+            result.high,
+            result.verdict,
+            part.range,
             decided,
             note,
-            None,
-            guess,
-            results.spent[at],
+            guess=guess,
+            spent=result.spent,
             withheld=withheld,
-            resolution=self._resolution(question, at),
+            resolution=_resolution(question, result),
         )
 
-    def _resolution(self, question: Question, at: int) -> float | None:
-        resolution = self._results.resolution[at]
-        return resolution if question.traits.has_limit and math.isfinite(resolution) else None
-
-    def _grouped(self, question: Question, start: int, reason: str | None) -> Answer:
-        parts, results, rows = question.parts, self._results, slice(start, start + question.count)
-        columns = {name: getattr(results, name)[rows] for name in _COLUMNS}
+    def _grouped(self, question: Question, rows: slice, reason: str | None, is_usual: bool) -> Answer:
+        parts, results = question.parts, self._results
         shared: dict[str, Any] = {"query": question.query.label, "window": self._past.revision.ends}
         shared |= zip(("kind", "limit", "direction"), question.traits, strict=True)
-        if len(parts) == 1 and self._is_ordinary(question, parts[0], rows, reason):
+        columns: dict[str, Any]
+        if is_usual and len(parts) == 1:
             shared |= {"range": parts[0].range, "note": parts[0].note, "verdict": "confirmed", "spent": 0}
-            del columns["verdict"], columns["spent"]
+            columns = {name: array("d", getattr(results, name)[rows].tobytes()) for name in NUMBERS}
         else:
+            columns = {
+                name: getattr(results, name)[rows].tolist() for name in ("low", "high", "verdict", "spent")
+            }
             of_rows = [part for part in parts for _ in range(part.count)]
-            worded = [
-                self._worded(question, part, results.row(at), reason)
-                for at, part in enumerate(of_rows, start)
-            ]
+            listed = results.rows(rows)
+            worded = map(partial(self._worded, question, reason=reason), of_rows, listed)
             names = "value", "decision", "note", "guess", "withheld"
             columns |= zip(names, map(list, zip(*worded, strict=True)), strict=True)
             columns["range"] = [part.range for part in of_rows]
             if question.traits.has_limit:
-                columns["resolution"] = [
-                    self._resolution(question, at) for at in range(rows.start, rows.stop)
-                ]
+                columns["resolution"] = [_resolution(question, result) for result in listed]
         groups = Groups(self._names_of(question.groups or ()), columns, shared, Answer)
         span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
         ends = min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)
-        verdict = min(set(results.verdict[rows]), key=WORST_FIRST.index)
+        verdict = min(set(columns.get("verdict", ["confirmed"])), key=WORST_FIRST.index)
         decided = gate_decision(columns["decision"]) if question.traits.kind == "gate" else None
-        spent, withheld = sum(results.spent[rows]), any(columns.get("withheld", ()))
+        spent, withheld = sum(columns.get("spent", ())), any(columns.get("withheld", ()))
         return Answer(
             shared["query"], None, *ends, verdict, span, decided, None, groups, None, spent, withheld=withheld
         )
@@ -243,7 +240,7 @@ class Answers:
         if question.board:
             own = value if verdict == "corrected" and not left_out else math.nan
             value, decided, on_rank = self._rank(question, own)
-            note, guess = joined(left_out, on_rank, note, _on_direction(question.query)), None
+            note, guess = joined(left_out, on_rank, note, _on_direction(question.query)), math.nan
         elif traits.has_limit:
             decided = "undecided" if verdict == "too_small" else decision(traits, low, high, bool(left_out))
             if verdict != "too_small":
@@ -253,8 +250,8 @@ class Answers:
             value, note = math.nan if traits.kind not in DECISIONS else value, joined(left_out, note)
         if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):
             remark = joined(remark, "the holdout is too unlike the guess for the margin to be kept")
-        shown = None if math.isnan(value) else value
-        return shown, decided, joined(note, remark) if remark else note, guess, bool(left_out)
+        note = joined(note, remark) if remark else note
+        return _or_none(value), decided, note, _or_none(guess), bool(left_out)
 
     def _rank(self, question: Question, value: float) -> tuple[float, Decision, str | None]:
         """Blum and Hardt's leaderboard repeats the best so far, unless the submission clearly beats it."""
@@ -268,8 +265,12 @@ class Answers:
         return best, "not_improved", "the value is the best so far, not this submission's"
 
 
-def _is_plain(question: Question, part: Statistic, reason: str | None) -> bool:
-    return question.traits.kind not in DECISIONS and part.options is DEFAULT and not reason
+def _or_none(number: float) -> float | None:
+    return None if math.isnan(number) else number
+
+
+def _resolution(question: Question, result: Result) -> float | None:
+    return result.resolution if question.traits.has_limit and math.isfinite(result.resolution) else None
 
 
 def _on_direction(ladder: Spec) -> str | None:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from daskholdout._core import menus
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import NEXT_TO_ZERO, Accountant
+from daskholdout._core.claims import Claims
 from daskholdout._core.holdout import HoldoutSums
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RANKS, SIGNS
 from daskholdout._core.scale import U
@@ -39,7 +39,7 @@ def opened(sums=HEADS, checks=1, is_last=False, account=None, **changes):
 
 def one_cell(count=1):
     """A menu that is sure of its outcome, and tells nothing."""
-    offered = np.zeros(count, menus.CLAIM)
+    offered = Claims.blank(count)
     offered["centre_cell"] = offered["band"] = offered["span"] = -np.inf, np.inf
     offered["spread"] = offered["width"] = 1
     offered["reach"] = np.inf

@@ -76,7 +76,11 @@ class Past:
         return self.rounds[-1].memory if self.rounds else {}
 
     def claims_by_key(self, keys):
-        listed = [(index.key, made.claims[index.first]) for made in self.rounds for index in made.listed]
+        listed = [
+            (key, made.claims[[first]])
+            for made in self.rounds
+            for key, first in zip(made.listed.keys, made.listed.places[0], strict=True)
+        ]
         return {key: [Earlier(0, at, claim)] for at, (key, claim) in enumerate(listed, 1) if key in keys}
 
 
@@ -105,7 +109,9 @@ def grow(kind, holdouts, past, account, told):
             branches["error"].append((at, "error", None, accountant.closing(failed=True), None))
             continue
         made, results = plan.made(accountant), plan.results()
-        view = repr([results[:-1], plan.stop, made.memory, made.claims.tolist(), accountant.closing()])
+        view = repr(
+            [results.rows(slice(None)), plan.stop, made.memory, made.claims.to_bytes(), accountant.closing()]
+        )
         outcome = [made.claims[name].tolist() for name in ("cell", "widenings", "moved", "side")]
         branches[view if is_last else repr(outcome)].append((at, view, made, accountant.closing(), results))
     for branch in branches.values():

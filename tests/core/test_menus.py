@@ -9,6 +9,8 @@ import pytest
 
 import daskholdout as dh
 from daskholdout._core import menus
+from daskholdout._core.claims import Claims
+from daskholdout._ledger.encoding import claims_from
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
@@ -23,7 +25,7 @@ def quiet():
 
 
 def random_menus(count):
-    rng, claims = np.random.default_rng(0), np.zeros(count, menus.CLAIM)
+    rng, claims = np.random.default_rng(0), Claims.blank(count)
 
     def lengths(*shape, odd=()):
         found = 10 ** rng.uniform(-2, 0, (count, *shape))
@@ -52,14 +54,14 @@ def require_sound(claims):
 
 
 def with_each(claim, name, outcomes):
-    claims = np.repeat(claim, len(outcomes))
+    claims = claim[np.zeros(len(outcomes), int)]
     claims[name] = outcomes
     return claims
 
 
 def cells_of(claim):
     """In rising order. There are none beyond an infinite edge."""
-    down, up = CELLS * np.isfinite(claim["centre_cell"])
+    down, up = CELLS * np.isfinite(claim["centre_cell"][0])
     return np.arange(-down, up + 1)
 
 
@@ -87,7 +89,7 @@ def test_cells_tile_the_line_and_the_bands_ends_are_edges(quiet):
         cells = with_each(claim, "cell", cells_of(claim))
         low, high = menus.edges(cells).T
         assert (high[:-1] == low[1:]).all() and (low <= high).all()
-        assert {*claim["band"]} - {-np.inf, np.inf} <= {*low, *high}
+        assert {*claim["band"][0]} - {-np.inf, np.inf} <= {*low, *high}
         is_within = (claim["band"][0] <= low) & (high <= claim["band"][1])
         assert (menus.is_outside_band(cells) == ~is_within).all()
         inner = np.isfinite(high - low) & (high - low > 1e-9)
@@ -190,9 +192,7 @@ def test_a_real_studys_menus_add_up_and_its_claims_hold(make_study, noise, quiet
     for batch in batches():
         study.ask_many(batch)
     with closing(sqlite3.connect(study.folder / "ledger.sqlite")) as db:
-        claims = np.concatenate(
-            [np.frombuffer(data, menus.CLAIM) for (data,) in db.execute("SELECT claims FROM rounds")]
-        )
+        claims = Claims.joined([claims_from(data) for (data,) in db.execute("SELECT claims FROM rounds")])
     assert np.isnan(claims["cell"]).any() and (abs(claims["cell"]) > 0).any()
     assert claims["widenings"].any() and claims["side_chances"].any() and claims["moved"].any()
     assert np.max(list(map(totals, claims))) <= 1 + 1e-12

@@ -17,8 +17,8 @@ from studies import study_on
 import daskholdout as dh
 from daskholdout import errors
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.menus import CLAIM
 from daskholdout._ledger import audit
+from daskholdout._ledger.encoding import claims_from, packed
 from daskholdout._ledger.store import Ledger
 from daskholdout._mechanisms import statistics
 from daskholdout._mechanisms.reusable import cells, forecast, plan, policy
@@ -106,9 +106,9 @@ def test_another_policy_finds_the_ledger_honest(copied, client, monkeypatch):
 )
 def test_an_edited_claim_is_detected(copied, client, name, step):
     def change(db):
-        claims = np.frombuffer(db.execute("SELECT claims FROM rounds").fetchone()[0], CLAIM).copy()
+        claims = claims_from(db.execute("SELECT claims FROM rounds").fetchone()[0]).copy()
         claims[name][0] += step
-        db.execute("UPDATE rounds SET claims = ? WHERE id = 1", (claims.tobytes(),))
+        db.execute("UPDATE rounds SET claims = ? WHERE id = 1", (packed(claims.to_bytes()),))
 
     edit(copied, change)
     assert_detected(copied, client)
@@ -143,7 +143,7 @@ def narrow_a_group(db):
         "DELETE FROM rounds WHERE kind = 'failed'",
         "DELETE FROM rounds WHERE id = 4",
         "UPDATE claims SET round = 3 WHERE number = 1",
-        "UPDATE claims SET claims = 100 WHERE number = 1",
+        "UPDATE claims SET places = X'000000006400000000000000' WHERE number = 1",
         "DELETE FROM answers WHERE name = 'median'",
         "DELETE FROM batches WHERE id = 1",
     ],

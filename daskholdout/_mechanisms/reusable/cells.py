@@ -5,10 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints
-from daskholdout._core import menus
+from daskholdout._arrays import Flags, Floats, Ints
 from daskholdout._core.account import Account, schedule
-from daskholdout._core.intervals import Records
+from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.checks import Checks
@@ -41,8 +40,8 @@ class CellMenus:
         self._checks, self._forecast, count = checks, forecast, checks.count
         # Rows are clipped to the span, but those beyond it can take a value as far as the bounds.
         self._bounds = np.array([forecast.statistics.low, forecast.statistics.high])
-        self._span = pairs([entry.statistic.span for entry in checks.entries])[:, checks.entry_of]
-        self.menus = offered = np.zeros(count, menus.CLAIM)
+        self._span = pairs([entry.statistic.span for entry in checks.entries]).repeat(checks.sizes, axis=1)
+        self.menus = offered = Claims.blank(count)
         self.refinable = np.ones(count, bool)
         self.margins, self.least_margins = np.full(count, np.nan), dict[int, float]()
         self._fitted_at = math.inf  # the level for which the bands keep to their margins
@@ -136,8 +135,8 @@ class CellMenus:
         widest = _largest_finite(spread)
         self.deviation = widest = np.where(widest > 0, widest, unit)
         # A side that reaches the range's end has no cell beyond it.
-        self._is_open = (self.planned == self._bounds).T
-        spread = np.where(self._is_open.T, widest, np.maximum(spread, _TINY * unit))
+        self._is_open = self.planned == self._bounds
+        spread = np.where(self._is_open, widest, np.maximum(spread, _TINY * unit))
         tolerances = np.maximum(SIDES * (band - guess), policy.MOST_Z * _TINY * unit)
         tolerances = np.where(band == self._bounds, np.inf, tolerances)
         offered["guess"] = offered["mean"] = guess
@@ -152,14 +151,14 @@ class CellMenus:
 
     def _add_noise(self, noise: float) -> None:
         offered = self.menus
-        for key, statistic, _, first, groups in self._checks.entries:
-            (low, high), options = statistic.span, statistic.options
+        for entry in self._checks.entries:
+            (low, high), options = entry.statistic.span, entry.statistic.options
             if not high - low < math.inf or options.guess is not None or options.precise:
                 continue
-            for at, group in enumerate(groups, first):
+            for at, group in enumerate(entry.groups, entry.first):
                 # Drawn from the check's own hash, so that a preview finds the same guess.
                 draw = NormalDist().inv_cdf(
-                    (int.from_bytes(digest(f"{key.hex()} {group}")[-6:]) + 0.5) / 2**48
+                    (int.from_bytes(digest(f"{entry.key.hex()} {group}")[-6:]) + 0.5) / 2**48
                 )
                 guess = offered["guess"][at]
                 offered["guess"][at] = noisy = min(high, max(low, guess + noise * (high - low) * draw))
@@ -263,18 +262,17 @@ class CellMenus:
             self._fit_at(min(level + _HEADROOM, most_level))
         return is_needed
 
-    def offer(self, rows: Ints, memory: policy.Memory, paid: float) -> Records:
-        offered = self.menus.take(rows)
-        spread = np.where(self._is_open[rows], np.inf, offered["spread"])
-        half = np.maximum(policy.centre_z(self._shares[rows], paid), memory.least_z)[:, None] * spread
-        band = offered["band"]
-        refined = np.clip(offered["mean"][:, None] + SIDES.T * half, band[:, :1], band[:, 1:])
-        offered["centre_cell"] = np.where(self.refinable[rows, None], refined, offered["centre_cell"])
+    def offer(self, rows: Ints, memory: policy.Memory, paid: float) -> Claims:
+        offered: Claims = self.menus[rows]
+        spread = np.where(self._is_open.take(rows, axis=1), np.inf, offered["spread"].T)
+        half = np.maximum(policy.centre_z(self._shares[rows], paid), memory.least_z) * spread
+        refined = (offered["mean"] + SIDES * half).clip(*offered["band"].T)
+        np.copyto(offered["centre_cell"].T, refined, where=self.refinable[rows])
         least = self.least_doubt[rows]
         offered["cell_doubt"] = memory.cells.doubt(least) * (least > 0)
         return offered
 
-    def offer_at_miss(self, at: int, miss: policy.Miss, memory: policy.Memory, paid: float) -> Records:
+    def offer_at_miss(self, at: int, miss: policy.Miss, memory: policy.Memory, paid: float) -> Claims:
         """A menu with one likely cell beyond the band, around where the check's family has been."""
         offered, deviation = self.offer(np.array([at]), memory, paid), self.deviation[at]
         sign = 1 if miss.low + miss.high > 0 else -1
@@ -289,7 +287,7 @@ class CellMenus:
             offered["cell_doubt"] = miss.times**-1.5
         return offered
 
-    def reach_from(self, ends: Floats, is_centre: Records, level: float) -> Floats:
+    def reach_from(self, ends: Floats, is_centre: Flags, level: float) -> Floats:
         """What to add to cells with these ends, to hold the private interval at this level."""
         if level > self.level:
             self._predict(level)

@@ -1,16 +1,18 @@
 """Which checks a batch makes. A statistic is checked once: later questions use its claims again."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
 from daskholdout._arrays import Floats
 from daskholdout._core.accountant import NEXT_TO_ZERO
-from daskholdout._core.menus import CLAIM
+from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import SCREEN, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._query.decisions import WITH_LIMITS
 from daskholdout._query.query import DEFAULT, Options
 
 # A tiny relative gap at a limit, so that strict inequalities survive rounding, as in RMSE's square root.
@@ -20,7 +22,8 @@ _LIMIT_GAP = 1e-12
 Source = int
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """The new checks of one statistic."""
 
     key: bytes
@@ -43,30 +46,34 @@ class Checks:
         self.follows: dict[int, Source] = {}
         self.sources: list[Source] = []  # for each part of each question
         self.also: dict[int, list[Source]] = {}  # for some parts, more claims that hold at once
-        self._claims: list[Any] = []
+        self._claims: list[Claims] = []
         self._numbers: list[int] = []
-        self._known: dict[bytes, list[Source | None]] = {}
-        keys = [_key(part, question, is_last) for question in questions for part in question.parts]
+        self._known: dict[bytes, Sequence[Source | None]] = {}
+        self.parts = [part for question in questions for part in question.parts]
+        self.starts: list[int] = []  # each part's first row among the sources, and then their number
+        askers = [question for question in questions for _ in question.parts]
+        keys = list(map(_key, self.parts, askers, repeat(is_last)))
         self._earlier = past.claims_by_key(keys)
-        keys_in_turn = iter(keys)
-        for question in questions:
-            first_new = self.count
-            for part in question.parts:
-                key, start = next(keys_in_turn), len(self.sources)
-                self.sources += self._resolve(key, part, question)
-                if question.traits.has_limit and not is_last:
-                    self._add_limits(key, part, question, start, first_new)
-                if is_last or part.options.precise:
-                    self._add_claims_so_far(part, question, start)
-        self.earlier = np.array(self._claims[::-1], CLAIM)
+        asker, first_new = None, 0
+        for key, part, question in zip(keys, self.parts, askers, strict=True):
+            if question is not asker:
+                asker, first_new = question, self.count
+            self.starts.append(start := len(self.sources))
+            self.sources += self._resolve(key, part, question, range(part.count))
+            if question.traits.kind in WITH_LIMITS and not is_last:
+                self._add_limits(key, part, question, start, first_new)
+            if is_last or part.options.precise:
+                self._add_claims_so_far(part, question, start)
+        self.starts.append(len(self.sources))
+        self.earlier = Claims.joined(self._claims[::-1])
         self.earlier_numbers = self._numbers[::-1]
-        self._sizes = np.array([len(entry.groups) for entry in self.entries], np.int64)
-        self.entry_of = np.repeat(np.arange(len(self.entries)), self._sizes)
+        self.sizes = np.array([len(entry.groups) for entry in self.entries], np.int64)
+        self.entry_of = np.arange(len(self.entries)).repeat(self.sizes)
         self.is_screen = self.for_each([entry.question.traits.kind == SCREEN for entry in self.entries], bool)
 
     def for_each(self, of_entries: Sequence[Any], dtype: Any = np.float64) -> Any:
         """Repeat each entry's value for each of its checks."""
-        return np.repeat(np.array(of_entries, dtype), self._sizes, axis=0)
+        return np.fromiter(of_entries, dtype, len(self.sizes)).repeat(self.sizes)
 
     def entry(self, check: int) -> Entry:
         return self.entries[self.entry_of[check]]
@@ -87,26 +94,25 @@ class Checks:
         )
 
     def _sources_of(self, key: bytes, count: int) -> list[Source | None]:
-        if (sources := self._known.get(key)) is None:
-            sources = self._known[key] = [None] * count
-            for group, number, claim in self._earlier.get(key, ()):
-                self._claims.append(claim)
-                self._numbers.append(number)
-                sources[group] = -len(self._claims)
+        sources = list(self._known.get(key) or [None] * count)
+        for group, number, claim in () if key in self._known else self._earlier.get(key, ()):
+            self._claims.append(claim)
+            self._numbers.append(number)
+            sources[group] = -len(self._claims)
+        self._known[key] = sources
         return sources
 
     def _resolve(
-        self, key: bytes, part: Statistic, question: Question, wanted: Sequence[int] | None = None
-    ) -> list[Any]:
-        """The source of each wanted group, or of all, which is a new check unless it has one."""
-        count, first = part.count, self.count
-        wanted = range(count) if wanted is None else wanted
-        if key not in self._known and key not in self._earlier and len(wanted) == count:
+        self, key: bytes, part: Statistic, question: Question, wanted: Sequence[int]
+    ) -> Sequence[Any]:
+        """The source of each wanted group, which is a new check unless it has one."""
+        if key not in self._known and key not in self._earlier and len(wanted) == part.count:
+            first = self.count
             self.entries.append(Entry(key, part, question, first, wanted))
-            self.count += count
-            fresh = self._known[key] = [*range(first, first + count)]
+            self.count += len(wanted)
+            fresh = self._known[key] = range(first, self.count)
             return fresh
-        sources = self._sources_of(key, count)
+        sources = self._sources_of(key, part.count)
         if missing := [group for group in wanted if sources[group] is None]:
             self.entries.append(Entry(key, part, question, self.count, missing))
             for group in missing:
@@ -122,8 +128,10 @@ class Checks:
         for group, source in enumerate(self.sources[start:]):
             if source < 0:
                 claim = self._claims[-source - 1]
-                is_decided = tuple(claim["limits"]) == limits or not holds_limit(claim["interval"], limits)
-                if not (is_decided or np.isnan(claim["cell"])):
+                is_tested = tuple(claim["limits"][0]) == limits
+                if holds_limit(claim["interval"][0], limits) and not (
+                    is_tested or np.isnan(claim["cell"][0])
+                ):
                     open_groups.append(group)
             elif source >= first_new or self.limits.get(source) == limits:
                 self.limits[source] = limits

@@ -15,6 +15,7 @@ from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums, Moments
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.reusable.checks import Entry
+from daskholdout._mechanisms.statistics import Tree
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
@@ -23,6 +24,11 @@ _LEAST_ROOM_Z, _SIZE_ROOM, _MOVED_ROOM = 1.5, 0.55, 1.3
 _MINOR_Z = 0.5
 _REFIT_ROOM = 1.5  # how much farther from its guess a refitted model may be
 SIDES = np.array([[-1.0], [1.0]])
+
+
+def has_signs(tree: Tree) -> bool:
+    """Whether it is a mean of values that are all -1, 0 or 1."""
+    return type(tree) is Mean and tree.difference_of == "counts" and not tree.of_units
 
 
 class Guesses(NamedTuple):
@@ -42,7 +48,7 @@ class Guesses(NamedTuple):
             return BOUNDED
         if measure.range == UNIT and self.types.of(measure.value) == BOOLEAN:
             return COUNT
-        return SIGNS if measure.difference_of == "counts" else BOUNDED
+        return SIGNS if has_signs(measure) else BOUNDED
 
 
 class Layout(NamedTuple):
@@ -58,14 +64,14 @@ class Layout(NamedTuple):
         portions: list[float] = []
         alike: dict[Formula, list[int]] = {}
         per_entry: list[int] = []
-        for _, statistic, _, first, _ in entries:
-            if statistic.is_single:
+        for entry in entries:
+            if (statistic := entry.statistic).is_single:
                 measures.append(statistic.tree)
                 portions.append(1.0)
                 per_entry.append(1)
             else:
                 formula, own, own_portions, _ = statistic.compiled
-                alike.setdefault(formula, []).append(first)
+                alike.setdefault(formula, []).append(entry.first)
                 measures += own
                 portions += own_portions
                 per_entry.append(len(own))

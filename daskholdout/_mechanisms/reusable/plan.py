@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import entr
 
 from daskholdout import _interruption
-from daskholdout._arrays import Ints, copied
+from daskholdout._arrays import Ints
 from daskholdout._core import menus
 from daskholdout._core.account import Account, schedule
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.intervals import Records
+from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import (
     TOO_FEW_ROWS,
     Allowance,
@@ -31,12 +31,13 @@ from daskholdout._mechanisms.reusable.checks import Checks, Source, holds_limit
 from daskholdout._mechanisms.reusable.forecast import Forecast, Guesses, Layout
 from daskholdout._mechanisms.reusable.widenings import WideningMenus, is_surprise
 from daskholdout._mechanisms.settings import ReusableHoldout, Settings
-from daskholdout._mechanisms.statistics import joined
+from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._query.measures import models_of
 from daskholdout._query.query import DEFAULT
 from daskholdout.errors import BatchStopped, MarginTooSmall, QueryError
 
 _LEAST_RUN = 32
+_LIKELY_CELLS = np.arange(-20, 21)
 _ROOMY_Z = 3
 _ALIKE = 0.8  # the share of one model's shift from its guess that like models are expected to have
 _PRICE_OF_A_RUN = 0.25  # of sides that are foretold together, at one level
@@ -77,7 +78,7 @@ class _Plan:
     def __init__(self, checks: Checks, guesses: Guesses, past: Past) -> None:
         self._checks, self._first_number = checks, past.last_check() + 1
         self._memory = policy.Memory.from_data(past.memory())
-        self._claims = np.zeros(0, menus.CLAIM)
+        self._claims = Claims.blank(0)
         self._places: Ints = np.zeros(0, np.int64)  # of the checks that are made, among those planned
         self._untested: set[int] = set()
         if not checks.count:
@@ -94,31 +95,34 @@ class _Plan:
         self._layout = self._layout.subset(self._places)
         accountant.open(*self._layout, self._checks.is_screen[self._places], is_last)
 
-    def _round(self, claims: Records, causes: dict[int, str]) -> Round:
-        checks, self._claims = self._checks, claims
-        made, index = self._places[: len(claims)], []
+    def _round(self, claims: Claims, causes: dict[int, str]) -> Round:
+        self._claims = claims
+        screens = np.flatnonzero(self._checks.is_screen[self._places]).tolist()
+        return Round(self._memory.to_data(), *self._layout, screens, claims, self._index(), causes)
+
+    def _index(self) -> Index:
+        """A statistic has one entry if all its groups were checked, and else one for each that was."""
+        checks, made = self._checks, self._places[: len(self._claims)]
+        is_listed = np.ones(len(made), bool)
         # A side that was not tested is not listed, so that it can be asked for again.
-        listed = np.flatnonzero(~np.isin(made, list(self._untested & checks.follows.keys())))
-        entries = checks.entry_of[made[listed]]
-        starts = np.flatnonzero(np.diff(entries, prepend=-1)).tolist()
-        stops = [*starts[1:], len(listed)]
-        for start, stop, at, place in zip(
-            starts, stops, entries[starts].tolist(), listed[starts].tolist(), strict=False
-        ):
-            key, statistic, _, first, groups = checks.entries[at]
-            if stop - start == statistic.count:
-                index.append(Index(key, place, stop - start))
-            else:
-                index += [Index(key, int(row), 1, groups[made[row] - first]) for row in listed[start:stop]]
-        screens = np.flatnonzero(checks.is_screen[self._places]).tolist()
-        return Round(self._memory.to_data(), *self._layout, screens, claims, index, causes)
+        is_listed[made.searchsorted(list(self._untested & checks.follows.keys()))] = False
+        listed = np.flatnonzero(is_listed)
+        of_entries = checks.entry_of[made[listed]]
+        sizes = np.bincount(of_entries, minlength=len(checks.entries))
+        is_whole = (sizes == [entry.statistic.count for entry in checks.entries])[of_entries]
+        starts = np.flatnonzero(~is_whole | (np.diff(of_entries, prepend=-1) != 0))
+        entries = [checks.entries[at] for at in of_entries[starts].tolist()]
+        groups = [
+            entry.groups[check - entry.first]
+            for entry, check in zip(entries, made[listed[starts]].tolist(), strict=True)
+        ]
+        places = np.array([listed[starts], np.diff(starts, append=len(listed)), groups], np.int64)
+        return Index([entry.key for entry in entries], places)
 
     def _read(self, why_unchecked: results.WhyUnchecked) -> Results:
         made = self._places[: len(self._claims)]
-        unreached = self._places[len(made) :]
-        return results.read(
-            self._checks, self._claims, made, unreached, self._first_number, self._untested, why_unchecked
-        )
+        told = results.Told(self._claims, made, self._places[len(made) :], self._first_number, self._untested)
+        return results.read(self._checks, told, why_unchecked)
 
 
 class FinalPlan(_Plan):
@@ -150,7 +154,7 @@ class FinalPlan(_Plan):
         return self._round(accountant.claims, {})
 
     def results(self) -> Results:
-        return results.as_final(self._read(lambda _: TOO_FEW_ROWS), self._checks.asked)
+        return results.as_final(self._read(lambda _: TOO_FEW_ROWS))
 
 
 class ReusablePlan(_Plan):
@@ -199,6 +203,10 @@ class ReusablePlan(_Plan):
         self._locate(accountant, allowance)
         self._decide(accountant, allowance)
 
+    def _asked_by(self, at: int) -> tuple[Statistic, Question]:
+        entry = self._checks.entry(at)
+        return entry.statistic, entry.question
+
     def _family(self, at: int) -> str | None:
         return self._checks.entry(at).question.family if self._cells.refinable[at] else None
 
@@ -234,7 +242,7 @@ class ReusablePlan(_Plan):
             spent += int(last["spent"][0])
             length = _LEAST_RUN + 2 * len(rows)
 
-    def _offer(self, rows: Ints, accountant: Accountant) -> Records:
+    def _offer(self, rows: Ints, accountant: Accountant) -> Claims:
         cells, memory, paid = self._cells, self._memory, accountant.account.paid
         if miss := memory.expected_miss(self._family(first := int(rows[0]))):
             offered = cells.offer_at_miss(first, miss, memory, paid)
@@ -245,7 +253,7 @@ class ReusablePlan(_Plan):
             self._offer(rows, accountant) if cells.keep_to_margins(level, accountant.most_level) else offered
         )
 
-    def _learn_from_cell(self, at: int, last: Records, outcomes: int) -> None:
+    def _learn_from_cell(self, at: int, last: Claims, outcomes: int) -> None:
         memory, family = self._memory, self._family(at)
         memory.cells.note(outcomes, bool(is_surprise(last)[0]))
         low, high = ((menus.edges(last)[0] - last["guess"][0]) / self._cells.deviation[at]).tolist()
@@ -257,29 +265,30 @@ class ReusablePlan(_Plan):
         elif family and np.isfinite(high - low):
             memory.note_miss(family, low, high)
 
-    def _expected_price_of_cells(self, rows: Ints, claims: Records) -> float:
+    def _expected_price_of_cells(self, rows: Ints, claims: Claims) -> float:
         cells = self._cells
         expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), claims["price"])
         expected += claims["reach_doubt"]
-        if len(vague := claims[cells.is_overfitted[rows] | claims["always_spends"]].repeat(41)):
-            vague["cell"] = np.tile(np.arange(-20, 21), len(vague) // 41)
-            expected[cells.is_overfitted[rows] | claims["always_spends"]] = 0
+        if len(places := np.flatnonzero(cells.is_overfitted[rows] | claims["always_spends"])):
+            vague = claims[places.repeat(len(_LIKELY_CELLS))]
+            vague["cell"] = np.tile(_LIKELY_CELLS, len(places))
+            expected[places] = 0
             return float(expected.sum() + entr(menus.cell_chance(vague)).sum())
         return float(expected.sum())
 
-    def _may_lead(self, at: int, claim: Records, accountant: Accountant) -> bool:
+    def _may_lead(self, at: int, claim: Claims, accountant: Accountant) -> bool:
         """Whether a submission has a value, and left out few enough of the holdout's rows."""
         screens = self._claims_of(self._checks.screens_of(self._checks.entry(at).question), accountant.claims)
         return not np.isnan(claim["cell"][0]) and not (screens["cell"] > 0).any()
 
-    def _claims_of(self, sources: Sequence[Source], made: Records) -> Records:
-        earlier, places = self._checks.earlier, self._places
-        return np.array(
-            [earlier[at] if at < 0 else made[places.searchsorted(at)] for at in sources], menus.CLAIM
-        )
+    def _claims_of(self, sources: Sequence[Source], made: Claims) -> Claims:
+        wanted = np.array(sources, np.int64)
+        rows = np.where(wanted < 0, wanted, self._places.searchsorted(wanted))
+        found: Claims = Claims.joined([made, self._checks.earlier])[rows]
+        return found
 
     def _offer_step(self, at: int, bests: dict[str, float | None]) -> None:
-        _, statistic, question, *_ = self._checks.entry(at)
+        statistic, question = self._asked_by(at)
         if (board := str(question.board)) not in bests:
             best = self._past.best(board)
             bests[board] = None if best is None else statistic.before_link(best)
@@ -288,14 +297,16 @@ class ReusablePlan(_Plan):
         )
 
     def _decide(self, accountant: Accountant, allowance: Allowance) -> None:
-        checks, memory, claims = self._checks, self._memory, accountant.claims
-        made = self._places[: len(claims)]
-        if not len(asked := made[np.isin(made, list(checks.limits))] if checks.limits else made[:0]):
+        checks, memory = self._checks, self._memory
+        if not checks.limits:
+            return
+        made = self._places[: len(claims := accountant.claims)]
+        if not len(asked := made[np.isin(made, list(checks.limits))]):
             return
         known = self._claims_of([checks.follows.get(at, at) for at in asked.tolist()], claims)
         limits = np.array([checks.limits[at] for at in asked.tolist()])
-        is_open = holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"])
-        asked, known, limits = asked[is_open], known[is_open], limits[is_open]
+        rows = np.flatnonzero(holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"]))
+        asked, known, limits = asked[rows], known[rows], limits[rows]
         self._untested = set(asked.tolist())
         entries = list(map(checks.entry, asked.tolist()))
         shifts = [memory.shifts.get(entry.question.family or "", 0) for entry in entries]
@@ -325,19 +336,19 @@ class ReusablePlan(_Plan):
 
     @np.errstate(all="ignore")
     def made(self, accountant: Accountant) -> Round:
-        claims = copied(accountant.claims)
+        claims = accountant.claims
         claims["value"] = results.values(claims)
         spent = np.flatnonzero(claims["spent"]).tolist()
         return self._round(claims, {row: self._cause(int(self._places[row])) for row in spent})
 
     def _cause(self, at: int) -> str:
-        _, statistic, question, *_ = self._checks.entry(at)
+        statistic, question = self._asked_by(at)
         if question.board or statistic.options.precise:
             return "ladder" if question.board else "precise"
         return self._source if statistic.options == DEFAULT else "analyst"
 
     def _why_unchecked(self, at: int) -> str | None:
-        _, statistic, question, *_ = self._checks.entry(at)
+        statistic, question = self._asked_by(at)
         if self._cells.is_undefined[at] and question.groups is None:
             return joined("it has no value on the analyst's own rows", statistic.note)
         return TOO_FEW_ROWS if self._cells.is_too_small[at] else "too few rows for this margin"

@@ -6,7 +6,7 @@ from scipy.special import entr, ndtr, ndtri_exp
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core import menus
 from daskholdout._core.accountant import NEXT_TO_ZERO
-from daskholdout._core.intervals import Records
+from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import Question
 from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
 from daskholdout._mechanisms.statistics import Statistic
@@ -20,7 +20,7 @@ _ROOM = 1.1  # for the choice of a model by its guess
 
 
 def chances(
-    forecast: Forecast, known: Records, limits: Floats, level: float, most_level: float, floor: Floats
+    forecast: Forecast, known: Claims, limits: Floats, level: float, most_level: float, floor: Floats
 ) -> Floats:
     """The chances that each check is found below its limit, and above it, as two columns.
 
