@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc, betaincinv, ndtri_exp
+from scipy.special import betainc
 
 from daskholdout._arrays import Floats
+from daskholdout._core import precisions
 from daskholdout._core.formulas import Bounds
+from daskholdout._core.inequalities import bernstein, best_bet, binomial, chernoff, penalty
 from daskholdout._core.scale import ROUNDING
 from daskholdout._core.sums import Moments
 
-# The methods. SIGNS is BOUNDED for values of -1, 0 and 1, which also have a sign test. The rest are AUCs.
-COUNT, BOUNDED, SIGNS, RANKS, WEIGHTED_RANKS = METHODS = range(5)
+# The methods. SIGNS is BOUNDED for values of -1, 0 and 1, which also have a sign test. Then come two for
+# AUCs, and one for a difference of average precisions.
+COUNT, BOUNDED, SIGNS, RANKS, WEIGHTED_RANKS, PRECISIONS = METHODS = range(6)
 # One mean of one check, with its method's constants. All are fixed before the batch. One without a portion
 # stands for rows of a kind that only the holdout has: it is 0, and `Statistics.private` covers their count.
 MEAN = np.dtype(
@@ -28,10 +31,8 @@ MEAN = np.dtype(
 )
 Records = NDArray[Any]
 
-_MOST_EXACT_COUNT, _MOST_EXACT_LEVEL = 200, 600
 # Portions of an end's chance to miss: for the fallback, and for each bound that an AUC's main one rests on.
 _CHERNOFF_PORTION, _AUXILIARY_PORTION = 0.03, 0.025
-_MOST_ODDS = 1000  # keeps λb clear of 1, whatever floats make of it
 _ROOM_FOR_WEIGHTS = 1.2
 # The points that a weighted AUC is tested against, from its centre. Each is 6% farther than the last.
 _STEPS = np.geomspace(2e-4, 1, 150)
@@ -39,32 +40,8 @@ _OFFSETS = np.concatenate([-_STEPS[::-1], _STEPS])
 _AUCS_AT_ONCE = 500
 
 
-def chernoff(mean: Floats, size: Floats, level: Floats) -> Floats:
-    """A lower end by Chernoff's bound: at most the least p with size * kl(mean, p) <= level.
-
-    It uses kl >= d² / 2m(1 - m), for the distance d and m = mean - 2d/3.
-    """
-    limit = 2 * level / size
-    a, b = 1 + limit * 4 / 9, limit * (2 * mean - 1) / 3
-    return np.asarray(mean - (b + np.sqrt(b * b + a * limit * mean * (1 - mean))) / a)
-
-
 def _upper(mean: Floats, size: Floats, level: Floats) -> Floats:
     return np.asarray(1 - np.fmax(0, chernoff(1 - mean, size, level)))
-
-
-def binomial(mean: Floats, size: Floats, level: Floats, exact: bool = True) -> Floats:
-    """A share's lower end: Clopper and Pearson's for few events, or Zubkov and Serov's for many.
-
-    The second is about one event lower.
-    """
-    count = mean * size
-    end = chernoff(np.maximum(0, mean - 1 / size), size, ndtri_exp(-level) ** 2 / 2)
-    few = exact & (count >= 0.5) & (np.minimum(count, size - count) <= _MOST_EXACT_COUNT)
-    if (few := few & (level <= _MOST_EXACT_LEVEL)).any():
-        count, size, level = (field[few] for field in np.broadcast_arrays(np.rint(count), size, level))
-        end[few] = betaincinv(count, size - count + 1, np.exp(-level))
-    return end
 
 
 def wins_and_losses(sample: Moments) -> Floats:
@@ -77,33 +54,6 @@ def wins_and_losses(sample: Moments) -> Floats:
 def sign_test(wins: Floats, losses: Floats, level: Floats) -> Records:
     """Whether a fair coin would win so often with probability below exp(-level)."""
     return np.asarray((wins > 0) & (betainc(np.maximum(wins, 1), losses + 1, 0.5) < np.exp(-level)))
-
-
-def _bet(level: Floats, variance: Floats, room: Floats) -> Floats:
-    """The λ of `bernstein`, for a mean with this variance.
-
-    Any λ below 1 / room is valid, and this one is near the best.
-    """
-    s = np.sqrt(2 * level / variance)
-    odds = np.minimum(s * (1 + s * room / 3), _MOST_ODDS / room)
-    return odds / (1 + odds * room)
-
-
-def _penalty(stake: Floats) -> Floats:
-    """exp(λy - λ²y² penalty(λb)) <= 1 + λy for y >= -b, by Fan, Grama and Liu (2015). NaN past λb = 1."""
-    return np.where(stake < 1e-3, 0.5 / (1 - stake), (-np.log1p(-stake) - stake) / stake**2)
-
-
-def bernstein(
-    room: Floats, size: Floats, spread: Floats, level: Floats, variance: Floats, n: Floats
-) -> Floats:
-    """How far below the sample's mean the interval must reach, by an empirical Bernstein bound.
-
-    `spread` is the sample's mean square about a centre, which is `room` above the range's lower end.
-    `variance` and `n` are public forecasts, which affect only the width.
-    """
-    bet = _bet(level, n * variance, room)
-    return level / (bet * size) + bet * spread * _penalty(bet * room)
 
 
 def _hidden_spread(means: Records, sample: Moments, spread: Floats, level: Floats) -> Floats:
@@ -150,12 +100,12 @@ def _least_lead(means: Records, at: Floats, sample: Moments, spreads: Floats, le
     hidden_variance = _hidden_spread(means, foretold, variance[1] * weights[0] ** 2, auxiliary)
     most_foretold = np.where(is_weighted, _ROOM_FOR_WEIGHTS * _upper(weights, sizes, auxiliary), 1)
     total_variance = variance[0] * weights[1] ** 2 / sizes[0] + hidden_variance / sizes[1]
-    bet = _bet(main, total_variance, centre * (most_foretold[::-1] / sizes).max(axis=0))
+    bet = best_bet(main, total_variance, centre * (most_foretold[::-1] / sizes).max(axis=0))
 
     most = np.where(is_weighted, _upper(sample.weight, sizes, auxiliary), 1)
     hidden = _hidden_spread(means, sample, spreads[1] * sample.weight[0] ** 2, auxiliary)
-    first = spreads[0] * sample.weight[1] ** 2 * _penalty(bet * centre * sample.weight[1] / sizes[0])
-    second = hidden * _penalty(bet * centre * most[0] / sizes[1])
+    first = spreads[0] * sample.weight[1] ** 2 * penalty(bet * centre * sample.weight[1] / sizes[0])
+    second = hidden * penalty(bet * centre * most[0] / sizes[1])
     lead = sample.weight.prod(axis=0) * (at - centre)
     fallback = chernoff(centre + lead, sizes.min(axis=0), level - np.log(_CHERNOFF_PORTION)) - centre
     return np.asarray(np.fmax(lead - main / bet - bet * (first / sizes[0] + second / sizes[1]), fallback))
@@ -194,6 +144,20 @@ def _rarer_first(means: Records, sample: Moments, spreads: Floats) -> tuple[Reco
     return means, sample._replace(**swapped), np.where(swap, spreads[::-1], spreads)
 
 
+def _reach_of_precisions(mean: Any, sample: Moments, spreads: Floats, level: float, exact: bool) -> Floats:
+    """For one difference of average precisions, whose range is 2 long."""
+    if not sample.size.all():
+        return np.ones(2)
+    squares = sample.size * np.maximum(
+        0, spreads - sample.weight_square * (sample.mean - mean["centre"]) ** 2
+    )
+    # The bound is not given the classes' sizes, so its bet may look only at their total.
+    odds = float(mean["weight"][1])
+    foretold = sample.size.sum() * float(mean["variance"][0] * odds + mean["variance"][1]) / (1 + odds)
+    curves = sample.curves.item()
+    return precisions.reaches(curves, sample.size[::-1], 4 * squares[::-1], 4 * foretold, level, exact) / 2
+
+
 def mean_bounds(
     means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats, exact: bool = True
 ) -> Bounds:
@@ -218,5 +182,8 @@ def mean_bounds(
             rows = alike[start : start + _AUCS_AT_ONCE]
             ordered, classes, own = _rarer_first(means[rows], sample.take(rows), spreads[:, rows])
             ends[:, rows] = bound(ordered, at[:, rows], classes, own, level[rows])
+    for row in np.flatnonzero(method == PRECISIONS) if sample.curves.size else ():
+        reach = _reach_of_precisions(means[row], sample.take(row), spreads[:, row], level[row], exact)
+        ends[:, row] = at[:, row] - reach
     ends, width = np.fmax(0, ends - 2 * ROUNDING), means["high"] - means["low"]
     return means["low"] + ends[0] * width, (means["high"] - ends[1] * width) * (means["portion"] > 0)

@@ -8,7 +8,16 @@ import numpy as np
 from daskholdout._arrays import Floats, Ints, ranges
 from daskholdout._core import formulas
 from daskholdout._core.formulas import Bounds, Formula
-from daskholdout._core.intervals import COUNT, METHODS, RANKS, SIGNS, Records, mean_bounds, wins_and_losses
+from daskholdout._core.intervals import (
+    COUNT,
+    METHODS,
+    PRECISIONS,
+    RANKS,
+    SIGNS,
+    Records,
+    mean_bounds,
+    wins_and_losses,
+)
 from daskholdout._core.scale import ROUNDING
 from daskholdout._core.sums import Moments
 
@@ -57,7 +66,11 @@ class Statistics(NamedTuple):
             "a centre must be a share of its range": ~((centre >= 0) & (centre <= 1)),
             "a mean's range must be finite and not empty": ~((low < high) & np.isfinite(high - low)),
             "a method does not fit its range": np.where(method == COUNT, ~is_unit, False)
-            | np.where(method == SIGNS, ~is_signed, (method >= RANKS) & ~is_unit & ~is_signed),
+            | np.where(
+                (method == SIGNS) | (method == PRECISIONS),
+                ~is_signed,
+                (method >= RANKS) & ~is_unit & ~is_signed,
+            ),
             "a statistic's range must be in order": ~(self.low <= self.high),
             "a mean's range must lie within its statistic's": self.is_single
             & ((low[self.first] < self.low) | (high[self.first] > self.high)),
@@ -75,6 +88,7 @@ class Statistics(NamedTuple):
         is_wrong = (method == COUNT) & (sample.square[0] != sample.mean)
         is_wrong |= (method >= RANKS) != (sample.size[1] > 0)
         is_wrong |= (method == RANKS) & (sample.weight != 1).any(axis=0)
+        is_wrong |= (method == PRECISIONS) != (sample.curves.astype(bool) if sample.curves.size else False)
         if len(rows := np.flatnonzero(method == SIGNS)):
             signed = sample.take(rows)
             wins, losses = wins_and_losses(signed)

@@ -6,11 +6,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from daskholdout._arrays import Floats
+from daskholdout._core.precisions import Curve
 from daskholdout._core.scale import U
 
 NOT_MOVED = 0.0, 0.0, 0.0
+_NO_CURVES = np.empty(0, object)
 
 
 class Sums(NamedTuple):
@@ -59,11 +62,18 @@ class ClassMoments(NamedTuple):
 
 
 class RankSums(NamedTuple):
+    """With `curves`, of a difference of average precisions.
+
+    A class's spread about the mean is then that of the two influences' difference. A negative's weight is the
+    odds of a positive, so that `pooled` has the difference's variance.
+    """
+
     mean: float  # the AUC, or the difference of two, as a share of its range
     positives: ClassMoments
     negatives: ClassMoments
     disorder: float  # the share of pairs that a score ranks wrongly, averaged over the scores
     moved: tuple[float, float, float] = NOT_MOVED  # from the AUC of the exact scores, over all rows
+    curves: tuple[Curve, ...] = ()
 
     def pooled(self) -> Sums:
         """The sums of a plain mean over the rarer class that has this AUC's value, and DeLong's variance."""
@@ -96,6 +106,7 @@ class Moments(NamedTuple):
     weight_square: Floats
     disorder: Floats
     moved: Floats
+    curves: NDArray[Any] = _NO_CURVES  # each mean's `RankSums.curves` or None. It is empty if none has any
 
     @classmethod
     def of(cls, sums: Sequence[AnySums]) -> "Moments":
@@ -120,13 +131,16 @@ class Moments(NamedTuple):
         classes = np.zeros((5, 2, count))
         classes[:3, 0] = size, squares / scale, mean
         classes[3:] = 1
+        curves = np.empty(count, object) if any(one.curves for one in rankings.values()) else _NO_CURVES
         for at, ranking in rankings.items():
             classes[:, :, at] = np.transpose([ranking.positives, ranking.negatives])
             mean[at], disorder[at] = ranking.mean, ranking.disorder
-        return cls._make([mean, *classes, disorder, moved])
+            if ranking.curves:
+                curves[at] = ranking.curves
+        return cls._make([mean, *classes, disorder, moved, curves])
 
     def take(self, columns: Any) -> "Moments":
-        return Moments._make(field[..., columns] for field in self)
+        return Moments(*(field[..., columns] for field in (self if self.curves.size else self[:-1])))
 
     def spreads(self, centre: Floats) -> Floats:
         """For each class, the mean square of weight times the distance from the centre."""

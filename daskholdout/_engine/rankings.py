@@ -3,6 +3,8 @@
 A row's placement is the share of the other class that it is rightly ordered against, ties counting one half.
 For a difference of two AUCs, a second pass sums the differences of placements. That takes the place of
 a joint histogram, which would have a million bins. With weights or units a second pass is always made.
+
+A difference of average precisions takes the same two passes, with influences in place of placements.
 """
 
 import math
@@ -10,9 +12,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from daskholdout._arrays import Floats
-from daskholdout._core.scale import U
+from daskholdout._core.precisions import Curve
+from daskholdout._core.scale import ROUNDING, U
 from daskholdout._core.sums import ClassMoments, RankSums, Sums
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
@@ -68,11 +72,41 @@ def _as_share(histograms: Sequence[Floats]) -> float:
     return (1 + first - second[0]) / 2 if second else first
 
 
+def _is_one_score(edges: bytes) -> NDArray[np.bool_]:
+    ends = np.concatenate([[-np.inf], np.frombuffer(edges), [np.nan]])
+    return np.asarray((np.nextafter(ends[:-1], np.inf) == ends[1:]) | (ends[:-1] == np.inf))
+
+
 def _binning(histogram: Floats, edges: bytes) -> float:
     """Half the share of pairs that meet in a bin of several scores, and so count as ties by mistake."""
-    ends = np.concatenate([[-np.inf], np.frombuffer(edges), [np.nan]])
-    is_one_score = (np.nextafter(ends[:-1], np.inf) == ends[1:]) | (ends[:-1] == np.inf)
-    return float(_shares(histogram).prod(axis=0)[~is_one_score].sum() / 2)
+    return float(_shares(histogram).prod(axis=0)[~_is_one_score(edges)].sum() / 2)
+
+
+def _curves(ranking: Ranking, histograms: Sequence[Floats]) -> tuple[Curve, ...]:
+    return tuple(
+        Curve(counts.astype(np.float64), _is_one_score(edges), np.frombuffer(precisions).clip(0, 1))
+        for counts, (_, edges, precisions) in zip(histograms, ranking.scores, strict=True)
+    )
+
+
+def _influences(curves: Sequence[Curve]) -> tuple[list[Floats], float]:
+    """As shares of a scale, so that their difference is within the ranking's range. And that scale."""
+    influences = [curve.influence for curve in curves]
+    scale = max(1.0, *(float(table.max()) for table in influences))
+    return [table / scale for table in influences], scale
+
+
+def _precision_sums(curves: tuple[Curve, ...], placed: Sequence[Sums]) -> RankSums:
+    difference = curves[0].average_precision - curves[1].average_precision
+    mean, (_, scale) = (1 + difference) / 2, _influences(curves)
+
+    def moments(sums: Sums, centre: float, weight: float) -> ClassMoments:
+        spread = scale**2 * (sums.variance + (sums.mean - centre) ** 2 + 4 * ROUNDING)
+        return ClassMoments(sums.size, spread + (weight * mean) ** 2, weight**2 * mean, weight, weight**2)
+
+    positives = moments(placed[_POSITIVES], (1 + difference / scale) / 2, 1.0)
+    negatives = moments(placed[_NEGATIVES], 0.5, positives.size / placed[_NEGATIVES].size)
+    return RankSums(mean, positives, negatives, 0.0, curves=curves)
 
 
 def _first_pass(ranking: Ranking) -> list[Any]:
@@ -82,7 +116,10 @@ def _first_pass(ranking: Ranking) -> list[Any]:
 
 
 def _second_pass(ranking: Ranking, histograms: Sequence[Floats]) -> list[Any]:
-    placements = list(map(_placements, histograms))
+    if ranking.is_of_precisions:
+        placements, _ = _influences(_curves(ranking, histograms))
+    else:
+        placements = list(map(_placements, histograms))
     if ranking.weighing:
         return [Weights(ranking, tuple(table.tobytes() for table in placements))]
     if len(histograms) == 1:
@@ -95,6 +132,8 @@ def _sums(
 ) -> RankSums:
     if not bounded[0].any(axis=1).all():
         return _EMPTY
+    if ranking.is_of_precisions:
+        return _precision_sums(_curves(ranking, bounded), placed)
     mean = _as_share(bounded)
     if ranking.weighing:
         [classes] = placed

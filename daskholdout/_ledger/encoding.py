@@ -49,11 +49,16 @@ def claims_from(data: bytes) -> Claims:
     return Claims.from_bytes(unpacked(data))
 
 
+def _binned_text(binned: Binned) -> str:
+    tables = (f'"{base64.b64encode(table).decode()}"' for table in binned[1 : 2 + bool(binned.precisions)])
+    return f"[{binned.score.text},{','.join(tables)}]"
+
+
 def _value_text(measure: Measure) -> str:
     if isinstance(measure, Mean):
         fields = f'"mean":{measure.value.text}' + ',"of_units":true' * measure.of_units
     else:
-        scores = (f'[{score.text},"{base64.b64encode(edges).decode()}"]' for score, edges in measure.scores)
+        scores = map(_binned_text, measure.scores)
         fields = f'"positive":{measure.positive.text},"scores":[{",".join(scores)}]'
         if measure.weighing:
             fields += f',"weighing":[{measure.weighing.weight.text},{json.dumps(measure.weighing.heaviest)}]'
@@ -71,7 +76,8 @@ def measure_from(data: Sequence[Any], find_model: FindModel) -> Measure:
             decode(value["mean"], find_model), condition, Range(*span), is_open, "of_units" in value, grouping
         )
     scores = tuple(
-        Binned(decode(score, find_model), base64.b64decode(edges)) for score, edges in value["scores"]
+        Binned(decode(score, find_model), *map(base64.b64decode, tables))
+        for score, *tables in value["scores"]
     )
     weight, heaviest = value.get("weighing", (None, None))
     weighing = Weighing(decode(weight, find_model), tuple(heaviest)) if heaviest else None

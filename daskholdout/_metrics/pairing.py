@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from daskholdout._core.scale import UNIT, Range
-from daskholdout._mechanisms.statistics import Statistic, Tree, joined
+from daskholdout._mechanisms.statistics import Statistic, Tree, joined, leaves
+from daskholdout._metrics import precisions
 from daskholdout._metrics.averages import Average
 from daskholdout._metrics.profile import each
 from daskholdout._metrics.rows import Composite, Rows, both_known
@@ -47,13 +48,15 @@ def paired(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
         for note in notes.split("; ")
         if not (difference.outer and note.startswith(("each row's", "a unit's")))
     ]
+    # Bands on a curve seldom all err the same way, but a ranking is one mean.
+    rests_on_bands = a.is_read_off and not any(isinstance(one, Ranking) for one in leaves(difference.tree))
     return replace(
         difference,
         note=joined(difference.note, *kept),
         outer=(a.bounds[0] - b.bounds[1], a.bounds[1] - b.bounds[0]),
         if_moved=joined(a.if_moved, b.if_moved),
         is_read_off=a.is_read_off,
-        scatter=a.scatter * (_SCATTER_OF_TWO if a.is_read_off else 1),
+        scatter=a.scatter * _SCATTER_OF_TWO if rests_on_bands else 1.0,
     )
 
 
@@ -90,6 +93,8 @@ def _on_same_rows(rows: Rows, a: Statistic, b: Statistic) -> Statistic | None:
             return None
         ranking = a.tree.minus(b.tree)
         return Statistic(ranking, ranking.range, rows.options)
+    if isinstance(a.origin, precisions.Scored) and isinstance(b.origin, precisions.Scored):
+        return precisions.difference(rows, a, b)
     is_r2 = (
         isinstance(a.origin, RSquared) and isinstance(b.origin, RSquared) and a.origin.label == b.origin.label
     )

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any, TypeVar
 
 from daskholdout._core.scale import Range
-from daskholdout._core.sums import Sums
+from daskholdout._core.sums import RankSums, Sums
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.settings import Settings
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.expr import Expr, as_node, when
-from daskholdout._query.measures import Grouping, Mean, Measure
+from daskholdout._query.measures import Grouping, Mean, Measure, Ranking
 from daskholdout._query.nodes import COMPARISONS, Node, has_window, models_in
 from daskholdout._query.printing import show
 from daskholdout._query.requests import MAX_GROUPS, Distribution, Extent, Groups, Histogram, Scan
@@ -138,6 +138,11 @@ class Profile:
         if self.is_on_domain:
             return [Sums(self._sizes["holdout"], 0, 0) for _ in measures]
         return [sums.pooled() for [sums] in each(lambda one: self._get(one, (self._guesses_from,)), measures)]
+
+    def rank_sums(self, ranking: Ranking) -> RankSums:
+        """As `sums`, but not pooled."""
+        sums: RankSums = self._get(ranking, (self._guesses_from,))[0]
+        return sums
 
     def guesses(self, measures: Sequence[Measure]) -> list[float]:
         """Each measure's value on the guessing split, or NaN if it has no rows there."""

@@ -13,6 +13,7 @@ import numpy as np
 from daskholdout._arrays import Floats
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree
+from daskholdout._metrics.precisions import Scored
 from daskholdout._metrics.profile import each, together
 from daskholdout._metrics.rows import Composite, Rows, both_known
 from daskholdout._query.expr import Expr, as_node, when
@@ -184,4 +185,6 @@ def average_precision(rows: Rows, actual: Expr, score: Expr) -> Statistic:
     size = histogram.rows.sum() * rows.profile.holdout_for_each_guessed
     steps = int(np.clip(_STEPS_FOR_ROOT * math.sqrt(size), _FEWEST_STEPS, _MOST_STEPS))
     roc = _roc(rows, actual, score, _from_the_top(histogram, np.arange(steps + 1) / steps), _tied(histogram))
-    return _read_off(rows, ("average_precision", *roc), _AREA_SCATTER)
+    statistic = _read_off(rows, ("average_precision", *roc), _AREA_SCATTER)
+    statistic.origin = Scored(as_node(actual), rows.where, as_node(score), histogram)
+    return statistic

@@ -59,7 +59,7 @@ class Editions(NamedTuple):
             yield from self._versions(query)
 
 
-_READ_OFF = ("recall_at", "precision_at", "roc_curve")
+_READ_OFF = ("recall_at", "precision_at", "roc_curve", "average_precision")
 
 
 @cache

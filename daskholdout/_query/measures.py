@@ -94,12 +94,14 @@ class Binned(NamedTuple):
 
     score: Node
     edges: bytes  # float64 values, held as bytes because bytes cache their hash
+    precisions: bytes = b""  # for an average precision, `Curve.guess`
 
 
 class Ranking(NamedTuple):
     """The AUC of one binned score, or of two the first's AUC minus the second's, on the rows that have both.
 
-    If `is_open`, the scan also finds how far binning may have moved the result.
+    If `is_open`, the scan also finds how far binning may have moved the result. If the scores have
+    `precisions`, it is the difference of their average precisions.
     """
 
     positive: Node
@@ -117,6 +119,10 @@ class Ranking(NamedTuple):
         others = self.where, self.weighing and self.weighing.weight
         return [self.positive, *(binned.score for binned in self.scores), *filter(None, others)]
 
+    @property
+    def is_of_precisions(self) -> bool:
+        return bool(self.scores[0].precisions)
+
     def minus(self, other: "Ranking") -> "Ranking":
         return self._replace(scores=self.scores + other.scores)
 
@@ -131,8 +137,11 @@ class Ranking(NamedTuple):
     @property
     def text(self) -> str:
         scores = " ".join(binned.score.text for binned in self.scores)
-        edges = " ".join(hashlib.sha256(binned.edges).hexdigest() for binned in self.scores)
-        text = f"auc {self.positive.text} {scores} {self.where and self.where.text} {edges}"
+        edges = " ".join(
+            hashlib.sha256(binned.edges + binned.precisions).hexdigest() for binned in self.scores
+        )
+        kind = "precisions" if self.is_of_precisions else "auc"
+        text = f"{kind} {self.positive.text} {scores} {self.where and self.where.text} {edges}"
         weighed = f" weighed {self.weighing.weight.text} {self.weighing.heaviest}" if self.weighing else ""
         return text + " open" * self.is_open + weighed
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from daskholdout._core import intervals
+from daskholdout._core import inequalities, intervals
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RANKS, WEIGHTED_RANKS
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Statistics
@@ -100,7 +100,7 @@ def test_chernoff_is_outside_the_exact_inverse_and_near_it():
             return size * (special.rel_entr(mean, p) + special.rel_entr(1 - mean, 1 - p)) - level
 
         exact = optimize.brentq(excess, 1e-300, mean, xtol=1e-15) if excess(1e-300) > 0 else 0
-        end = intervals.chernoff(np.array(mean), np.array(size), np.array(level))
+        end = inequalities.chernoff(np.array(mean), np.array(size), np.array(level))
         assert end <= exact + 1e-12
         assert size * mean < 10 * level or mean - end <= 1.4 * (mean - exact)
 
@@ -251,7 +251,7 @@ def formula_misses(name, size, level, off=0.0, shrink=1.0, runs=300):
         own["method"], own["size"] = COUNT if column.dtype == bool else BOUNDED, size * known.mean()
         own["centre"], own["variance"] = min(1, shares.mean() + off), shares.var() / (1 + 100 * off)
         samples.append(moments(counts[:, known], shares))
-    fields = (np.stack(each, axis=-1) for each in zip(*samples, strict=True))
+    fields = (np.stack(each, axis=-1) for each in zip(*(one[:-1] for one in samples), strict=True))
     sample = Moments(*(each.reshape(*each.shape[:-2], -1) for each in fields))
     checks, far = np.arange(runs), np.full(runs, np.inf)
     statistics = Statistics(
@@ -304,7 +304,7 @@ def test_reference_values():
     _, low, high = counted(1000, 10.0)
     assert (low[900], high[900]) == pytest.approx((0.858125660, 0.933328552), abs=1e-8)
     # With the penalty relaxed to 1 / 2(1 - λb) and the bet that suits it, the reach is 0.0031320809.
-    bet = intervals._bet(10, 50_000 * 0.02, 1)
+    bet = inequalities.best_bet(10, 50_000 * 0.02, 1)
     exact = 10 / (bet * 49_000) + 0.021 * (-math.log1p(-bet) - bet) / bet
-    assert intervals.bernstein(1, 49_000, 0.021, 10, 0.02, 50_000) == pytest.approx(exact, rel=1e-12)
+    assert inequalities.bernstein(1, 49_000, 0.021, 10, 0.02, 50_000) == pytest.approx(exact, rel=1e-12)
     assert 0.97 * 0.0031320809 < exact < 0.0031320809

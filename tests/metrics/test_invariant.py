@@ -205,6 +205,18 @@ def test_every_interval_holds_the_holdouts_own_value(make_study, seed, trouble):
     assert study.verify().answers >= len(set(queries[some]))
 
 
+@pytest.mark.parametrize("trouble", ["ties", "saturated float32", "crowded near 1"])
+def test_paired_average_precisions_hold_the_holdouts_own_difference(make_study, trouble):
+    rng = np.random.default_rng(11)
+    train, holdout = (draw(rng, trouble, is_holdout) for is_holdout in (False, True))
+    query, reference, _ = NUMBERS["average_precision"]
+    [answer] = make_study(train, holdout).finish([dh.compare(query("a"), query("b"))])
+    truth = reference(holdout, "a") - reference(holdout, "b")
+    assert "not paired" not in answer.note
+    assert answer.value == pytest.approx(truth, abs=0.003)
+    assert_holds(trouble, answer, truth)
+
+
 def test_with_units_every_interval_holds_the_holdouts_own_value(make_study):
     rng = np.random.default_rng(10)
     train, holdout = (

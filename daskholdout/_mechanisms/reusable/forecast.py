@@ -9,7 +9,7 @@ import numpy as np
 from daskholdout._arrays import Floats, Ints, ranges
 from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
-from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RANKS, SIGNS, WEIGHTED_RANKS
+from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
 from daskholdout._core.scale import UNIT
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums, Moments
@@ -42,8 +42,8 @@ class Guesses(NamedTuple):
     as_refitted: Mapping[Measure, AnySums] = {}
 
     def method(self, measure: Measure) -> int:
-        if type(measure) is not Mean:
-            return RANKS if measure.weighing is None else WEIGHTED_RANKS  # type: ignore[union-attr]
+        if not isinstance(measure, Mean):
+            return PRECISIONS if measure.is_of_precisions else WEIGHTED_RANKS if measure.weighing else RANKS
         if measure.of_units:
             return BOUNDED
         if measure.range == UNIT and self.types.of(measure.value) == BOOLEAN:
