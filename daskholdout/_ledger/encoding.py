@@ -50,8 +50,9 @@ def claims_from(data: bytes) -> Claims:
 
 
 def _binned_text(binned: Binned) -> str:
-    tables = (f'"{base64.b64encode(table).decode()}"' for table in binned[1 : 2 + bool(binned.precisions)])
-    return f"[{binned.score.text},{','.join(tables)}]"
+    tables = [binned.edges, binned.precisions] if binned.precisions else [binned.edges]
+    encoded = (f'"{base64.b64encode(table).decode()}"' for table in tables)
+    return f"[{binned.score.text},{','.join(encoded)}]"
 
 
 def _value_text(measure: Measure) -> str:

@@ -66,7 +66,7 @@ def worst_count_miss(size, level, shrink=1.0):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("size", [1, 2, 7, 60, 2 * intervals._MOST_EXACT_COUNT + 150])
+@pytest.mark.parametrize("size", [1, 2, 7, 60, 2 * inequalities._MOST_EXACT_COUNT + 150])
 def test_a_count_misses_no_more_than_it_may_and_hardly_less(size, level):
     assert max(worst_count_miss(size, level)) <= math.exp(-level)
     assert min(worst_count_miss(size, level, shrink=0.98)) > math.exp(-level)

@@ -212,7 +212,7 @@ def test_paired_average_precisions_hold_the_holdouts_own_difference(make_study, 
     query, reference, _ = NUMBERS["average_precision"]
     [answer] = make_study(train, holdout).finish([dh.compare(query("a"), query("b"))])
     truth = reference(holdout, "a") - reference(holdout, "b")
-    assert "not paired" not in answer.note
+    assert "not paired" not in (answer.note or "")
     assert answer.value == pytest.approx(truth, abs=0.003)
     assert_holds(trouble, answer, truth)
 

@@ -7,6 +7,8 @@ from sklearn.metrics import average_precision_score
 
 import daskholdout as dh
 from daskholdout._metrics import precisions
+from daskholdout._query.identity import Editions
+from daskholdout._query.query import spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")
 
@@ -49,6 +51,11 @@ def test_it_is_paired_on_slices_in_groups_and_under_a_gate(make_study):
     assert (far.decision, gate.decision) == ("worse", "passed")
     assert all(map(is_paired, (close, sliced, groups["n"], far)))
     assert study.verify().answers == 5
+
+
+def test_an_answer_from_before_pairing_is_of_an_earlier_edition():
+    assert Editions().of(spec_of(duel()).text) == " compare 2"
+    assert Editions().of(spec_of(dh.average_precision("y", "a")).text) == ""
 
 
 def test_a_macro_average_is_paired_class_by_class(make_study):
