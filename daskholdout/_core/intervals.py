@@ -33,7 +33,6 @@ Records = NDArray[Any]
 
 # Portions of an end's chance to miss: for the fallback, and for each bound that an AUC's main one rests on.
 _CHERNOFF_PORTION, _AUXILIARY_PORTION = 0.03, 0.025
-_ROOM_FOR_WEIGHTS = 1.2
 # The points that a weighted AUC is tested against, from its centre. Each is 6% farther than the last.
 _STEPS = np.geomspace(2e-4, 1, 150)
 _OFFSETS = np.concatenate([-_STEPS[::-1], _STEPS])
@@ -68,19 +67,24 @@ def _hidden_spread(means: Records, sample: Moments, spread: Floats, level: Float
     # A pair's squared distance from the centre is at most `fixed`, plus `slope` if it is ranked wrongly.
     fixed = np.where(is_difference, offset, 1 - centre) ** 2
     slope = np.where(is_difference, 0.5 + 2 * offset, np.maximum(0, 2 * centre - 1))
-    weight, weight_square = (
-        np.where(is_weighted, _upper(field[0], size, level), 1)
-        for field in (sample.weight, sample.weight_square)
-    )
-    wrong = _upper(sample.weight.prod(axis=0) * sample.disorder, size, level)
-    variance = np.fmin(
-        slope * wrong + fixed * weight * sample.weight[1],
-        np.where(is_weighted, weight_square * sample.weight_square[1] * farthest**2, 0.25),
-    )
-    # Bernstein's inequality, for a projection that is never farther than `span` from its mean.
-    span = np.where(is_weighted, 2 * farthest * np.sqrt(sample.weight_square[1]), 1)
-    skew = span * level / (3 * size)
-    return np.asarray((np.sqrt(spread) + skew + np.sqrt(skew**2 + 2 * variance * level / size)) ** 2)
+    variance = np.fmin(slope * _upper(sample.disorder, size, level) + fixed, 0.25)
+    # Bernstein's inequality, for a projection that is never farther than 1 from its mean.
+    skew = level / (3 * size)
+    reach = skew + np.sqrt(skew**2 + 2 * variance * level / size)
+
+    def most_square(weights: Floats, weight_squares: Floats, disorder: Floats) -> Floats:
+        by_order = weights.prod(axis=0) * (slope * disorder + fixed)
+        return np.asarray(np.fmin(by_order, weight_squares.prod(axis=0) * farthest**2))
+
+    if is_weighted.any():
+        # A bound on the variance would itself allow for unseen heavy rows, so the sample's squares serve.
+        foretold = (means[name].T.astype(np.float64) for name in ("weight", "weight_square", "disorder"))
+        square = most_square(sample.weight, sample.weight_square, sample.disorder)
+        room = farthest * np.sqrt(sample.weight_square[1])
+        reach = np.where(
+            is_weighted, bernstein(room, size, square, level, most_square(*foretold), size), reach
+        )
+    return np.asarray((np.sqrt(spread) + reach) ** 2)
 
 
 def _least_lead(means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
@@ -95,10 +99,11 @@ def _least_lead(means: Records, at: Floats, sample: Moments, spreads: Floats, le
         *(means[name].T.astype(np.float64) for name in ("variance", "weight", "weight_square")),
     )
     auxiliary = level - np.log(_AUXILIARY_PORTION)
-    main = level - np.log1p(-_CHERNOFF_PORTION - _AUXILIARY_PORTION * np.where(is_weighted, 4, 2))
+    main = level - np.log1p(-_CHERNOFF_PORTION - 2 * _AUXILIARY_PORTION)
     foretold = sample._replace(weight=weights, weight_square=weight_squares, disorder=means["disorder"])
     hidden_variance = _hidden_spread(means, foretold, variance[1] * weights[0] ** 2, auxiliary)
-    most_foretold = np.where(is_weighted, _ROOM_FOR_WEIGHTS * _upper(weights, sizes, auxiliary), 1)
+    # The first class's range follows the second's mean weight in the sample, and needs no bound on it.
+    most_foretold = np.where(is_weighted, [_upper(weights[0], sizes[0], auxiliary), weights[1]], 1)
     total_variance = variance[0] * weights[1] ** 2 / sizes[0] + hidden_variance / sizes[1]
     bet = best_bet(main, total_variance, centre * (most_foretold[::-1] / sizes).max(axis=0))
 

@@ -14,7 +14,8 @@ def draw(seed, rows=8000):
     noise = rng.normal(0, 0.2, rows)
     table = pd.DataFrame({"sales": sales, "new": sales * (1 + noise), "old": sales * (1 + 1.1 * noise)})
     table["fit"] = sales + rng.normal(0, 3, rows)
-    return table.assign(y=y, said=rng.normal(2.2 * y) > 1.4, weight=rng.lognormal(0, 1, rows))
+    score = rng.normal(2.2 * y)
+    return table.assign(y=y, score=score, said=score > 1.4, weight=rng.lognormal(0, 1, rows))
 
 
 TRAIN, VALIDATION, HOLDOUT = map(draw, range(3))
@@ -56,6 +57,7 @@ def test_with_lognormal_weights_intervals_are_within_6_times_plain(make_study):
     for ours, theirs, label, prediction in [
         (dh.balanced_accuracy, sk.balanced_accuracy_score, "y", "said"),
         (dh.root_mean_squared_error, sk.root_mean_squared_error, "sales", "fit"),
+        (dh.roc_auc, sk.roc_auc_score, "y", "score"),
     ]:
         values = [theirs(rows[label], rows[prediction], sample_weight=rows.weight) for rows in others]
         answer = study.ask(ours(label, prediction, sample_weight="weight"))

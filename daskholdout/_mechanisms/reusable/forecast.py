@@ -21,7 +21,7 @@ from daskholdout._query.measures import Mean, Measure
 from daskholdout._query.typecheck import Types
 
 _LEAST_ROOM_Z, _SIZE_ROOM, _MOVED_ROOM = 1.5, 0.55, 1.3
-_MINOR_Z = 0.5
+_MINOR_Z, _WEIGHT_Z = 0.5, 3.5
 _REFIT_ROOM = 1.5  # how much farther from its guess a refitted model may be
 SIDES = np.array([[-1.0], [1.0]])
 
@@ -148,6 +148,12 @@ class Forecast:
         unseen = self._tail * guessed.weight / np.sqrt(np.maximum(1, sizes))
         means["variance"] = ((np.sqrt(self._variances) + unseen) ** 2).T
         means["weight"], means["weight_square"] = guessed.weight.T, guessed.weight_square.T
+        if is_auc.any():
+            # A weighted AUC's bet fails if the holdout's mean weight is much above this one.
+            noise = (1 + n_guess / n) / np.maximum(1, sizes)
+            scatter = np.sqrt(np.maximum(0, guessed.weight_square - guessed.weight**2) * noise)
+            most = np.minimum(1, guessed.weight + _WEIGHT_Z * (scatter + noise))
+            means["weight"] = np.where(means["method"] == WEIGHTED_RANKS, most, guessed.weight).T
         self.guess = statistics.value(guessed.mean + shift)
         self.is_single = statistics.is_single
 
