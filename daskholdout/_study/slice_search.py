@@ -7,6 +7,7 @@ is another weakness and not a neighbour of the first.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 from operator import and_
@@ -24,7 +25,7 @@ from daskholdout._core.scale import UNIT, U
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, with_leaves
 from daskholdout._metrics.build import build
 from daskholdout._metrics.profile import Pending, Profile
-from daskholdout._query.expr import Expr, as_node, col
+from daskholdout._query.expr import Expr, as_node, col, unit_size
 from daskholdout._query.measures import Grouping, Mean, Measure, Ranking
 from daskholdout._query.nodes import Node, call, columns_in, literal
 from daskholdout._query.query import Spec
@@ -45,6 +46,8 @@ _SCORE_BINS = 32
 # The first slice is worth asking about even if it is more likely chance than not.
 _LEAST_FIRST_EVIDENCE, _LEAST_EVIDENCE, _SURE_EVIDENCE = -2, 1, 4
 _LEAST_Z = 2
+_ROUNDING = 1e-6  # in a unit's total over many rows
+_LEAST_BETWEEN_UNITS = 0.99  # of a column's variance, for it to describe whole units
 
 
 class _Term(NamedTuple):
@@ -77,6 +80,15 @@ def search(batch: Batch, wanted: Search, state: State, scanner: Scanner) -> list
     scanner.predictions.admit(batch.queries, answering.questions_of(batch))
     searcher = _Searcher(query, slices.direction(query, wanted.better), state, scanner)
     single, paired = searcher.axes(names)
+    if searcher.ranks_within_units:
+        # A slice that cuts through units would rank other lists, which the search knows nothing of.
+        kept = searcher.of_whole_units(list(paired.values()))
+        if wanted.columns and (cut := [name for name in paired if name not in kept]):
+            raise QueryError(
+                f"The column {cut[0]!r} varies within a unit, and a ranking's slices are of whole units. "
+                "Leave it out."
+            )
+        single = [axis for axis in single if axis.column in kept]
     taken: list[_Candidate] = []
     distinct: list[_Candidate] = []
     while len(distinct) < wanted.top and len(taken) < 2 * wanted.top:
@@ -124,6 +136,10 @@ def _unsearchable(query: Spec) -> QueryError:
     )
 
 
+def _is_ranking(measure: Measure) -> bool:
+    return isinstance(measure, Mean) and '{"unit_ranking":' in measure.value.text
+
+
 def _within(mean: Mean, condition: Expr | None) -> Mean:
     if condition is None:
         return mean
@@ -143,6 +159,7 @@ class _Searcher:
         self._state, self._scanner = state, scanner
         self._sign = -1.0 if better == "higher" else 1.0
         statistic = self._over_rows(query)
+        self.ranks_within_units = any(map(_is_ranking, statistic.measures))
         formula, measures, _, is_needed = compile_tree(with_leaves(statistic.whole, self._as_means))
         if statistic.is_read_off or len(measures) > _MOST_MEANS:
             raise _unsearchable(query)
@@ -178,8 +195,29 @@ class _Searcher:
             return self._statistic(query, None)
         except QueryError:
             # Unless it fails with units too, the metric has a meaning only within a unit.
-            self._statistic(query, self._state.unit)
-            raise _unsearchable(query) from None
+            statistic = self._statistic(query, self._state.unit)
+        if not all(map(_is_ranking, statistic.measures)):
+            raise QueryError(
+                f"{query} uses dh.unit_size(), so it cannot be searched by. Search by the metric without it, "
+                "and ask this one about the slices' conditions."
+            )
+        # A unit's ranking metric is on one of its rows, so it is a mean over rows too.
+        return replace(
+            statistic, tree=with_leaves(statistic.tree, lambda mean: mean._replace(of_units=False))
+        )
+
+    def of_whole_units(self, axes: Sequence[Axis]) -> set[str]:
+        """The columns whose cells all but never differ within a unit."""
+        shares = [axis.cell / axis.members.shape[1] for axis in axes]
+        means, squares = (
+            self._compute([Mean(as_node(x**power / unit_size()), None, UNIT, of_units=True) for x in shares])
+            for power in (1, 2)
+        )
+        return {
+            axis.column
+            for axis, mean, square in zip(axes, means, squares, strict=True)
+            if mean.variance + _ROUNDING >= _LEAST_BETWEEN_UNITS * (square.mean - mean.mean**2)
+        }
 
     def _statistic(self, query: Spec, unit: object) -> Statistic:
         state = self._state

@@ -139,8 +139,28 @@ def test_a_quirk_of_a_few_units_is_no_weak_slice(make_study):
     study = make_study(clustered(0), clustered(1), clustered(2), unit="user")
     slices = study.weakest_slices(ACCURACY)
     assert [*slices] == slices.confirmed == ["city == 'a'"]
-    with pytest.raises(errors.QueryError, match="cannot be searched by"):
-        study.weakest_slices(dh.ndcg("said", "t0"))
+    with pytest.raises(errors.QueryError, match=r"uses dh.unit_size\(\), so it cannot be searched by"):
+        study.weakest_slices(dh.accuracy("y", "said", sample_weight=1 / dh.unit_size()))
+
+
+def test_a_ranking_is_searched_by_the_columns_of_whole_units(make_study):
+    def searches(seed):
+        rng = np.random.default_rng(seed)
+        units = pd.DataFrame({"search": 2000 * seed + np.arange(2000), "hour": rng.random(2000)})
+        units["city"] = rng.choice([*"abcd"], 2000)
+        rows = units.loc[units.index.repeat(8)].reset_index(drop=True)
+        rows["clicked"], rows["price"] = rng.random(len(rows)) < 0.3, rng.random(len(rows))
+        rows["old"] = rng.normal(2.0 * rows.clicked)
+        return rows.assign(new=rng.normal(np.where(rows.city == "a", 0.5, 2.5) * rows.clicked))
+
+    study = make_study(searches(0), searches(1), searches(2), unit="search")
+    new, old = (dh.ndcg("clicked", score, k=3) for score in ("new", "old"))
+    for query in (new, dh.compare(new, old), dh.mean_reciprocal_rank("clicked", "new")):
+        slices = study.weakest_slices(query)
+        assert [*slices] == slices.confirmed == ["city == 'a'"]
+    with pytest.raises(errors.QueryError, match="'price' varies within a unit"):
+        study.weakest_slices(new, columns=["hour", "price"])
+    assert study.verify().spent == 0
 
 
 def test_the_search_is_the_same_whatever_the_holdout_has(make_study):
