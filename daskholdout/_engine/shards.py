@@ -16,7 +16,6 @@ from daskholdout._query.dtypes import DType
 
 # This bounds what one thread holds of each column.
 _MOST_ROWS = 2_500_000
-_ROWS_WORTH_A_ROUND = 1_000_000
 _FEWEST_ROWS = 50_000
 # With few rows to a shard its columns load together, which opens each small file once.
 _MOST_PIECES = 250
@@ -213,8 +212,6 @@ def count_for(whole: Shard, threads: int) -> int:
     """How many shards a split should have: a multiple of `threads`, if it is large."""
     rounds = max(
         -(-whole.rows // (threads * _MOST_ROWS)),
-        # A second round lets a quick thread make up for a slow one.
-        min(2, whole.rows // (threads * _ROWS_WORTH_A_ROUND)),
         -(-len(whole.pieces) // (threads * _MOST_PIECES)),
     )
     return max(1, min(rounds * threads, whole.rows // _FEWEST_ROWS))

@@ -90,7 +90,7 @@ def test_cells_tile_the_line_and_the_bands_ends_are_edges(quiet):
         low, high = menus.edges(cells).T
         assert (high[:-1] == low[1:]).all() and (low <= high).all()
         assert {*claim["band"][0]} - {-np.inf, np.inf} <= {*low, *high}
-        is_within = (claim["band"][0] <= low) & (high <= claim["band"][1])
+        is_within = (claim["band"][0, 0] <= low) & (high <= claim["band"][0, 1])
         assert (menus.is_outside_band(cells) == ~is_within).all()
         inner = np.isfinite(high - low) & (high - low > 1e-9)
         for share in (0.01, 0.99):
