@@ -4,8 +4,7 @@ The constants cut the compared value into bins. The kernel sums each bin, and a 
 """
 
 import math
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +31,15 @@ _FEWEST_COUNTS, _FEWEST_SUMS = 24, 6
 _BINS_TO_AN_EDGE = 4
 # From rows and true rows to the size, the total and the squares.
 _COUNT_ROWS, _COUNT_SCALES = np.array([0, 1, 1]), np.array([[1], [U], [U]])
-_CUTS = ("eq", "lt", "le", "gt", "ge")
+_AT, _ABOVE, _LEAST, _MOST = range(4)
+# Each comparison holds from one of these and below another: its constant, the next float, or an infinity.
+_CUTS = {
+    "eq": (_AT, _ABOVE),
+    "lt": (_LEAST, _AT),
+    "le": (_LEAST, _ABOVE),
+    "gt": (_ABOVE, _MOST),
+    "ge": (_AT, _MOST),
+}
 # A slice's comparison that could cut it, its other conditions, and a name for all but the constant.
 _Way = tuple[Node, tuple[Node, ...], str]
 
@@ -124,7 +131,7 @@ def by_groups(
     if mean.by not in cuts:
         key, *more_keys = mean.by.keys
         tests = [call("eq", key, literal(group[0])) for group in mean.by.groups]
-        if more_keys or not all(_can_bin(lowering.types, test) for test in tests):
+        if more_keys or not all(map(_binnable(lowering.types, key), tests)):
             key = _group_number(mean.by)
             tests = [call("eq", key, literal(number)) for number in range(len(tests))]
         cuts[mean.by] = key, _cut(lowering, key, tests)
@@ -160,10 +167,9 @@ def find(lowering: Lowering, flags: Flags, means: Mapping[int, Mean]) -> list[tu
     types, families, taken = lowering.types, [], set[int]()
     # Families often share their comparisons.
     cuts: dict[tuple[str, ...], Cut] = {}
-    can_bin: dict[str, bool] = {}
     for family, members in sorted(_families(means), key=lambda item: -len(item[1])):
-        can_bin |= {test.text: _can_bin(types, test) for test in members.values() if test.text not in can_bin}
-        free = {at: test for at, test in members.items() if at not in taken and can_bin[test.text]}
+        can_bin = _binnable(types, family.key)
+        free = {at: test for at, test in members.items() if at not in taken and can_bin(test)}
         if len(free) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
             if (texts := tuple([test.text for test in free.values()])) not in cuts:
                 cuts[texts] = _cut(lowering, family.key, list(free.values()))
@@ -213,46 +219,37 @@ def _constant(types: Types, comparison: Node) -> float:
     return value if type(value) in (int, float) else constants.as_number(value, types.common(comparison.args))
 
 
-def _can_bin(types: Types, comparison: Node) -> bool:
-    """Whether a comparison can be binned.
-
-    Integers bin as floats, which is exact for constants below 2**53.
-    """
-    key, constant = comparison.args
+def _binnable(types: Types, key: Node) -> Callable[[Node], bool]:
+    """The test of whether a comparison of this key with a constant can be binned."""
     dtype = types.of(key)
-    if key.op == "lit" or constant.value is None or dtype in (NULL, BOOLEAN):
-        return False
-    return comparison.op == "eq" if dtype == TEXT else abs(_constant(types, comparison)) < 2**53
+    if key.op == "lit" or dtype in (NULL, BOOLEAN):
+        return lambda _: False
+    if dtype == TEXT:
+        return lambda test: test.op == "eq" and test.args[1].value is not None
+    # Integers bin as floats, which is exact for constants below 2**53.
+    return lambda test: test.args[1].value is not None and abs(_constant(types, test)) < 2**53
 
 
 def _cut(lowering: Lowering, key: Node, comparisons: Sequence[Node]) -> Cut:
     if lowering.types.of(key) == TEXT:
         words = tuple(dict.fromkeys(each.args[1].value for each in comparisons))
         places = {word: at for at, word in enumerate(words, 1)}
-        runs = [(at := places[each.args[1].value], at + 1) for each in comparisons]
-        return Cut(lowering.from_text(key, text.Step("index_in", words)), len(words) + 1, np.transpose(runs))
-    stretches = [_stretch(each.op, float(_constant(lowering.types, each))) for each in comparisons]
-    edges: Sequence[float] = sorted({end for stretch in stretches for end in stretch if math.isfinite(end)})
+        firsts = np.array([places[each.args[1].value] for each in comparisons])
+        bins = lowering.from_text(key, text.Step("index_in", words))
+        return Cut(bins, len(words) + 1, np.array([firsts, firsts + 1]))
+    stretches = _stretches(lowering.types, comparisons)
+    edges = np.unique(stretches[np.isfinite(stretches)])
     if lowering.types.of(key) != FLOAT and edges[-1] - edges[0] < _BINS_TO_AN_EDGE * len(edges):
         # With every integer between the ends as an edge, a bin takes no search.
-        edges = range(math.ceil(edges[0]), math.ceil(edges[-1]) + 1)
-        stretches = [(_whole(low), _whole(high)) for low, high in stretches]
-        bins = lowering.add(oc.SEARCH_RUN, lowering.stored(key), k=edges[0], m=len(edges))
+        stretches, edges = np.ceil(stretches), np.arange(math.ceil(edges[0]), math.ceil(edges[-1]) + 1)
+        bins = lowering.add(oc.SEARCH_RUN, lowering.stored(key), k=int(edges[0]), m=len(edges))
     else:
-        bins = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), np.array(edges))
-    runs = [
-        (bisect_right(edges, low), bisect_right(edges, high) + (high == math.inf)) for low, high in stretches
-    ]
-    return Cut(bins, len(edges) + 1, np.transpose(runs))
+        bins = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), edges)
+    return Cut(bins, len(edges) + 1, edges.searchsorted(stretches, "right") + (stretches == np.inf))
 
 
-def _whole(end: float) -> float:
-    return math.ceil(end) if math.isfinite(end) else end
-
-
-def _stretch(op: str, constant: float) -> tuple[float, float]:
-    """Where a comparison holds: from the first number, and below the second unless that is infinite."""
-    above = math.nextafter(constant, math.inf)
-    if op in ("lt", "le"):
-        return -math.inf, constant if op == "lt" else above
-    return above if op == "gt" else constant, above if op == "eq" else math.inf
+def _stretches(types: Types, comparisons: Sequence[Node]) -> Floats:
+    """Where each comparison holds: from the first row, and below the second unless that is infinite."""
+    at = np.array([_constant(types, each) for each in comparisons], np.float64)
+    ends = np.array([at, np.nextafter(at, np.inf), np.full(len(at), -np.inf), np.full(len(at), np.inf)])
+    return np.take_along_axis(ends, np.array([_CUTS[each.op] for each in comparisons]).T, axis=0)

@@ -87,7 +87,7 @@ def _lower(lowering: Lowering, request: Summed) -> _Slots:
     assembler = lowering.assembler
     if not of_units and lowering.is_count(value, span):
         if where is None and value.op == "and":
-            *first, second, third = map(lowering.truth, value.args)
+            *first, second, third = lowering.truths(value.args)
             joined = conditions.join(lowering, oc.AND, first) if first else NONE
             return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, joined, second, third), None
         return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), None

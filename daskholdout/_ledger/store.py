@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -26,10 +27,10 @@ _OUTLINES = _WITH_EDITIONS.replace(
 )
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     key: bytes | None  # None for a query that a stop left with spent checks and no answer
     query: str
-    edition: str
     board: str | None
     answer: Answer
     sources: Sequence[Any]
@@ -203,19 +204,19 @@ class Ledger(CheckTables):
         query = "SELECT who, share FROM batches WHERE id IN (SELECT max(id) FROM batches GROUP BY who)"
         return dict(self._db.execute(query).fetchall())
 
-    def add_answers(self, request: Request, time: str, entries: Sequence[Entry]) -> None:
+    def add_answers(self, request: Request, time: str, entries: Sequence[Entry], editions: Editions) -> None:
         insert = f"INSERT INTO batches (time, entries, {_REQUEST}) VALUES (?, ?{', ?' * len(request)})"
         batch = self._db.execute(insert, (time, len(entries), *request)).lastrowid
         if not entries:
             return
-        keys, queries, editions, boards, answers, sources = zip(*entries, strict=True)
         columns: dict[str, Sequence[Any]] = {
-            "key": _bindable(keys),
-            "query": queries,
-            "edition": [edition or None for edition in editions],
-            "board": boards,
-            "sources": [to_json(own).decode() for own in sources],
+            "key": _bindable([entry.key for entry in entries]),
+            "query": [entry.query for entry in entries],
+            "edition": [editions.of(entry.query) or None for entry in entries],
+            "board": [entry.board for entry in entries],
+            "sources": [to_json(entry.sources).decode() for entry in entries],
         }
+        answers = [entry.answer for entry in entries]
         shared = {"batch": batch, "last_check": self.last_check()}
         self._insert_answers(shared, columns | encoding.answers_to_columns(answers))
 

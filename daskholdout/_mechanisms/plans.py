@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -73,6 +74,8 @@ class Question:
 
 def with_screens(questions: Sequence[Question]) -> list[Question]:
     """The questions, each after its screens, so that a batch never stops with an answer unscreened."""
+    if not any(map(attrgetter("screens"), questions)):
+        return list(questions)
     return [asked for question in questions for asked in (*question.screens, question)]
 
 

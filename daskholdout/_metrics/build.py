@@ -1,9 +1,8 @@
 """Runs a query's recipe, which gives one statistic, or one for each group."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from daskholdout import _interruption
 from daskholdout._core.scale import UNIT
@@ -41,7 +40,8 @@ _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
 
-class Parts(NamedTuple):
+@dataclass(slots=True)
+class Parts:
     """A query's statistics, and the names of its answer's parts if it has any.
 
     There is a name for each statistic, or for each of its groups.
@@ -58,17 +58,17 @@ def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
     """
     if has_window(query.text):
         profile.require_units("dh.unit_size() counts the rows of a unit")
-    rows = Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING)
+    rows = Rows(profile, DEFAULT, None, None, None, query.kind in _DECIDING)
     parts = _build(as_meant(query, profile), rows, groups_together and not profile.has_units)
     if not profile.has_units:
         return parts
-    return parts._replace(statistics=each(lambda part: counting_units(part, rows), parts.statistics))
+    return Parts(each(lambda part: counting_units(part, rows), parts.statistics), parts.names)
 
 
 def _build(query: Spec, asked: Rows, groups_together: bool) -> Parts:
     """`asked` is all rows, before `where=`. It carries the options of any decision around this query."""
     if "by" not in query.arguments and query.kind in metrics():
-        return _as_parts(_for_group(query, asked, ()))
+        return _as_parts(_for_metric(query, asked, ()))
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
         selected = each(lambda metric: _build(metric, asked, groups_together), query.arguments["metrics"])
@@ -209,12 +209,17 @@ def _within(rows: Rows, group: Group) -> Rows:
     return rows
 
 
+def _for_metric(query: Spec, asked: Rows, group: Group) -> Built:
+    rows = (asked if query.options is DEFAULT else _with_options(asked, query)).scoped(query)
+    rows = _within(rows, group) if group else rows
+    built, caution = together(_metric, left_out.caution, query, rows)
+    return built if caution is None else _cautioned(built, [caution])
+
+
 def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
+    if query.kind in metrics():
+        return _for_metric(query, asked, group)
     kind, given, asked = query.kind, query.arguments, _with_options(asked, query)
-    if kind in metrics():
-        rows = _within(asked.scoped(query), group)
-        built, caution = together(partial(_metric, query, rows), partial(left_out.caution, query, rows))
-        return _cautioned(built, [caution]) if any(caution) else built
     if kind == "gate":
         return _for_group(given["metric"], asked, group)
     if kind == "gap":
@@ -234,26 +239,31 @@ def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
 
 
 def _metric(query: Spec, rows: Rows) -> Built:
-    given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
+    given = query.arguments.copy()
+    for name in _SCOPE:
+        if name in given:
+            del given[name]
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 
 
-def _cautioned(built: Built, cautions: Sequence[left_out.Caution]) -> Built:
-    notes, reasons = zip(*cautions, strict=True)
-    for part in _as_parts(built).statistics if any(notes + reasons) else ():
-        part.note = joined(part.note, *notes)
-        part.left_out = joined(*reasons)
+def _cautioned(built: Built, cautions: Sequence[left_out.Caution | None]) -> Built:
+    if caution := left_out.all_of(cautions):
+        for part in _as_parts(built).statistics:
+            part.note = joined(part.note, caution.note)
+            part.left_out = caution.reason
     return built
 
 
 def _gap(metric: Spec, asked: Rows) -> Statistic:
-    statistics, names = _build(metric, asked, groups_together=False)
+    parts = _build(metric, asked, groups_together=False)
     keys, rows = grouping(metric), asked.scoped(_first_metric(metric))
     options = metric.options._replace(guess=None) if asked.options is DEFAULT else asked.options
     is_new = is_in_no_group(keys, asked.profile.groups_to_report(keys, rows.where))
     return gap(
-        Rows(asked.profile, options, rows.where), dict(zip(names or (), statistics, strict=True)), is_new
+        Rows(asked.profile, options, rows.where),
+        dict(zip(parts.names or (), parts.statistics, strict=True)),
+        is_new,
     )
 
 
@@ -281,7 +291,7 @@ def _compare(a: Spec, b: Spec, asked: Rows, group: Group) -> Built:
         parts = each(lambda pair: paired(_within(asked, in_common), *pair), pairs)
         return parts[0] if first.names is None else dict(zip(first.names, parts, strict=True))
 
-    def caution(metric: Spec) -> left_out.Caution:
+    def caution(metric: Spec) -> left_out.Caution | None:
         return left_out.caution(metric, _within(asked.scoped(metric), group))
 
     return _cautioned(*together(difference, lambda: each(caution, (a, b))))

@@ -162,16 +162,17 @@ def _lost_to_arithmetic(value: Node, rows: Rows) -> Expr | None:
     return Expr(call("and", as_node(Expr(value).is_null()), *known)) if known else None
 
 
-_NO_CAUTION = Caution(None, None)
+def all_of(cautions: Sequence[Caution | None]) -> Caution | None:
+    given = [caution for caution in cautions if caution]
+    return Caution(*[joined(*texts) for texts in zip(*given, strict=True)]) if given else None
 
 
-def caution(metric: Spec, rows: Rows) -> Caution:
+def caution(metric: Spec, rows: Rows) -> Caution | None:
     if metric.kind == "ratio":
-        of_sides = each(lambda mean: caution(mean, rows.scoped(mean)), _means_of(metric))
-        return Caution(*[joined(*texts) for texts in zip(*of_sides, strict=True)])
+        return all_of(each(lambda mean: caution(mean, rows.scoped(mean)), _means_of(metric)))
     first, weight, outputs = _operands(metric)
-    if not any(each(rows.profile.has_nulls, [first, *weight, *outputs])):
-        return _NO_CAUTION
+    if not rows.profile.have_nulls([first, *weight, *outputs]):
+        return None
     # An estimate's groups share one note, so that they can share one statistic.
     rows = rows if rows.is_decided_on else replace(rows, where=rows.own_where)
     nulls, notes, reasons = list(_nulls(metric, rows)), [], []
@@ -186,7 +187,7 @@ def caution(metric: Spec, rows: Rows) -> Caution:
             )
         elif share > 0 and not null.among:
             notes.append(f"{said}, which are left out")
-    return Caution(None, reasons[-1]) if reasons else Caution(joined(*notes), None)
+    return Caution(None, reasons[-1]) if reasons else Caution(joined(*notes), None) if notes else None
 
 
 def screens(metric: Spec, rows: Rows) -> list[Screen]:

@@ -25,9 +25,9 @@ Splits = tuple[str, ...]
 _ROOM = 0.05  # of a default range's width, at each end
 _FEW_UNITS = 20_000
 _LONGEST_NAME = 200
-_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "pow"}
-# Operations that give a value if their operands have one, short of an overflow.
-_KEEP_VALUES = {*COMPARISONS, *_ARITHMETIC - {"pow"}, "and", "or", "not", "xor", "to_single", "when"}
+# Operations that give a value if their operands have one. On floats these do too, short of an overflow.
+_ARITHMETIC = {"add", "sub", "mul", "neg", "abs"}
+_KEEP_VALUES = {*COMPARISONS, "and", "or", "not", "xor", "to_single", "when"}
 # In a slice it stands for any one group of `by=`, so that one run of a recipe can serve them all.
 IN_GROUP = Node('"\\0in group"', "lit", value=True, never_null=True)
 
@@ -56,14 +56,14 @@ def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
     return built
 
 
-def together(first: Callable[[], Item], second: Callable[[], Built]) -> tuple[Item, Built]:
-    """As `each`, for two different things."""
+def together(first: Callable[..., Item], second: Callable[..., Built], *given: Any) -> tuple[Item, Built]:
+    """As `each`, for two different things that are built from the same arguments."""
     try:
-        one = first()
+        one = first(*given)
     except Pending:
-        second()
+        second(*given)
         raise
-    return one, second()
+    return one, second(*given)
 
 
 class Profile:
@@ -168,34 +168,40 @@ class Profile:
         """So many of the guessing split's rows are at most this many independent draws."""
         return min(rows, self._sizes.get(self._guesses_from, rows))
 
-    def has_nulls(self, value: Node) -> bool:
-        """Whether the value may be null on the guessing split.
+    def have_nulls(self, values: Sequence[Node]) -> bool:
+        """Whether any of the values may be null on the guessing split."""
+        is_so = is_pending = False
+        for value in values:
+            # A batch's conditions mostly share their parts.
+            if (known := self._has_nulls.get(value.text)) is None:
+                try:
+                    known = self._has_nulls[value.text] = self._may_be_null(value)
+                except Pending:
+                    is_pending = True
+            is_so = is_so or bool(known)
+        if is_pending:
+            raise Pending
+        return is_so
 
-        It asks only about columns, predictions and operations that can fail, which come again and again.
-        """
-        if (known := self._has_nulls.get(value.text)) is not None:
-            return known
+    def _may_be_null(self, value: Node) -> bool:
+        """It asks only about columns, predictions and operations that can fail, which come up often."""
         if value.never_null or self.is_on_domain:
             return False
+        if value.op in _KEEP_VALUES:
+            return self.have_nulls(value.args)
+        is_square = value.op == "pow" and value.args[1].text == "2"
+        if (value.op in _ARITHMETIC or is_square) and self.types.of(value) == FLOAT:
+            return self.have_nulls(value.args)
         if value.text in self._awaited:
             raise Pending
-        is_square = value.op == "pow" and value.args[1].text == "2"
-        keeps_values = value.op in _KEEP_VALUES or is_square
-        if keeps_values and (value.op not in _ARITHMETIC or self.types.of(value) == FLOAT):
-            # A batch's conditions mostly share their parts.
-            of_operands = [self._has_nulls.get(operand.text) for operand in value.args]
-            is_so = any(each(self.has_nulls, value.args) if None in of_operands else of_operands)
-        else:
-            # Arithmetic makes a null of an infinity.
-            probe = Expr(value) * 0 if self.types.of(value) == FLOAT else Expr(value)
-            try:
-                [extent] = self._get(Extent(as_node(probe.is_null().cast(float))), (self._guesses_from,))
-            except Pending:
-                self._awaited.add(value.text)
-                raise
-            is_so = bool(extent and extent[1])
-        self._has_nulls[value.text] = is_so
-        return is_so
+        # Arithmetic makes a null of an infinity.
+        probe = Expr(value) * 0 if self.types.of(value) == FLOAT else Expr(value)
+        try:
+            [extent] = self._get(Extent(as_node(probe.is_null().cast(float))), (self._guesses_from,))
+        except Pending:
+            self._awaited.add(value.text)
+            raise
+        return bool(extent and extent[1])
 
     def range(self, value: Node) -> Range:
         """A value's default range. It takes in validation, since a model's errors on train are too small."""

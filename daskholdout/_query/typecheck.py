@@ -219,7 +219,7 @@ def _comparison(types: Types, node: Node) -> DType:
 
 def _logic(types: Types, node: Node) -> DType:
     for arg in node.args:
-        if types.of(arg) != BOOLEAN:
+        if types.of(arg) is not BOOLEAN:
             types.expect(
                 arg, ["boolean"], _name(node), "Put brackets around each comparison: (a > 1) & (b < 2)."
             )

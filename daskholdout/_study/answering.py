@@ -27,7 +27,7 @@ from daskholdout._mechanisms.plans import (
 )
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics.build import build, check_options, family, screens
-from daskholdout._metrics.profile import Pending, Profile, together
+from daskholdout._metrics.profile import Pending, Profile
 from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.identity import board_of
 from daskholdout._query.measures import Measure
@@ -94,18 +94,20 @@ def build_recipes(
 
 def _build(question: Question, profile: Profile, groups_together: bool) -> None:
     query = question.query
-    built, screened = together(
-        partial(build, query, profile, groups_together), partial(screens, query, profile)
-    )
-    statistics, names = built
-    if not statistics:
+    try:
+        parts = build(query, profile, groups_together)
+    except Pending:
+        screens(query, profile)
+        raise
+    screened = screens(query, profile)
+    if not (statistics := parts.statistics):
         raise question.undefined()
     check_options(query.kind, statistics)
     if screened and not all(part.left_out or part.is_zero for part in statistics):
         question.screens = [
             Question(query, Traits(SCREEN, limit, "lower"), parts=[share]) for share, limit in screened
         ]
-    question.parts, question.groups, question.family = statistics, names, family(query)
+    question.parts, question.groups, question.family = statistics, parts.names, family(query)
 
 
 @deriving()

@@ -68,6 +68,7 @@ class _Work(NamedTuple):
     fresh: dict[bytes, Question]
     known: dict[bytes, Answer]
     length: int  # of the ledger, when this was worked out
+    measures: Sequence[Measure] = ()  # of the fresh questions
     plan: Plan | None = None
     last_check: int = 0  # the number of the last check before this batch
     scanned: NewAccountant | None = None  # once the holdout has been read for it
@@ -78,8 +79,10 @@ class _Work(NamedTuple):
         return hashlib.sha256(b"".join(self.fresh)).digest()[:KEY_BYTES]
 
 
-def _measures_of(works: Sequence[_Work]) -> list[Measure]:
-    return answering.measures_of([question for work in works for question in work.fresh.values()])
+def _measures_of(works: Sequence[_Work]) -> Sequence[Measure]:
+    if len(works) == 1:
+        return works[0].measures
+    return list(dict.fromkeys(measure for work in works for measure in work.measures))
 
 
 def _own_limit(batch: Batch) -> AbstractContextManager[None]:
@@ -218,7 +221,8 @@ class Coordinator:
         )
         answering.prepare(list(fresh.values()), state, self._scanner)
         self._model_checks.check_and_warn(self._scanner.types.models.values())
-        return _Work(batch, revision, keys, fresh, known, length, carried=carried)
+        measures = answering.measures_of(list(fresh.values()))
+        return _Work(batch, revision, keys, fresh, known, length, measures, carried=carried)
 
     def _planned(self, work: _Work, planner: Planner) -> _Work:
         """The work with a plan for the ledger as it is now, without the queries that others have answered."""
@@ -228,6 +232,7 @@ class Coordinator:
             fresh = {} if history.replay(self._state, work.batch) else work.fresh
             fresh = {key: question for key, question in fresh.items() if key not in known}
             work = work._replace(fresh=fresh, known=known, length=self._ledger.length, plan=None)
+            work = work._replace(measures=answering.measures_of(list(fresh.values())))
         if work.plan or not work.fresh:
             return work
         plan = planner(list(work.fresh.values()), self._state.account())
@@ -282,7 +287,7 @@ class Coordinator:
                 state.require_active()
             if self._reads_holdout(work):
                 # It has no scan yet if the budget was raised meanwhile.
-                new_accountant = work.scanned or self._scanner.holdout(_measures_of([work]))
+                new_accountant = work.scanned or self._scanner.holdout(work.measures)
             else:
                 new_accountant = self._scanner.make_believe({})
             accountant = new_accountant(state.account(), self._ledger.band_account(state.settings.delta))
@@ -310,7 +315,9 @@ class Coordinator:
     def _failed(self, batch: Batch, error: BaseException, consequence: str) -> BaseException:
         """Record a failed batch, and return an opaque error. The real one may tell of the holdout."""
         with self._transaction(write=True):
-            self._ledger.add_answers(Request(batch.who, 0, share=batch.share), now(), [])
+            self._ledger.add_answers(
+                Request(batch.who, 0, share=batch.share), now(), [], self._state.editions
+            )
         if not isinstance(error, Exception):
             return type(error)()
         return self._opaque(error, f"The batch failed after the holdout was read. {consequence}")
@@ -327,13 +334,11 @@ class Coordinator:
         A request_id may replay it. And a repeat gets no row in `answers`, so if it has a new name or asker,
         `history(name=)` can find it only through this list.
         """
-        batch, first_names = (
-            work.batch,
-            {key: (answer.name, answer.who) for key, answer in work.known.items()},
-        )
+        batch = work.batch
+        first_names = {key: (answer.name, answer.who) for key, answer in work.known.items()}
         return bool(batch.request_id) or any(
-            name and first_names.setdefault(key, (name, batch.who)) != (name, batch.who)
-            for key, name in zip(work.keys, batch.names, strict=True)
+            first_names.setdefault(key, (name, batch.who)) != (name, batch.who)
+            for key, name in compress(zip(work.keys, batch.names, strict=True), batch.names)
         )
 
     def _reply(self, work: _Work, may_write: bool = True) -> Reply:
@@ -341,21 +346,18 @@ class Coordinator:
         is_listed = may_write and self._is_listed(work)
         time, answers, entries = now(), [], []
         made = dict(zip(fresh, answering.Answers(plan.results(), self._ledger) if plan else (), strict=False))
-
-        def enter(key: bytes, name: str | None) -> Answer:
-            answer, sources = made[key]
-            answer.name, answer.time, answer.who = name, time, batch.who
-            known[key] = answer
-            text = fresh[key].query.text
-            entries.append(Entry(key, text, self._state.editions.of(text), fresh[key].board, answer, sources))
-            return answer
-
-        for key in filter(made.__contains__, work.carried):
-            enter(key, fresh[key].query.name)
-        for key, name in zip(keys, batch.names, strict=True):
-            if key not in known and key not in made:
+        carried = [(key, fresh[key].query.name) for key in work.carried if key in made]
+        for key, name in [*carried, *zip(keys, batch.names, strict=True)]:
+            if key in known:
+                answers.append(history.repeated(known[key], name))
+                continue
+            if key not in made:
                 break
-            answers.append(history.repeated(known[key], name) if key in known else enter(key, name))
+            (answer, sources), question = made[key], fresh[key]
+            answer.name, answer.time, answer.who = name, time, batch.who
+            answers.append(known.setdefault(key, answer))
+            entries.append(Entry(key, question.query.text, question.board, answer, sources))
+        del answers[: len(carried)]
         stop = plan.stop if plan and len(answers) < len(keys) else None
         if stop:
             entries += self._cut_short(work, len(answers), entries)
@@ -366,7 +368,7 @@ class Coordinator:
                 request = request._replace(request_id=batch.request_id, keys=b"".join(keys), names=names)
             if stop:
                 request = request._replace(stop_kind=type(stop).__name__, stop_message=str(stop))
-            self._ledger.add_answers(request, time, entries)
+            self._ledger.add_answers(request, time, entries, self._state.editions)
             if batch.run:
                 stopped_by = accounting.limit_reached(stop, batch, self._state) if stop else None
                 self._ledger.add_run(batch.run, stopped_by)
@@ -390,7 +392,7 @@ class Coordinator:
         spent -= sum(entry.answer.spent for entry in entered)
         query, name = work.batch.queries[at], work.batch.names[at]
         unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
-        return [Entry(None, query.text, "", None, unanswered, [])] if spent > 0 else []
+        return [Entry(None, query.text, None, unanswered, [])] if spent > 0 else []
 
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before and no other writer must be waited for.

@@ -49,7 +49,8 @@ def query_matrix(domain: Domain, queries: Mapping[Any, Query] | Iterable[Query])
     profile = Profile(Types(schema), settings, settings.sizes, None, ())
     for query in listed:
         try:
-            statistics, names = build(spec_of(query), profile, groups_together=False)
+            parts = build(spec_of(query), profile, groups_together=False)
+            statistics, names = parts.statistics, parts.names
         except Pending:
             statistics, names = [], None
         statistic = statistics[0] if statistics else None

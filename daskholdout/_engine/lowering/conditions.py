@@ -26,7 +26,7 @@ _SHORT_LIST = 32
 def lower(to: Lowering, node: Node) -> int:
     op, args = node.op, node.args
     if op in ("and", "or"):
-        return join(to, oc.AND if op == "and" else oc.OR, [to.truth(arg) for arg in args])
+        return join(to, oc.AND if op == "and" else oc.OR, to.truths(args))
     if op in nodes.COMPARISONS:
         return _comparison(to, op, *args)
     if op == "lit" or to.types.of(node) == NULL:

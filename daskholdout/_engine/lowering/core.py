@@ -1,7 +1,7 @@
 """The forms in which an expression can be had. Each method returns an instruction's number."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._engine import text
@@ -41,6 +41,10 @@ class Lowering:
             number = self._truths[node.text] = conditions.lower(self, node)
         return number
 
+    def truths(self, listed: Sequence[Node]) -> list[int]:
+        # A batch's conditions mostly share their parts.
+        return [self._truths.get(node.text) or self.truth(node) for node in listed]
+
     def slice(self, where: Node | None) -> int:
         return NONE if where is None else self.truth(where)
 
@@ -78,8 +82,10 @@ class Lowering:
         real = self.clipped(real, span)
         if span.low:
             real = self.with_constant(oc.SUB, real, span.low)
-        if span.high - span.low != 1:
-            real = self.with_constant(oc.DIV, real, span.high - span.low)
+        if (width := span.high - span.low) != 1:
+            # A product is quicker than a quotient, and its error is as far below the scale's step.
+            is_tame = 1e-300 < width < 1e300
+            real = self.with_constant(*((oc.MUL, real, 1 / width) if is_tame else (oc.DIV, real, width)))
         return self.add(oc.QUANTISE, real)
 
     def clipped(self, real: int, span: Range) -> int:
