@@ -114,10 +114,12 @@ class Assembler:
         self._program.slots += slots
         return first
 
-    def excess(self, real: int, beyond: int, bin_of_row: int, bins: int, span: tuple[float, float]) -> int:
-        number = self.add(oc.EXCESS, real, beyond, bin_of_row, self._program.slots)
-        self._program.ranges[number] = np.array(span, np.float64)
-        return self.reserve(oc.EXCESS_SLOTS * bins)
+    def with_range(
+        self, op: int, slots: int, operands: tuple[int, int, int], span: tuple[float, float]
+    ) -> int:
+        """As `reduce`, for an instruction that reads a range's two ends."""
+        self._program.ranges[len(self._numbers)] = np.array(span, np.float64)
+        return self.reduce(op, slots, *operands)
 
     def emit(self, a: int) -> int:
         """Have the program output these values, and return their place among its outputs."""

@@ -22,7 +22,7 @@ def lower(
     known = lowering.add(oc.KNOWN_FLOAT, real)
     differs = lowering.add(oc.FLOAT_EQUAL, real, lowering.clipped(real, span), known, m=True)
     beyond = lowering.add(oc.AND, differs, chosen, chosen)
-    return lowering.assembler.excess(real, beyond, bin_of_row, bins, span)
+    return lowering.assembler.with_range(oc.EXCESS, oc.EXCESS_SLOTS * bins, (real, beyond, bin_of_row), span)
 
 
 def moved(excess: NDArray[Any], sizes: NDArray[Any]) -> Floats:

@@ -30,9 +30,12 @@ class Extents:
             if value.op == "to_float" and types.of(value.args[0]) == BOOLEAN and not of_units:
                 lowering.assembler.reduce(oc.COUNT, 2 * oc.EXTENT_LANES, lowering.truth(value.args[0]))
                 self._counted.append(at)
+            elif of_units:
+                lowering.assembler.reduce(
+                    oc.UNIT_EXTENT, 2 * oc.EXTENT_LANES, *lowering.of_units(value, where)
+                )
             else:
-                real = lowering.unit_totals(value, where) if of_units else lowering.to_be_rounded(value)
-                lowering.assembler.reduce(oc.EXTENT, 2 * oc.EXTENT_LANES, real)
+                lowering.assembler.reduce(oc.EXTENT, 2 * oc.EXTENT_LANES, lowering.to_be_rounded(value))
         self.program = lowering.assembler.finish()
 
     def run(self, bound: BoundProgram) -> Floats:

@@ -85,14 +85,18 @@ def _lower(lowering: Lowering, request: Summed) -> _Slots:
         return oc.SUM, rankings.lower_placements(lowering, request), None
     value, where, span, is_open, of_units, _, _ = request
     assembler = lowering.assembler
-    if not of_units and lowering.is_count(value, span):
+    if of_units:
+        first_slot = assembler.with_range(
+            oc.UNIT_SUM, 3 + oc.EXCESS_SLOTS, lowering.of_units(value, where), span
+        )
+        return oc.SUM, first_slot, first_slot + 3 if is_open else None
+    if lowering.is_count(value, span):
         if where is None and value.op == "and":
             *first, second, third = lowering.truths(value.args)
             joined = conditions.join(lowering, oc.AND, first) if first else NONE
             return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, joined, second, third), None
         return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), None
-    chosen = NONE if of_units else lowering.slice(where)
-    real = lowering.unit_totals(value, where) if of_units else lowering.to_be_rounded(value)
+    chosen, real = lowering.slice(where), lowering.to_be_rounded(value)
     first_slot = assembler.reduce(oc.SUM, 3, lowering.quantised(real, span), chosen)
     return oc.SUM, first_slot, clipping.lower(lowering, real, span, chosen) if is_open else None
 

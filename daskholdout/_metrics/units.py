@@ -11,7 +11,7 @@ from daskholdout._mechanisms.statistics import Statistic, Tree, leaves, with_lea
 from daskholdout._metrics.profile import each, together
 from daskholdout._metrics.rows import Rows, both_known
 from daskholdout._query import nodes
-from daskholdout._query.expr import Expr, lit
+from daskholdout._query.expr import Expr, as_node, lit
 from daskholdout._query.measures import Mean
 
 _UNITS_MOVED = (
@@ -35,10 +35,17 @@ def _ratio(mean: Mean, rows: Rows) -> Tree:
     # The points of a curve compare one score, so they can share their number of rows.
     if value.op in nodes.COMPARISONS and value.args[1].op == "lit" and value.args[1].never_null:
         value = value.args[0]
-    guesses, count = together(
-        lambda: rows.profile.guesses([mean]), lambda: rows.measure(both_known(lit(1.0), Expr(value)), 0, 1)
-    )
+    guesses, count = together(lambda: rows.profile.guesses([mean]), lambda: _count(rows, value))
     guess = low if math.isnan(guesses[0]) else min(max(guesses[0], low), high)
     least_part = _LEAST_PART_IF_OPEN if mean.is_open else 1.0
     rest = rows.measure(mean.number - guess, low - guess, high - guess, mean.is_open, least_part)
     return "add", guess, ("mul", rest._replace(difference_of="numbers"), ("inverse", ("minor", count)))
+
+
+def _count(rows: Rows, value: nodes.Node) -> Mean:
+    """The mean number of a unit's rows that have the value."""
+    counted = both_known(lit(1.0), Expr(value))
+    if rows.profile.have_nulls([value]):
+        return rows.measure(counted, 0, 1)
+    # All the values of a slice can then share the scan for a range.
+    return rows.measure(lit(1.0), 0, 1)._replace(value=as_node(counted))

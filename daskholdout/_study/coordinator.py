@@ -143,8 +143,8 @@ class Coordinator:
         """Scan once for all the batches, then decide and commit each in turn. Each fails on its own."""
         with self._writer, self._lock:
             try:
-                works, planner = self._plan(batches, is_last)
-                works = self._scan(works)
+                works, planner, reads = self._plan(batches, is_last)
+                works = self._scan(works, reads)
             except _Overtaken:
                 return self.answer_together(batches, is_last)
             except errors.HoldoutError as error:
@@ -153,8 +153,8 @@ class Coordinator:
                 return [reply for batch in batches for reply in self.answer_together([batch])]
             return [self._conclude(work, planner, is_last) for work in works]
 
-    def _plan(self, batches: Sequence[Batch], is_last: bool) -> tuple[list[_Work], Planner]:
-        """Do all that needs no holdout, so that a refusal in here is free."""
+    def _plan(self, batches: Sequence[Batch], is_last: bool) -> tuple[list[_Work], Planner, list[bool]]:
+        """Do all that needs no holdout, so that a refusal in here is free. The last list says who needs it."""
         with _interruption.restarted(), self._scanner.within_time():
             with self._transaction() as state:
                 scanner, revision = self._scanner, self._revision
@@ -168,15 +168,12 @@ class Coordinator:
                 planner = rule.planner(sums)
             with self._transaction():
                 works = [self._planned(work, planner) for work in works]
-                if any(map(self._reads_holdout, works)):
+                if any(reads := list(map(self._reads_holdout, works))):
                     scanner.require_time()
-        return works, planner
+        return works, planner, reads
 
-    def _scan(self, works: list[_Work]) -> list[_Work]:
+    def _scan(self, works: list[_Work], reads: Sequence[bool]) -> list[_Work]:
         """Read the holdout, only for those that may go on: the time that it takes tells of their queries."""
-        with self._transaction():
-            self._require(works[0].revision)
-            reads = list(map(self._reads_holdout, works))
         if not (reading := list(compress(works, reads))):
             return works
         try:

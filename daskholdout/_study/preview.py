@@ -70,8 +70,9 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     most_spent = min(plan.most_spent(), state.budget - len(ledger.spent_checks()))
     if not isinstance(plan, ReusablePlan):
         return Preview(answers, most_spent, warnings)
-    widening = policy.wear(account.paying(plan.expected_price)) / policy.wear(account)
-    return Preview(answers, most_spent, warnings, widening, plan.expected_price)
+    price = plan.expected_price()
+    widening = policy.wear(account.paying(price)) / policy.wear(account)
+    return Preview(answers, most_spent, warnings, widening, price)
 
 
 def _disagreeing(

@@ -139,7 +139,7 @@ def _run(
                 f[rt.SCRATCH], f[rt.SLOTS], f[rt.COUNTERS] = scratch, results + 8 * k, counters
                 f[rt.ROWS] = -rows if is_last else rows
                 mc.call(routines[op], frame)
-                counters += binning.BIN_BYTES * (op == oc.UNIT_TOTAL)
+                counters += binning.BIN_BYTES * (op == oc.UNIT_SUM or op == oc.UNIT_EXTENT)
                 width[i] = 2 if op == oc.RANK else 8
         chains.finish(chain)
 
@@ -156,9 +156,7 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints, loops
     Where `loops` is not 0, a compiled loop does a run of instructions, and that is its parameters' address.
     """
     memory = aligned(_REGISTERS + int(placed[OFFSETS, -1]))
-    is_binned = (program[:, 0] == oc.SUM_BY) | (program[:, 0] == oc.COUNT_BY)
-    bins = int(program[is_binned, 5].sum() + (program[:, 0] == oc.UNIT_TOTAL).sum())
-    counters = aligned(binning.BIN_BYTES * bins)
+    counters = aligned(binning.BIN_BYTES * int(placed[READERS, -1]))
     counters.fill(0)
     state = np.full((3, len(program) + 1), 8, np.int64)
     _run(

@@ -52,7 +52,6 @@ CODES = 30  # * the codes of a on the grid at k. A nonzero m is the address of c
 QUICK_LOG = 31  # may differ from LOG in the last place
 RANK = 32  # * as SEARCH_FLOAT, in two bytes and without a null
 FLAG = 33  # flags a, plus flag k where c is true and b is known, and flag k + 1 where both are true
-UNIT_TOTAL = 34  # on one row of each unit c, the sum of a over its rows where b is true. Otherwise null
 
 FIRST_INT_ARITHMETIC = 40
 INT_ADD, INT_SUB, INT_MUL, INT_FLOORDIV, INT_MOD, INT_ABS, INT_RAISE_TO, INT_LOWER_TO = range(40, 48)
@@ -82,7 +81,11 @@ EXCESS = 86  # where b is true, sums for each bin c how far a lies beyond the tw
 TALLY = 87  # where b is true, counts the rows in each bin a
 EMIT = 88  # copies a to the results, a slot for each row
 EMIT_BITS = 89  # copies the bitmap of the rows where a is true
-SKIP = 90
+# Each unit c has a total of a, over its rows where b is true. This is SUM and then EXCESS of those totals,
+# for the range at address m.
+UNIT_SUM = 90
+UNIT_EXTENT = 91  # EXTENT of those totals
+SKIP = 92
 
 EXTENT_LANES = 4
 FLAGS = 8

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from daskholdout._core.scale import SCALE_BITS
+from daskholdout._core.scale import SCALE_BITS, U
 from daskholdout._engine.kernel import bitmaps
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
@@ -16,6 +16,7 @@ from daskholdout._engine.kernel.machine import I64, compiled, floats, instructio
 from daskholdout._engine.kernel.opcodes import (
     BLOCK,
     EXCESS_SLOTS,
+    EXTENT_LANES,
     LIMB_BITS,
     LIMB_PRECISION,
     LIMBS,
@@ -67,14 +68,15 @@ def copy(out_at: int, values_at: int, words: int) -> None:
 
 
 @compiled
-def unit_totals(out_at: int, values_at: int, chosen_at: int, ids_at: int, rows: int, state_at: int) -> None:
-    """`rows` is negative in the last block. The state holds the total of a unit that goes on, and a flag."""
+def unit_totals(out_at: int, values_at: int, chosen_at: int, ids_at: int, rows: int, state_at: int) -> int:
+    """List the totals of the units that end in this block, and return their number.
+
+    `rows` is negative in the last block. The state holds the total of a unit that goes on, and a flag.
+    """
     out, values, state = floats(out_at), floats(values_at), floats(state_at)
     chosen, ids = ints(chosen_at), ints(ids_at)
-    for row in range(BLOCK):
-        out[row] = math.nan
-    total, unit, place = state[0], ids[0] if state[1] else -1, 0
-    out[0] = total if state[1] else math.nan
+    total, unit, place = state[0], ids[0] if state[1] else -1, 0 if state[1] else -1
+    out[0] = total
     for w in range(WORDS):
         word = chosen[w]
         while word:
@@ -84,31 +86,63 @@ def unit_totals(out_at: int, values_at: int, chosen_at: int, ids_at: int, rows: 
                 # Where units end cannot be predicted, so masks take the place of branches.
                 goes_on = -np.int64(ids[row] == unit)
                 total = mc.as_float(mc.as_bits(total) & goes_on) + values[row]
-                place = row + (place - row & goes_on)
+                place += 1 + goes_on
                 unit = ids[row]
                 out[place] = total
     state[0], state[1] = total, rows > 0 and ids[BLOCK] == unit
-    if state[1]:
-        out[place] = math.nan
+    return place if state[1] else place + 1
+
+
+@compiled
+def add_totals(results: int, totals_at: int, count: int, range_at: int) -> None:
+    slots, totals, low, high = ints(results), floats(totals_at), floats(range_at)[0], floats(range_at)[1]
+    size = total = squares = beyond = 0
+    for at in range(count):
+        clipped = low if totals[at] < low else high if totals[at] > high else totals[at]
+        is_known = clipped == clipped
+        scaled = np.int32(np.rint((clipped - low) / (high - low) * U if is_known else 0.0))
+        size += is_known
+        total += scaled
+        squares += np.int64(scaled) * scaled >> SCALE_BITS
+        beyond += clipped != totals[at]
+    slots[0] += size
+    slots[1] += total
+    slots[2] += squares
+    for at in range(count if beyond else 0):
+        if totals[at] < low or totals[at] > high:
+            _add_cut_off(results + 8 * 3, totals[at], low, high)
+
+
+@compiled
+def extend(results: int, totals_at: int, count: int) -> None:
+    ends, totals = floats(results), floats(totals_at)
+    least, most = ends[0], -ends[EXTENT_LANES]
+    for at in range(count):
+        if abs(totals[at]) < math.inf:
+            least, most = min(least, totals[at]), max(most, totals[at])
+    ends[0], ends[EXTENT_LANES] = least, -most
 
 
 @compiled
 def add_excess(results: int, values_at: int, chosen_at: int, bins_at: int, range_at: int) -> None:
-    """Sum what clipping cuts off as integers, whatever its size, so that no second scan is needed."""
     values, chosen, low, high = floats(values_at), ints(chosen_at), floats(range_at)[0], floats(range_at)[1]
     for w in range(WORDS):
         word = chosen[w]
         while word:
             row = 64 * w + mc.lowest_bit(word)
             word &= word - 1
-            is_above = values[row] > high
-            excess, limb = (values[row] - high if is_above else low - values[row]) / (high - low), 0
-            while limb < LIMBS and not excess < 1:
-                excess, limb = excess / 2**LIMB_BITS, limb + 1
-            slots = ints(results + 8 * EXCESS_SLOTS * (ints(bins_at)[row] if bins_at else 0))
-            slots[is_above * (LIMBS + 1) + limb] += (
-                math.ceil(excess * 2**LIMB_PRECISION) if limb < LIMBS else 1
-            )
+            slots = results + 8 * EXCESS_SLOTS * (ints(bins_at)[row] if bins_at else 0)
+            _add_cut_off(slots, values[row], low, high)
+
+
+@compiled
+def _add_cut_off(slots: int, value: float, low: float, high: float) -> None:
+    """Sum what clipping cuts off as integers, whatever its size, so that no second scan is needed."""
+    is_above = value > high
+    excess, limb = (value - high if is_above else low - value) / (high - low), 0
+    while limb < LIMBS and not excess < 1:
+        excess, limb = excess / 2**LIMB_BITS, limb + 1
+    ints(slots)[is_above * (LIMBS + 1) + limb] += math.ceil(excess * 2**LIMB_PRECISION) if limb < LIMBS else 1
 
 
 @compiled

@@ -13,7 +13,10 @@ _SIZES = 2 * BITMAP_BYTES + 64, 8 * oc.BLOCK + 320
 
 
 def layout(program: Ints) -> Ints:
-    """Return two rows: each instruction's offset, followed by the total size, and its number of readers."""
+    """Return two rows: each instruction's offset, and its number of readers.
+
+    The first is followed by the total size, and the second by the number of counters.
+    """
     # Numba takes a second to compile NumPy's `zeros`.
     placed = np.zeros((2, len(program) + 1), np.int64)
     _place(program, placed[OFFSETS], placed[READERS], np.zeros_like(placed), *np.zeros_like(placed))
@@ -48,3 +51,7 @@ def _place(program: Ints, offsets: Ints, readers: Ints, free: Ints, stacked: Int
                 free[size, stacked[size]], last_use[used] = offsets[used], -1
                 stacked[size] += 1
     offsets[count] = end
+    for i in range(count):
+        op = program[i, 0]
+        is_binned = op == oc.SUM_BY or op == oc.COUNT_BY
+        readers[count] += program[i, 5] if is_binned else op == oc.UNIT_SUM or op == oc.UNIT_EXTENT

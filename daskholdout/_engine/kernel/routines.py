@@ -58,12 +58,19 @@ def _encode(frame: int) -> None:
 
 def _row_by_row(frame: int) -> None:
     f = ints(frame)
-    if f[OP] == oc.UNIT_TOTAL:
-        reductions.unit_totals(f[OUT], f[A], f[B], f[C], f[ROWS], f[COUNTERS])
-    elif f[OP] == oc.EXCESS:
+    if f[OP] == oc.EXCESS:
         reductions.add_excess(f[SLOTS], f[A], f[B], f[C] * f[HAS_C], f[M])
     else:
         reductions.tally(f[SLOTS], f[A], f[B])
+
+
+def _of_units(frame: int) -> None:
+    f = ints(frame)
+    count = reductions.unit_totals(f[SCRATCH], f[A], f[B], f[C], f[ROWS], f[COUNTERS])
+    if f[OP] == oc.UNIT_SUM:
+        reductions.add_totals(f[SLOTS], f[SCRATCH], count, f[M])
+    else:
+        reductions.extend(f[SLOTS], f[SCRATCH], count)
 
 
 _ROUTINES: dict[int, Callable[[int], None]] = {
@@ -72,7 +79,8 @@ _ROUTINES: dict[int, Callable[[int], None]] = {
     **dict.fromkeys(range(oc.FIRST_INT_ARITHMETIC, oc.FIRST_RARE_ARITHMETIC), _int_arithmetic),
     **dict.fromkeys(range(oc.FIRST_RARE_ARITHMETIC, oc.FIRST_CHAINED), _rare_arithmetic),
     **dict.fromkeys([oc.SEARCH_FLOAT, oc.RANK], _search),
-    **dict.fromkeys([oc.UNIT_TOTAL, oc.EXCESS, oc.TALLY], _row_by_row),
+    **dict.fromkeys([oc.EXCESS, oc.TALLY], _row_by_row),
+    **dict.fromkeys([oc.UNIT_SUM, oc.UNIT_EXTENT], _of_units),
     oc.QUICK_LOG: _quick_log,
     oc.CODES: _encode,
 }

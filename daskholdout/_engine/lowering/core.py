@@ -94,9 +94,9 @@ class Lowering:
     def with_constant(self, op: int, real: int, constant: float) -> int:
         return self.add(op, real, self.add(oc.CONSTANT, k=bits(constant)))
 
-    def unit_totals(self, node: Node, where: Node | None) -> int:
-        ids = self.assembler.column(UNIT_IDS)
-        return self.add(oc.UNIT_TOTAL, self.to_be_rounded(node), self.slice(where), ids)
+    def of_units(self, node: Node, where: Node | None) -> tuple[int, int, int]:
+        """The operands of an instruction on units' totals."""
+        return self.to_be_rounded(node), self.slice(where), self.assembler.column(UNIT_IDS)
 
     def stored(self, node: Node) -> int:
         """A column, or any number or moment, in its own type and as narrow as it is stored."""

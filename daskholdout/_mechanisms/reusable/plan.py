@@ -170,7 +170,7 @@ class ReusablePlan(_Plan):
     ) -> None:
         super().__init__(checks := Checks(with_screens(questions), past), guesses, past)
         self._past, self._source, self._opening = past, source, account
-        self.expected_price = 0.0
+        self._price_besides_cells = 0.0
         if not checks.count:
             return
         self._cells = cells = CellMenus(checks, self._forecast, account, self._memory, noise)
@@ -199,7 +199,7 @@ class ReusablePlan(_Plan):
             self.stop = allowance.stop(0, 0) if len(self._places) else None
             return
         self._open(accountant, is_last=False)
-        self.expected_price = accountant.account.paid - self._opening.paid
+        self._price_besides_cells = accountant.account.paid - self._opening.paid
         self._locate(accountant, allowance)
         self._decide(accountant, allowance)
 
@@ -232,7 +232,6 @@ class ReusablePlan(_Plan):
             claims = accountant.locate(self._offer(rows, accountant))
             rows, last = rows[: len(claims)], claims[-1:]
             self._learn_from_cell(int(rows[-1]), last, len(rows))
-            self.expected_price += self._expected_price_of_cells(rows, claims)
             if menus.is_away(last)[0]:
                 last = accountant.cover(self._widenings.offer_after(rows[-1:], last, accountant))
             self._widenings.learn(int(rows[-1]), last, len(rows))
@@ -265,16 +264,20 @@ class ReusablePlan(_Plan):
         elif family and np.isfinite(high - low):
             memory.note_miss(family, low, high)
 
-    def _expected_price_of_cells(self, rows: Ints, claims: Claims) -> float:
-        cells = self._cells
-        expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), claims["price"])
+    @np.errstate(all="ignore")
+    def expected_price(self) -> float:
+        """What a real holdout is expected to take, once the plan has been made on one that agrees with it."""
+        if not len(claims := self._claims):
+            return self._price_besides_cells
+        cells, rows = self._cells, self._places[: len(claims)]
+        told = claims["price"] + np.log(menus.side_chance(claims))
+        expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), told)
         expected += claims["reach_doubt"]
-        if len(places := np.flatnonzero(cells.is_overfitted[rows] | claims["always_spends"])):
-            vague = claims[places.repeat(len(_LIKELY_CELLS))]
-            vague["cell"] = np.tile(_LIKELY_CELLS, len(places))
-            expected[places] = 0
-            return float(expected.sum() + entr(menus.cell_chance(vague)).sum())
-        return float(expected.sum())
+        places = np.flatnonzero(cells.is_overfitted[rows] | claims["always_spends"])
+        vague = claims[places.repeat(len(_LIKELY_CELLS))]
+        vague["cell"] = np.tile(_LIKELY_CELLS, len(places))
+        expected[places] = 0
+        return self._price_besides_cells + float(expected.sum() + entr(menus.cell_chance(vague)).sum())
 
     def _may_lead(self, at: int, claim: Claims, accountant: Accountant) -> bool:
         """Whether a submission has a value, and left out few enough of the holdout's rows."""
@@ -328,7 +331,7 @@ class ReusablePlan(_Plan):
             )
             tested, waiting = order[: len(told)], np.sort(order[len(told) :])
             self._untested -= set(asked[tested].tolist())
-            self.expected_price += float(prices[tested].sum())
+            self._price_besides_cells += float(prices[tested].sum())
             memory.decisions += len(told)
             for was_unlikely in (menus.side_chance(told) < 2 * floor[tested]).tolist():
                 memory.sides.note(1, was_unlikely)

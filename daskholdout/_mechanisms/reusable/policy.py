@@ -5,7 +5,7 @@ on the census and the flights, with `benchmarks.validity`.
 """
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -126,7 +126,9 @@ class Memory:
         for by_family in (self.shifts, self.misses, self.widenings):
             for family in list(by_family)[:-_MOST_FAMILIES]:
                 del by_family[family]
-        return asdict(self)
+        return {
+            name: vars(value) if type(value) is Surprises else value for name, value in vars(self).items()
+        }
 
     def tail(self, checks: int) -> float:
         """How heavy a tail to assume beyond the guessing split's values: 0 is none, 1 is to the range's end.
