@@ -154,7 +154,7 @@ class Coordinator:
             return [self._conclude(work, planner, is_last) for work in works]
 
     def _plan(self, batches: Sequence[Batch], is_last: bool) -> tuple[list[_Work], Planner, list[bool]]:
-        """Do all that needs no holdout, so that a refusal in here is free. The last list says who needs it."""
+        """Do all that needs no holdout, so that a refusal in here is free. Last comes who needs it."""
         with _interruption.restarted(), self._scanner.within_time():
             with self._transaction() as state:
                 scanner, revision = self._scanner, self._revision
