@@ -42,7 +42,7 @@ CREATE INDEX IF NOT EXISTS runs_of_a_job ON runs (job, number);
 CREATE TABLE IF NOT EXISTS answers (
     id INTEGER PRIMARY KEY,
     batch INTEGER NOT NULL,
-    key BLOB UNIQUE,  -- a hash of the query. Null if a stop left it with checks but no answer
+    key BLOB,  -- a hash of the query. Null if a stop left it with checks but no answer
     query TEXT NOT NULL,
     last_check INTEGER NOT NULL,
     board TEXT,

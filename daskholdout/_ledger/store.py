@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -238,12 +239,21 @@ class Ledger(CheckTables):
             self._db.execute(f"{start} (VALUES {','.join([row] * rows)})", [*shared.values(), *some])
 
     def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        """Run a query for many keys. A key that is given twice has its row twice."""
-        for start in range(0, len(keys), _MOST_VARIABLES):
-            some = _bindable(keys[start : start + _MOST_VARIABLES])
-            # With IN, SQLite would first build an index of the keys.
-            given = f" FROM (VALUES {','.join(['(?)'] * len(some))}) CROSS JOIN "
-            yield from self._db.execute(f"{query.replace(' FROM ', given)} WHERE key = column1", some)
+        """Run a query of the answers, for those that have these keys."""
+        self._read_keys()
+        numbers = list({self._numbers[key] for key in filter(self._numbers.__contains__, keys)})
+        for start in range(0, len(numbers), _MOST_VARIABLES):
+            some = numbers[start : start + _MOST_VARIABLES]
+            yield from self._db.execute(f"{query} WHERE answers.id IN ({','.join('?' * len(some))})", some)
+
+    def _read_keys(self) -> None:
+        query = "SELECT key, id FROM answers WHERE id > ? AND +key NOT NULL"
+        self._numbers.update(self._db.execute(query, (next(reversed(self._numbers.values()), 0),)))
+
+    @cached_property
+    def _numbers(self) -> dict[bytes, int]:
+        """Each answer's number, by its key. It is kept in memory for the same reason as `_listings`."""
+        return {}
 
 
 def _bindable(keys: Sequence[bytes | None]) -> list[bytearray | None]:
