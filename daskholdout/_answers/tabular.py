@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _PRINTED_ROWS = 60
 # A group's row has the other columns from the answer that holds it.
 _OF_A_PART = ("value", "low", "high", "verdict", "decision", "spent", "range", "note", "guess")
+_DEFAULTS = {"spent": 0}
 _PAIRS = {"range": ("range_low", "range_high"), "window": ("first_period", "last_period")}
 _FIELDS = {
     **dict.fromkeys(["name", "query"], "string"),
@@ -64,7 +65,7 @@ class Tabular:
                 if name not in _OF_A_PART:
                     columns[name] = column.take(places)
                 elif all(shares(groups, name) for groups in grouped):
-                    columns[name] = pa.array(_of_first_parts(answers, name), column.type).take(places)
+                    columns[name] = pa.array(_shared(answers, name), column.type).take(places)
                 else:
                     columns[name] = _of_parts(answers, name, column.type)
         table = {"name": columns.pop("name"), "query": columns.pop("query"), "group": group}
@@ -116,11 +117,15 @@ def _rows(answer: Answer) -> int:
 def _of_each_part(answer: Answer, field: str) -> Sequence[Any]:
     if answer.groups is None:
         return [getattr(answer, field)]
-    return column_of(answer.groups, field, 0 if field == "spent" else None)
+    return column_of(answer.groups, field, _DEFAULTS.get(field))
 
 
-def _of_first_parts(answers: Iterable[Answer], field: str) -> list[Any]:
-    return [_of_each_part(answer, field)[0] for answer in answers]
+def _shared(answers: Iterable[Any], field: str) -> list[Any]:
+    default = _DEFAULTS.get(field)
+    return [
+        getattr(answer, field) if answer.groups is None else answer.groups.shared.get(field, default)
+        for answer in answers
+    ]
 
 
 def _of_parts(answers: Iterable[Answer], field: str, kind: pa.DataType) -> pa.Array:

@@ -140,6 +140,8 @@ class Moments(NamedTuple):
         return cls._make([mean, *classes, disorder, moved, curves])
 
     def take(self, columns: Any) -> "Moments":
+        if isinstance(columns, np.ndarray) and np.array_equal(columns, np.arange(len(self.mean))):
+            return self
         return Moments(*(field[..., columns] for field in (self if self.curves.size else self[:-1])))
 
     def spreads(self, centre: Floats) -> Floats:

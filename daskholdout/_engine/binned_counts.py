@@ -7,13 +7,15 @@ and F1 do.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from operator import and_, or_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskholdout._arrays import Ints
+from daskholdout._core.scale import U
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
@@ -34,25 +36,35 @@ class Count:
     has_bin: int
     bin_of_row: int
     bins: int
-    # The rows and the true rows are sums of flags. Each term is a sign, and the flag's slot in the first bin.
-    rows: list[tuple[int, int]] = field(default_factory=list)
-    true_rows: list[tuple[int, int]] = field(default_factory=list)
+    # Sums of flags give the rows and the true rows. For each byte of flags, by its first slot, a matrix
+    # takes the flags' counts to a size, a total and the squares.
+    weights: dict[int, Ints] = field(default_factory=dict)
+
+    def add_pair(self, slot: tuple[int, int], counted: int, true: int) -> None:
+        """Count rows by a pair of flags. In a set of cases, bit 0 is its true rows and bit 1 its false."""
+        first, place = slot
+        weights = self.weights.setdefault(first, np.zeros((oc.FLAGS, 3), np.int64))
+        weights[place : place + 2] += _weights(counted & 0b11, true & 0b11)
 
     def in_each_bin(self, slots: NDArray[Any]) -> NDArray[Any]:
-        """The rows, and in a second row the true rows."""
-        sums = np.zeros((2, self.bins), slots.dtype)
-        for total, terms in zip(sums, (self.rows, self.true_rows), strict=True):
-            for sign, first in terms:
-                flag = slots[first : first + oc.FLAGS * self.bins : oc.FLAGS]
-                (np.add if sign > 0 else np.subtract)(total, flag, total)
-        return sums
+        """A row of `Sums` for each bin."""
+        flags = [slots[first : first + oc.FLAGS * self.bins].reshape(-1, oc.FLAGS) for first in self.weights]
+        return np.asarray(reduce(np.add, map(np.dot, flags, self.weights.values())))
+
+
+@cache
+def _weights(counted: int, true: int) -> Ints:
+    # The false rows are the known ones, less the true.
+    of_cases = np.array([[0, 1], [1, -1], [1, 0]])
+    rows, true_rows = (of_cases[cases - 1] * bool(cases) for cases in (counted, true))
+    return np.transpose([rows, U * true_rows, U * true_rows])
 
 
 class Flags:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
         self._counts: list[Count] = []
-        self._slots: dict[tuple[int, ...], int] = {}
+        self._slots: dict[tuple[int, ...], tuple[int, int]] = {}
         # For each way to bin, the byte that is being filled: its first slot, its flags and the next place.
         self._open: dict[tuple[int, int], tuple[int, int, int]] = {}
 
@@ -69,9 +81,7 @@ class Flags:
             if table and sharers[table[0]] > 1:
                 self._read_off(count, *table)
             else:
-                slot = self._pair(count, count.truth, count.within)
-                count.rows = [(1, slot)]
-                count.true_rows = [(1, slot + 1)]
+                count.add_pair(self._pair(count, count.truth, count.within), 0b11, 0b01)
         for bins in list(self._open):
             self._close(bins)
 
@@ -79,18 +89,16 @@ class Flags:
         first, second = truths
         for shift, side in ((0, first), (3, self._lowering.add(oc.NOT, first))):
             if counted >> shift & 0b11:
-                slot = self._pair(count, second, [side])
-                for terms, cases in ((count.rows, counted >> shift), (count.true_rows, true >> shift)):
-                    terms += [(1, slot + 1)] * (cases & 1) + [(1, slot), (-1, slot + 1)] * (cases >> 1 & 1)
+                count.add_pair(self._pair(count, second, [side]), counted >> shift, true >> shift)
 
-    def _pair(self, count: Count, truth: int, within: Sequence[int]) -> int:
-        """The slot of the flag for the chosen rows where the truth is known. That for true rows follows."""
+    def _pair(self, count: Count, truth: int, within: Sequence[int]) -> tuple[int, int]:
+        """The byte and the flag for the chosen rows where the truth is known. That for true rows follows."""
         assembler, bins = self._lowering.assembler, (count.bin_of_row, count.bins)
         chosen = conditions.join(self._lowering, oc.AND, [count.has_bin, *within])
         if (key := (truth, chosen, *bins)) not in self._slots:
             first, flags, place = self._open.get(bins) or (assembler.reserve(oc.FLAGS * count.bins), NONE, 0)
             self._open[bins] = first, assembler.add(oc.FLAG, flags, truth, chosen, place), place + 2
-            self._slots[key] = first + place
+            self._slots[key] = first, place
             if place + 2 == oc.FLAGS:
                 self._close(bins)
         return self._slots[key]

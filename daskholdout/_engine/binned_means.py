@@ -5,13 +5,15 @@ The constants cut the compared value into bins. The kernel sums each bin, and a 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._arrays import Floats, Ints
-from daskholdout._core.scale import UNIT, Range, U
+from daskholdout._core.scale import UNIT, Range
 from daskholdout._core.sums import GroupSums, Sums
 from daskholdout._engine import clipping, text
 from daskholdout._engine.binned_counts import Flags
@@ -29,8 +31,6 @@ from daskholdout._query.typecheck import Types
 # With fewer members than these, a pass for each is quicker.
 _FEWEST_COUNTS, _FEWEST_SUMS = 24, 6
 _BINS_TO_AN_EDGE = 4
-# From rows and true rows to the size, the total and the squares.
-_COUNT_ROWS, _COUNT_SCALES = np.array([0, 1, 1]), np.array([[1], [U], [U]])
 _AT, _ABOVE, _LEAST, _MOST = range(4)
 # Each comparison holds from one of these and below another: its constant, the next float, or an infinity.
 _CUTS = {
@@ -52,10 +52,27 @@ class Family(NamedTuple):
     others: tuple[Node, ...]  # the rest of the slice's conditions
 
 
-class Cut(NamedTuple):
+@dataclass
+class Cut:
     instruction: int  # that gives each row's bin
     bins: int
     runs: Ints  # the first bin of each comparison, and in a second row the bin after its last
+
+    @cached_property
+    def reads_first_bin(self) -> bool:
+        return not self.runs[0].all()
+
+    @cached_property
+    def _single_bins(self) -> Ints | None:
+        return self.runs[0] if (self.runs[1] - self.runs[0] == 1).all() else None
+
+    def over_runs(self, by_bin: NDArray[Any]) -> NDArray[Any]:
+        """From a row for each bin to one for each comparison."""
+        if self._single_bins is not None:
+            return by_bin.take(self._single_bins, axis=0)
+        # Python's integers cannot overflow.
+        before = np.cumsum(np.insert(by_bin, 0, 0, axis=0), axis=0, dtype=object)
+        return np.asarray(before[self.runs[1]] - before[self.runs[0]])
 
 
 class BinnedSums:
@@ -64,7 +81,6 @@ class BinnedSums:
     def __init__(self, lowering: Lowering, flags: Flags, family: Family, cut: Cut) -> None:
         key, value, span, is_open, others = family
         self._cut, self._has_value, self._excess = cut, value is not None, None
-        self._is_a_bin_each = bool((cut.runs[1] - cut.runs[0] == 1).all())
         has_bin, within = lowering.known(key), list(map(lowering.truth, others))
         self._is_count = lowering.is_count(value, span)
         if value is None or self._is_count:
@@ -75,7 +91,7 @@ class BinnedSums:
         real = lowering.to_be_rounded(value)
         scaled = lowering.quantised(real, span)
         # Rows without a key are summed in bin 0, which does no harm unless some mean reads it.
-        summed = chosen if within or not cut.runs[0].all() else NONE
+        summed = chosen if within or cut.reads_first_bin else NONE
         self._first = lowering.assembler.reduce(
             oc.SUM_BY, 3 * cut.bins, scaled, summed, cut.instruction, cut.bins
         )
@@ -87,30 +103,22 @@ class BinnedSums:
 
     def _table(self, slots: NDArray[Any]) -> NDArray[Any]:
         if self._is_count:
-            return (self._count.in_each_bin(slots).take(_COUNT_ROWS, axis=0) * _COUNT_SCALES).T
+            return self._count.in_each_bin(slots)
         return self._by_bin(slots, self._first, 3, 3)
 
     def _moved(self, slots: NDArray[Any], sizes: NDArray[Any]) -> Floats | None:
         if self._excess is None:
             return None
         excess = self._by_bin(slots, self._excess, oc.EXCESS_SLOTS, oc.EXCESS_SLOTS)
-        return clipping.moved(self._over_runs(excess), sizes) if excess.any() else None
-
-    def _over_runs(self, by_bin: NDArray[Any]) -> NDArray[Any]:
-        starts, stops = self._cut.runs
-        if self._is_a_bin_each:
-            return by_bin.take(starts, axis=0)
-        # Python's integers cannot overflow.
-        before = np.cumsum(np.insert(by_bin, 0, 0, axis=0), axis=0, dtype=object)
-        return np.asarray(before[stops] - before[starts])
+        return clipping.moved(self._cut.over_runs(excess), sizes) if excess.any() else None
 
     def of_groups(self, slots: NDArray[Any]) -> GroupSums:
-        table = self._over_runs(self._table(slots)).T.astype(np.float64)
+        table = self._cut.over_runs(self._table(slots)).T.astype(np.float64)
         return GroupSums(table, self._moved(slots, table[0]))
 
     def of_members(self, slots: NDArray[Any]) -> list[Sums]:
         by_bin = self._table(slots)
-        table = self._over_runs(by_bin)
+        table = self._cut.over_runs(by_bin)
         if not self._has_value:
             table[:, 0] = by_bin[:, 0].sum()
         if (moved := self._moved(slots, table[:, 0])) is None:

@@ -1,6 +1,7 @@
 """The reductions that read the holdout. They return only integer sums, or a domain's counts."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Summation:
     def merge(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         # A shard's sums fit in int64, but those of ten billion rows need Python's integers.
         fits = sum(int(part.max()) for part in parts) < 2**63
-        return np.asarray(np.sum(parts, axis=0, dtype=np.int64 if fits else object))
+        return np.asarray(reduce(np.add, parts[1:], parts[0] if fits else parts[0].astype(object)))
 
     def finish(self, whole: NDArray[Any]) -> list[Any]:
         results: list[Any] = [None] * self._count
@@ -64,17 +65,18 @@ class Summation:
         for members, sums in self._families:
             for place, result in zip(members, sums.of_members(whole), strict=True):
                 results[place] = result
-        slots = whole.tolist() if self._others else []
-        for place, (op, at, more) in self._others.items():
+        firsts = np.array([at for _, at, _ in self._others.values()], np.int64)
+        fields = whole.take(firsts + np.arange(3)[:, None], mode="clip").tolist() if len(firsts) else [()] * 3
+        for (place, (op, at, more)), size, total, squares in zip(self._others.items(), *fields, strict=True):
             if op == oc.COUNT:
-                results[place] = Sums(slots[at], total := slots[at + 1] * U, total)
+                results[place] = Sums(size, total * U, total * U)
             elif op == oc.TALLY:
                 results[place] = whole[at : at + 2 * more].reshape(2, -1).astype(np.float64)  # type: ignore[operator]
-            elif more is None or not any(slots[more : more + oc.EXCESS_SLOTS]):
-                results[place] = Sums(*slots[at : at + 3])
+            elif more is None or not (excess := whole[more : more + oc.EXCESS_SLOTS]).any():
+                results[place] = Sums(size, total, squares)
             else:
-                moved = clipping.moved(whole[more : more + oc.EXCESS_SLOTS], whole[at : at + 1])
-                results[place] = Sums._make([*slots[at : at + 3], tuple(moved[:, 0].tolist())])
+                moved = clipping.moved(excess, whole[at : at + 1])
+                results[place] = Sums(size, total, squares, tuple(moved[:, 0].tolist()))
         return results
 
 

@@ -98,6 +98,7 @@ class CellMenus:
         self.least_doubt = policy.least_doubt(shares)
         self.z = np.clip(policy.centre_z(shares, account.paid), memory.least_z, policy.MOST_Z)
         self.z[[at for at in chosen if checks.entry(at).statistic.options.precise]] = policy.PRECISE_Z
+        self._off_centre = np.minimum(policy.MOST_WIDENING_DOUBT, policy.mass_beyond(self.z))
         self._room_z, self._spare = self.z.copy(), np.array(_SPARE)
         if self._forecast.statistics.formulas:
             # The largest of many means strays farther than any one of them.
@@ -114,9 +115,7 @@ class CellMenus:
     @property
     def widening_doubt(self) -> Floats:
         """The chance to set aside for a widening: that of a value outside the centre cell."""
-        return np.maximum(
-            self.least_doubt, np.minimum(policy.MOST_WIDENING_DOUBT, policy.mass_beyond(self.z))
-        )
+        return np.maximum(self.least_doubt, self._off_centre)
 
     def _predict(self, level: float) -> Floats:
         """Set the centre cells and their reach from the forecast. Returns the intervals to expect."""

@@ -99,8 +99,7 @@ class Layout(NamedTuple):
         return Layout(statistics, self.measures, self.columns[means])
 
     def moments(self, sums: Sequence[AnySums]) -> Moments:
-        moments = Moments.of(sums)
-        return moments if len(moments.mean) == len(self.columns) else moments.take(self.columns)
+        return Moments.of(sums).take(self.columns)
 
 
 class Forecast:
