@@ -57,11 +57,6 @@ def restarted(times: float = 1) -> Iterator[None]:
         yield
 
 
-def is_limited() -> bool:
-    limit = current.get()
-    return limit.deadline < math.inf or limit.is_cancelled is not _NO_LIMIT.is_cancelled
-
-
 def check(seconds_needed: float = 0) -> None:
     """Whoever waits for long work calls this often."""
     limit = current.get()

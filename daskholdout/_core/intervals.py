@@ -1,6 +1,6 @@
 """Private intervals of means. Each end misses the population's value with probability at most exp(-level).
 
-They hold given the holdout's own counts, so a slice needs no floor. Nothing here is ever released, except
+They hold given a slice's number of rows, so it needs no floor. Nothing here is ever released, except
 by `finish`. Values are shares of the range, and an upper end is the lower end of the mirror image.
 """
 
@@ -59,7 +59,8 @@ def _hidden_spread(means: Records, sample: Moments, spread: Floats, level: Float
     """A bound on the second class's mean square, had it been ranked against all of the first class.
 
     Its root is the mean, over the first class, of a projection whose mean in the sample is at most the root
-    of `spread`. By Cauchy and Schwarz that projection varies only as much as pairs are ranked wrongly.
+    of `spread`. By Cauchy and Schwarz that projection varies only as much as pairs are ranked wrongly:
+    its direction is fixed given the second class, and a row's square of it is at most that row's mean square.
     """
     size, centre = sample.size[0], means["centre"]
     is_weighted, is_difference = means["method"] == WEIGHTED_RANKS, means["low"] < 0
@@ -170,7 +171,9 @@ def mean_bounds(
 
     `at` holds the sample's mean twice: for the lower end, and for the upper.
     """
-    at, method, ends = np.array([at[0], 1 - at[1]]), means["method"], np.empty((2, len(means)))
+    at, method = np.array([at[0], 1 - at[1]]), means["method"]
+    # A ranking that lacks a class has no curves, and keeps its whole range.
+    ends = np.zeros((2, len(means)))
     if len(rows := np.flatnonzero(method == COUNT)):
         ends[:, rows] = binomial(at[:, rows], sample.size[0, rows], level[rows], exact)
     if len(rows := np.flatnonzero((method == BOUNDED) | (method == SIGNS))):

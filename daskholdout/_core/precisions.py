@@ -2,7 +2,8 @@
 
 Arrays have a column for each bin of a score, in rising order, and a row for the negatives and one for the
 positives. Sums are in units of rows. Each bound holds however the scores lie within a bin.
-NaN is no bound.
+NaN is no bound. The proof needs a positive ahead wherever there is a guess, and bets above -1. A bin that
+breaks either gives NaN, so no sum over the bins may skip a NaN or an empty bin.
 """
 
 import math
@@ -159,7 +160,8 @@ def reaches(
     main = level - math.log1p(-_BANDS_PORTION - _HAZARDS_PORTION - _TOTALS_PORTION)
     odds = math.sqrt(2 * main) / (math.sqrt(foretold) + _USUAL_ERROR)
     odds = min(_MOST_ODDS, odds * (1 + odds * _USUAL_ROOM / 3))
-    # The squares are about the unknown difference. Each bound on that gives a closer one.
+    # The squares are about the unknown difference. Each bound on that gives a closer one. An end misses only
+    # if the difference lies on its side of the estimate, so `room` holds with the estimate in its place.
     reach = 1 + signed
     for _ in range(_ROUNDS):
         most = negatives**2 + (positives + reach * np.sqrt(sizes[1])) ** 2

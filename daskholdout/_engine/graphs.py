@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from uuid import uuid4
@@ -102,7 +101,7 @@ class Threads:
         self._workers = {"": Resources.of(CPU_COUNT, memory_limit())}
         # Dask's shared pool would be dead in a forked child. These threads end with this object.
         self._pool = ThreadPoolExecutor(CPU_COUNT, "daskholdout-scan")
-        # Only Ctrl-C can end Dask's wait, so under a limit it gets a thread of its own.
+        # Dask's wait cannot be interrupted, so it gets a thread of its own.
         self._waiter = ThreadPoolExecutor(1, "daskholdout-scheduler")
 
     def workers(self) -> Mapping[str, Resources]:
@@ -124,11 +123,8 @@ class Threads:
         _interruption.check()
         # The cache and the callbacks that Dask would use are the caller's, and must see no sums.
         options = {"pool": self._pool, "cache": {}, "callbacks": [(None, None, None, count, None)]}
-        get = partial(dask.threaded.get, graph.tasks(_on_a_thread, flag), keys, **options)
         try:
-            if not _interruption.is_limited():
-                return list(get())
-            running = self._waiter.submit(get)
+            running = self._waiter.submit(dask.threaded.get, graph.tasks(_on_a_thread, flag), keys, **options)
             while not wait([running], tasks.POLL_SECONDS).done:
                 _interruption.check()
         except BaseException:

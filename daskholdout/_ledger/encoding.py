@@ -4,7 +4,8 @@ import base64
 import json
 from array import array
 from collections.abc import Sequence
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, is_not
 from typing import Any
 
 import numpy as np
@@ -150,13 +151,13 @@ def run_from_row(row: Sequence[Any]) -> RunHeader:
 
 def answers_to_columns(answers: Sequence[Answer]) -> dict[str, Sequence[Any]]:
     """The columns of ANSWER. What most answers have is stored as null."""
-    fields = dict(zip(_FIELDS, zip(*map(attrgetter(*_FIELDS), answers), strict=True), strict=True))
+    fields = {name: list(map(attrgetter(name), answers)) for name in _FIELDS}
     columns: dict[str, Sequence[Any]] = {"label": fields.pop("query"), "gate_limit": fields.pop("limit")}
     ranges, windows, groups = map(fields.pop, ("range", "window", "groups"))
-    columns["range_low"], columns["range_high"] = zip(*ranges, strict=True)
+    columns |= {"range_low": [low for low, _ in ranges], "range_high": [high for _, high in ranges]}
     if windows.count((1, 1)) < len(windows):
         columns["first_period"], columns["last_period"] = zip(*windows, strict=True)
-    if any(own is not None for own in groups):
+    if any(map(is_not, groups, repeat(None))):
         columns["groups"], columns["numbers"] = zip(*map(_groups_to_row, groups), strict=True)
     return columns | {name: own for name, own in fields.items() if name not in _FLAGS or any(own)}
 

@@ -6,6 +6,8 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import daskholdout as dh
+from daskholdout._core.intervals import MEAN, PRECISIONS, mean_bounds
+from daskholdout._core.sums import ClassMoments, Moments, RankSums
 from daskholdout._metrics import precisions
 from daskholdout._query.identity import Editions
 from daskholdout._query.query import spec_of
@@ -102,3 +104,14 @@ def test_otherwise_each_side_has_its_own_bands(make_study, rows, options):
     answer = make_study(TRAIN[:rows], HOLDOUT[:rows], **options).ask(duel())
     assert answer.low < truth(HOLDOUT[:rows]) < answer.high
     assert "mechanism" in options or not is_paired(answer)
+
+
+def test_a_class_that_the_holdout_lacks_keeps_its_whole_range():
+    means = np.zeros(1, MEAN)
+    means[["method", "portion", "low", "high", "centre"]] = PRECISIONS, 1, -1, 1, 0.5
+    nothing = ClassMoments(0, 0, 0)
+    sample = Moments.of([RankSums(np.nan, nothing, nothing, 0)])
+    at, spreads, level = np.array([sample.mean] * 2), sample.spreads(0.5), np.array([3.0])
+    # These leave other numbers in the memory that NumPy will use next.
+    [np.full((2, 1), 0.45) for _ in range(9)]
+    assert mean_bounds(means, at, sample, spreads, level) == (-1, 1)
