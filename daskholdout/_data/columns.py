@@ -81,7 +81,7 @@ def canonical(array: pa.Array, dtype: DType) -> pa.Array:
     if _READY.get(array.type.id) == dtype:
         return array
     if pandas_types.has_labels(array.type):
-        # A study that was created by an earlier release has its periods as integers.
+        # A manifest of formats 1 to 3 may have pandas' periods as integers.
         array = pandas_types.labels(array) if dtype == dtypes.TEXT else array.storage
     is_id = dtype == dtypes.TEXT and pa.types.is_integer(array.type)
     if is_id or (dtype in (dtypes.INTEGER, dtypes.TEXT) and is_exact(array.type)):

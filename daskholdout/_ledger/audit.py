@@ -274,8 +274,9 @@ class Audit:
         if has_spent and part.verdict not in ("corrected", "void"):
             return False
         value, low, high = linked(link, value, low, high)
+        may_lack_value = part.withheld or (part.verdict == "final" and math.isinf(high - low))
         is_own_value = not (
-            math.isnan(value) or part.decision == "not_improved" or (part.withheld and part.value is None)
+            math.isnan(value) or part.decision == "not_improved" or (may_lack_value and part.value is None)
         )
         return _agree([part.low, part.high], [low, high]) and (
             not is_own_value or _agree([part.value], [value])

@@ -240,19 +240,17 @@ class Ledger(CheckTables):
 
     def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
         """Run a query of the answers, for those that have these keys."""
-        self._read_keys()
-        numbers = list({self._numbers[key] for key in filter(self._numbers.__contains__, keys)})
+        known = self._numbers
+        later = "SELECT key, id FROM answers WHERE id > ? AND +key NOT NULL"
+        known.update(self._db.execute(later, (next(reversed(known.values()), 0),)))
+        numbers = list({known[key] for key in filter(known.__contains__, keys)})
         for start in range(0, len(numbers), _MOST_VARIABLES):
             some = numbers[start : start + _MOST_VARIABLES]
             yield from self._db.execute(f"{query} WHERE answers.id IN ({','.join('?' * len(some))})", some)
 
-    def _read_keys(self) -> None:
-        query = "SELECT key, id FROM answers WHERE id > ? AND +key NOT NULL"
-        self._numbers.update(self._db.execute(query, (next(reversed(self._numbers.values()), 0),)))
-
     @cached_property
     def _numbers(self) -> dict[bytes, int]:
-        """Each answer's number, by its key. It is kept in memory for the same reason as `_listings`."""
+        """Each answer's number, by its key. It is kept in memory as `_listings` is, on the same terms."""
         return {}
 
 

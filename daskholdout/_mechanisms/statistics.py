@@ -54,6 +54,7 @@ class Statistic:
     scatter: float = 1.0  # its error, as a share of what it would be if all its means erred the same way
     outer: tuple[float, float] | None = None  # the tree's range without default clipping, if that is wider
     if_moved: str | None = None  # the note if clipping or binning mattered on the holdout
+    if_undecided: str | None = None  # what else to ask, if a gate or a comparison is undecided
     left_out: str | None = None  # why no decision may rest on it
     is_read_off: bool = False  # whether it is estimated from a grid of thresholds, as a quantile is
     is_zero: bool = False  # whether it is known without a check, as a difference from itself is

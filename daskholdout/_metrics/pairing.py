@@ -18,6 +18,7 @@ from daskholdout._query.nodes import literal
 from daskholdout.errors import QueryError
 
 _UNPAIRED = "not paired row by row, so the interval is wide"
+_ASK_AUC = "roc_auc or log_loss tells models apart on far fewer rows"
 _SAME = "the two sides are the same"
 _SCATTER_OF_TWO = 0.7
 _LEAST_PART = 1e-3  # of the two caps' range, that a difference keeps
@@ -55,6 +56,7 @@ def paired(rows: Rows, a: Statistic, b: Statistic) -> Statistic:
         note=joined(difference.note, *kept),
         outer=(a.bounds[0] - b.bounds[1], a.bounds[1] - b.bounds[0]),
         if_moved=joined(a.if_moved, b.if_moved),
+        if_undecided=_ASK_AUC if a.is_read_off and a.range == UNIT else None,
         is_read_off=a.is_read_off,
         scatter=a.scatter * _SCATTER_OF_TWO if rests_on_bands else 1.0,
     )

@@ -26,6 +26,7 @@ _CAP_MOVED = (
 _WEIGHTS_MOVED = (
     "the holdout has heavier weights, and the interval was widened to cover them: clip sample_weight"
 )
+_UNEVEN_WEIGHTS = 0.01  # the mean weight, as a share of the heaviest
 
 Group = tuple[Node, ...]  # the conditions that its rows meet
 Grouped = dict[tuple[Any, ...], Statistic]  # one for each group, under the parts of its name
@@ -95,7 +96,11 @@ class Rows:
         return Expr(self.weight).cast(float).clip(-HUGE, max(heaviest, HUGE)), heaviest
 
     def on_weights(self) -> str | None:
-        return self.weight and f"weights are capped at {self.weights()[1]:.4g}"
+        if not self.weight:
+            return None
+        is_uneven = 0 < self.typical_weight() < _UNEVEN_WEIGHTS
+        advice = "; a few heavy weights widen the interval: clip sample_weight" * is_uneven
+        return f"weights are capped at {self.weights()[1]:.4g}{advice}"
 
     def typical_weight(self) -> float:
         """The mean weight, as a share of the heaviest."""

@@ -150,8 +150,14 @@ def _choices(
 ) -> Iterator[str]:
     has_margin = item.role == "comparison" and review and review.margins(item.model)
     if review and item.model and review.run.header.champion:
-        champion = named(review.run.header.champion)
-        yield f"Keep the champion, {champion}{', or ship: either is sound' * bool(has_margin)}."
+        keep = f"Keep the champion, {named(review.run.header.champion)}"
+        own = [standing for standing in review.standings if standing.model == item.model]
+        if any(standing.can_ship for standing in own):
+            yield f"{keep}{', or ship: either is sound' * bool(has_margin)}."
+        elif any(standing.tone == "warning" for standing in own):
+            yield f"{keep}, until you have looked into where {named(item.model)} is worse."
+        else:
+            yield f"{keep}."
     yield _on_rows(part, distance, status)
     if item.better and not has_margin and (eased := _eased_limit(item, part)):
         key = code(f"{'at_least' if item.better == 'higher' else 'at_most'} = {eased}")

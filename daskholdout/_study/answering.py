@@ -142,12 +142,14 @@ class Answers:
         results, reason, window = self._results, None, self._past.revision.ends
         ends = np.cumsum([0, *[question.count for question in results.questions]])
         # Nearly all the results of a large batch need no words of their own.
-        unusual = np.append(0, np.cumsum((results.verdict != "confirmed") | results.is_moved))[ends]
-        firsts = [column[ends[:-1]].tolist() for column in (results.value, results.low, results.high)]
-        firsts += results.guess[ends[:-1]].tolist(), (unusual[1:] == unusual[:-1]).tolist()
+        is_odd = (results.verdict != "confirmed") | results.is_moved
+        is_odd |= np.isnan(results.value) | np.isnan(results.guess)
+        odd_before = np.append(0, is_odd.cumsum())[ends]
+        are_usual = (odd_before[1:] == odd_before[:-1]).tolist()
+        firsts = [getattr(results, name)[ends[:-1]].tolist() for name in NUMBERS]
         sources = results.source.tolist()
         for question, (start, stop), value, low, high, guess, is_usual in zip(
-            results.questions, pairwise(ends.tolist()), *firsts, strict=True
+            results.questions, pairwise(ends.tolist()), *firsts, are_usual, strict=True
         ):
             (kind, limit, direction), part = question.traits, question.parts[0]
             if kind == SCREEN:
@@ -247,7 +249,9 @@ class Answers:
             decided = "undecided" if verdict == "too_small" else decision(traits, low, high, bool(left_out))
             if verdict != "too_small":
                 note = joined(_on_decision(traits, decision(traits, low, high), low, high), left_out, note)
-            remark = remark if decided == "undecided" and not left_out else None
+            remark = (
+                joined(remark, statistic.if_undecided) if decided == "undecided" and not left_out else None
+            )
         elif left_out:
             value, note = math.nan if traits.kind not in DECISIONS else value, joined(left_out, note)
         if (margin := statistic.options.margin) and max(high - value, value - low) > margin * (1 + 1e-9):

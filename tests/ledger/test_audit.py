@@ -153,6 +153,19 @@ def test_an_edited_or_deleted_row_is_detected(copied, client, change):
     assert_detected(copied, client)
 
 
+def test_edited_numbers_of_groups_are_detected(copied, client):
+    def change(db):
+        [[data]] = db.execute("SELECT numbers FROM answers WHERE numbers NOT NULL")
+        numbers = np.frombuffer(data).reshape(4, -1).copy()
+        numbers[1, 0] += 1e-3
+        db.execute("UPDATE answers SET numbers = ? WHERE numbers NOT NULL", (numbers.tobytes(),))
+
+    with dh.open(copied, client=client) as study:
+        study.ask(dh.mean(y, by="g"))
+    edit(copied, change)
+    assert_detected(copied, client)
+
+
 def test_a_finished_study_cannot_be_reopened_unnoticed(copied, client):
     with dh.open(copied, client=client) as study:
         study.finish([dh.mean(x)])

@@ -48,6 +48,18 @@ def test_repeats_are_free_in_a_batch_and_after_reopening(study):
     assert [(each.repeat, each.spent) for each in (first, again, later)] == [(False, 1), (True, 0), (True, 0)]
 
 
+def test_an_open_study_finds_what_another_has_answered_and_checked_since(study):
+    share, gate = dh.rate(x > 0.5), dh.gate(dh.rate(x > 0.5), at_least=0.1)
+    study.ask(dh.rate(x > 0.4))
+    with dh.open(study.folder) as other:
+        theirs = other.ask(share)
+    assert (ours := study.ask(share)) == theirs and ours.repeat
+    checks = study.status().checks
+    assert (study.ask(gate).low, study.ask(gate).decision) == (theirs.low, "passed")
+    # Only the gate's screen for nulls is new.
+    assert study.status().checks == checks + 1
+
+
 def test_a_request_id_replays_even_a_stop(study):
     queries, stops = [paid(0.1), paid(0.2)], []
     for _ in range(2):

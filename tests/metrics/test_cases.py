@@ -212,3 +212,26 @@ def test_a_bad_query_is_refused_for_free(study, build, message):
     with pytest.raises(QueryError, match=message):
         study.ask_many([dh.mean("x"), build()])
     assert study.status() == before
+
+
+def test_a_final_quantile_has_no_value_that_a_small_group_cannot_give(make_study):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        return pd.DataFrame({"g": np.minimum(rng.zipf(1.4, 5000), 50), "v": rng.lognormal(3, 0.6, 5000)})
+
+    study = make_study(draw(0), holdout := draw(1))
+    [answer] = study.finish([dh.quantile("v", 0.9, by="g")])
+    largest = holdout.groupby("g").v.max()
+    valued = {group: part.value for group, part in answer.items() if part.value is not None}
+    assert 5 <= len(valued) < 50 and all(value <= largest[group] for group, value in valued.items())
+    assert study.verify().answers == 1
+
+
+def test_very_uneven_weights_are_named_as_the_cause_of_a_wide_interval(make_study):
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(2, 5000))
+    study = make_study(
+        *({"y": rng.random(5000) < 0.3, "w": np.exp(z / 2), "wild": np.exp(3 * z)} for z in normal)
+    )
+    mild, wild = study.ask_many([dh.rate("y", sample_weight=name) for name in ("w", "wild")])
+    assert "clip sample_weight" in wild.note and "clip" not in mild.note

@@ -115,3 +115,9 @@ def test_a_class_that_the_holdout_lacks_keeps_its_whole_range():
     # These leave other numbers in the memory that NumPy will use next.
     [np.full((2, 1), 0.45) for _ in range(9)]
     assert mean_bounds(means, at, sample, spreads, level) == (-1, 1)
+
+
+def test_an_undecided_comparison_says_what_else_to_ask(make_study):
+    close, far = make_study(TRAIN, HOLDOUT).ask_many([duel(), duel("a", "c")])
+    assert close.decision == "undecided" and "roc_auc or log_loss" in close.note
+    assert far.decision == "better" and "roc_auc" not in (far.note or "")

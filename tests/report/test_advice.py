@@ -71,6 +71,16 @@ def test_an_undecided_comparison_is_explained_and_each_choice_works(project, sho
         assert [each["decision"] for each in larger.results()["answers"] if each["versus"]] == [decision]
 
 
+def test_shipping_is_not_called_sound_where_a_slice_is_lost(project):
+    splits = [close_pair(4000, seed) for seed in (1, 2)]
+    for rows in splits:
+        rows["region"] = np.where((rows.a == rows.label) & (rows.b != rows.label), "lost", "rest")
+    job = DUEL.format("a", "b") + MARGIN.format(-0.05)
+    printed = " ".join(project.create(*splits).run(job.replace("slices", "weakest_slices")).stdout.split())
+    assert "either is sound" not in printed and project.results()["can_ship"] == []
+    assert "Keep the champion, live, until you have looked into where new is worse." in printed
+
+
 def test_precise_is_advised_only_for_a_close_call_that_was_not_tested(project):
     project.create(close_pair(14_000, 1), close_pair(14_000, 2))
     with dh.open(project.study) as study:

@@ -22,6 +22,7 @@ WhyUnchecked = Callable[[int], str | None]
 _VERDICTS = np.array(["confirmed", "corrected", "too_small", "void"], object)
 _UNCHECKED, _UNREACHED = 0, -1  # in place of a check's number
 _SIGNS_REACH = 0.75  # about, as a share of the private interval's
+_READ_OFF = "the value is read off some fixed points"
 UNTESTED = "it is a close call, and testing it would wear the study: precise=True tests it all the same"
 
 
@@ -139,10 +140,12 @@ def as_final(table: Results) -> Results:
             for row in range(start, start := start + part.count):
                 if math.isnan(table.value[row]) and question.traits.kind != SCREEN:
                     table.put(row, Result.unchecked(part, TOO_FEW_ROWS))
-                else:
-                    table.verdict[row] = "final"
-                    table.guess[row] = math.nan
-                    table.remark[row] = (
-                        "the value is read off some fixed points" if part.is_read_off else None
-                    )
+                    continue
+                table.verdict[row] = "final"
+                table.guess[row] = math.nan
+                table.remark[row] = _READ_OFF if part.is_read_off else None
+                # The holdout's own value may then lie far beyond the outermost point.
+                if part.is_read_off and math.isinf(table.high[row] - table.low[row]):
+                    table.value[row] = math.nan
+                    table.remark[row] = "too few rows to read a value off"
     return table
