@@ -130,7 +130,7 @@ def linked(link: Link, value: Number, low: Number, high: Number) -> tuple[Number
         forward = _LINKS[link][0]
         return forward(value), forward(low), forward(high)
     # A quantile's private interval ends on these points or at infinity, so rounding inward is safe.
-    points: Any = np.pad(np.array(link, float), 1, constant_values=(-math.inf, math.inf))
+    points: Any = np.hstack([-math.inf, link, math.inf])
     low, high = points[points.searchsorted(low)], points[points.searchsorted(high, "right") - 1]
     nearest: Any = points[1 + abs(np.subtract.outer(value, link)).argmin(axis=-1)]
     nearest = np.where(np.isnan(value), value, nearest)[()]

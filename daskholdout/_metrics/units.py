@@ -6,6 +6,7 @@ the number of rows hardly counts.
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from daskholdout._mechanisms.statistics import Statistic, Tree, leaves, with_leaves
 from daskholdout._metrics.profile import each, together
@@ -25,17 +26,21 @@ def counting_units(statistic: Statistic, rows: Rows) -> Statistic:
     of_rows = [leaf for leaf in leaves(statistic.tree) if isinstance(leaf, Mean) and not leaf.of_units]
     if not of_rows or statistic.is_zero:
         return statistic
-    ratios = dict(zip(of_rows, each(lambda mean: _ratio(mean, rows), of_rows), strict=True))
+    built = each(lambda mean: rows.profile.once(("in units", mean), partial(_ratio, mean, rows)), of_rows)
+    ratios = dict(zip(of_rows, built, strict=True))
     tree = with_leaves(statistic.tree, lambda leaf: ratios.get(leaf, leaf))
     return replace(statistic, tree=tree, if_moved=statistic.if_moved or _UNITS_MOVED)
 
 
 def _ratio(mean: Mean, rows: Rows) -> Tree:
-    rows, (low, high), value = replace(rows, where=mean.where, weight=None), mean.range, mean.value
+    rows, (low, high), value = Rows(rows.profile, rows.options, mean.where), mean.range, mean.value
     # The points of a curve compare one score, so they can share their number of rows.
     if value.op in nodes.COMPARISONS and value.args[1].op == "lit" and value.args[1].never_null:
         value = value.args[0]
-    guesses, count = together(lambda: rows.profile.guesses([mean]), lambda: _count(rows, value))
+    guesses, count = together(
+        lambda: rows.profile.guesses([mean]),
+        lambda: rows.profile.once(("rows with", value, mean.where), partial(_count, rows, value)),
+    )
     guess = low if math.isnan(guesses[0]) else min(max(guesses[0], low), high)
     least_part = _LEAST_PART_IF_OPEN if mean.is_open else 1.0
     rest = rows.measure(mean.number - guess, low - guess, high - guess, mean.is_open, least_part)
