@@ -71,7 +71,7 @@ class Summation:
             if op == oc.COUNT:
                 results[place] = Sums(size, total * U, total * U)
             elif op == oc.TALLY:
-                results[place] = whole[at : at + 2 * more].reshape(2, -1).astype(np.float64)  # type: ignore[operator]
+                results[place] = whole[at : at + 2 * more].reshape(2, -1).astype(np.float64)
             elif more is None or not (excess := whole[more : more + oc.EXCESS_SLOTS]).any():
                 results[place] = Sums(size, total, squares)
             else:

@@ -86,7 +86,7 @@ def unit_totals(out_at: int, values_at: int, chosen_at: int, ids_at: int, rows: 
                 # Where units end cannot be predicted, so masks take the place of branches.
                 goes_on = -np.int64(ids[row] == unit)
                 total = mc.as_float(mc.as_bits(total) & goes_on) + values[row]
-                place += 1 + goes_on
+                place += 1 + int(goes_on)
                 unit = ids[row]
                 out[place] = total
     state[0], state[1] = total, rows > 0 and ids[BLOCK] == unit
@@ -102,8 +102,8 @@ def add_totals(results: int, totals_at: int, count: int, range_at: int) -> None:
         is_known = clipped == clipped
         scaled = np.int32(np.rint((clipped - low) / (high - low) * U if is_known else 0.0))
         size += is_known
-        total += scaled
-        squares += np.int64(scaled) * scaled >> SCALE_BITS
+        total += int(scaled)
+        squares += int(np.int64(scaled) * scaled >> SCALE_BITS)
         beyond += clipped != totals[at]
     slots[0] += size
     slots[1] += total
