@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import itertools
 import signal
@@ -25,6 +26,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The imported libraries never become garbage, and walking them again and again slows the tests."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True)
