@@ -66,7 +66,7 @@ class Summation:
             for place, result in zip(members, sums.of_members(whole), strict=True):
                 results[place] = result
         firsts = np.array([at for _, at, _ in self._others.values()], np.int64)
-        fields = whole.take(firsts + np.arange(3)[:, None], mode="clip").tolist() if len(firsts) else [()] * 3
+        fields = whole.take(firsts + np.arange(3)[:, None], mode="clip").tolist()
         for (place, (op, at, more)), size, total, squares in zip(self._others.items(), *fields, strict=True):
             if op == oc.COUNT:
                 results[place] = Sums(size, total * U, total * U)

@@ -86,7 +86,7 @@ class Audit:
                         raise mismatch("A record from before the study's migration has changed")
             self._rounds(self._band_checks())
             return self._answers()
-        except (AssertionError, LookupError, OSError, QueryError, TypeError, ValueError) as error:
+        except (AssertionError, LookupError, QueryError, TypeError, ValueError) as error:
             raise mismatch(f"A record cannot be read ({type(error).__name__})") from None
 
     def _measures(self, texts: Iterable[str]) -> Iterator[list[Measure]]:
@@ -152,7 +152,7 @@ class Audit:
             "WHERE number > ?",
             self._sealed["claims"],
         ):
-            starts, sizes, _ = np.frombuffer(places, "<i4").reshape(3, -1)
+            starts, sizes, _ = encoding.places_from(places)
             if number != first or starts.min() < 0 or (starts + sizes).max() > count:
                 raise mismatch(f"Check {number} is listed under another round")
         if is_over and not any(kind == "retired" for _, kind, _ in self._ledger.events()):

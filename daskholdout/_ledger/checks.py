@@ -13,7 +13,7 @@ from daskholdout._core.bands import BandAccount
 from daskholdout._ledger import encoding
 from daskholdout._ledger.database import Database, now
 from daskholdout._ledger.revisions import Mark, Revision
-from daskholdout._mechanisms.plans import KEY_BYTES, BandCheck, Earlier, Round
+from daskholdout._mechanisms.plans import BandCheck, Earlier, Round, keys_in
 from daskholdout._models.formats.model import Model
 from daskholdout._query.measures import models_of
 
@@ -112,8 +112,8 @@ class CheckTables(Database):
                 "SELECT keys, places, claims FROM claims JOIN rounds ON rounds.id = round WHERE number = ?",
                 (first,),
             )
-            claims, entries = encoding.claims_from(data), np.frombuffer(places, "<i4").reshape(3, -1).T
-            for key, (place, count, group) in zip(_keys_in(listed), entries.tolist(), strict=True):
+            claims, entries = encoding.claims_from(data), encoding.places_from(places).T
+            for key, (place, count, group) in zip(keys_in(listed), entries.tolist(), strict=True):
                 if key in wanted:
                     own = enumerate(claims[place : place + count].copy())
                     found = [Earlier(group + at, first + place + at, claim) for at, claim in own]
@@ -131,7 +131,7 @@ class CheckTables(Database):
             start, last, listings = self.revision.start.check, self.revision.start.check, {}
         query = "SELECT number, keys FROM claims WHERE number > ? AND keys NOT NULL ORDER BY number"
         for first, listed in self._db.execute(query, (last,)):
-            own = dict.fromkeys(_keys_in(listed), (first,))
+            own = dict.fromkeys(keys_in(listed), (first,))
             listings |= own | {key: (*listings[key], first) for key in filter(listings.__contains__, own)}
             last = first
         self._listed = start, last, listings
@@ -222,10 +222,6 @@ def _columns(made: Round) -> list[Any]:
         json.dumps(made.screens),
         encoding.packed(made.claims.to_bytes()),
     ]
-
-
-def _keys_in(listed: bytes) -> list[bytes]:
-    return list(np.frombuffer(listed, f"V{KEY_BYTES}").tolist())
 
 
 def _outcome(row: Sequence[Any]) -> bands.Outcome:

@@ -4,8 +4,7 @@ import base64
 import json
 from array import array
 from collections.abc import Sequence
-from itertools import repeat
-from operator import attrgetter, is_not
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pydantic_core import to_json
 from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
+from daskholdout._arrays import Ints
 from daskholdout._core.claims import Claims
 from daskholdout._core.scale import Range
 from daskholdout._query.decoding import FindModel, decode
@@ -43,11 +43,20 @@ def packed(data: Any) -> bytes:
 
 
 def unpacked(data: bytes) -> bytes:
-    return bytes(_LZ4.decompress(data[4:], int.from_bytes(data[:4], "little"), asbytes=True))
+    try:
+        return bytes(_LZ4.decompress(data[4:], int.from_bytes(data[:4], "little"), asbytes=True))
+    except OSError:
+        # Arrow calls damaged data an error of the system.
+        raise ValueError("An array of the ledger cannot be unpacked.") from None
 
 
 def claims_from(data: bytes) -> Claims:
     return Claims.from_bytes(unpacked(data))
+
+
+def places_from(data: bytes) -> Ints:
+    """The `places` of an `Index`."""
+    return np.frombuffer(data, "<i4").reshape(3, -1).astype(np.int64)
 
 
 def _binned_text(binned: Binned) -> str:
@@ -157,7 +166,7 @@ def answers_to_columns(answers: Sequence[Answer]) -> dict[str, Sequence[Any]]:
     columns |= {"range_low": [low for low, _ in ranges], "range_high": [high for _, high in ranges]}
     if windows.count((1, 1)) < len(windows):
         columns["first_period"], columns["last_period"] = zip(*windows, strict=True)
-    if any(map(is_not, groups, repeat(None))):
+    if any(own is not None for own in groups):
         columns["groups"], columns["numbers"] = zip(*map(_groups_to_row, groups), strict=True)
     return columns | {name: own for name, own in fields.items() if name not in _FLAGS or any(own)}
 

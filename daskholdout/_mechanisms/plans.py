@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,6 +36,11 @@ FINAL = "final "  # prefixed to the keys of `finish`'s queries, so that they do 
 def digest(text: str) -> bytes:
     """The key of a query, a check or a release."""
     return hashlib.sha256(text.encode()).digest()[:KEY_BYTES]
+
+
+def keys_in(joined: bytes) -> list[bytes]:
+    """The keys that were stored end to end."""
+    return list(np.frombuffer(joined, f"V{KEY_BYTES}").tolist())
 
 
 @dataclass(slots=True)
@@ -74,8 +78,6 @@ class Question:
 
 def with_screens(questions: Sequence[Question]) -> list[Question]:
     """The questions, each after its screens, so that a batch never stops with an answer unscreened."""
-    if not any(map(attrgetter("screens"), questions)):
-        return list(questions)
     return [asked for question in questions for asked in (*question.screens, question)]
 
 

@@ -58,7 +58,7 @@ def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
     """
     if has_window(query.text):
         profile.require_units("dh.unit_size() counts the rows of a unit")
-    rows = Rows(profile, DEFAULT, None, None, None, query.kind in _DECIDING)
+    rows = Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING)
     parts = _build(as_meant(query, profile), rows, groups_together and not profile.has_units)
     if not profile.has_units:
         return parts
@@ -68,7 +68,7 @@ def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
 def _build(query: Spec, asked: Rows, groups_together: bool) -> Parts:
     """`asked` is all rows, before `where=`. It carries the options of any decision around this query."""
     if "by" not in query.arguments and query.kind in metrics():
-        return _as_parts(_for_metric(query, asked, ()))
+        return _as_parts(_for_group(query, asked, ()))
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
         selected = each(lambda metric: _build(metric, asked, groups_together), query.arguments["metrics"])
@@ -209,17 +209,11 @@ def _within(rows: Rows, group: Group) -> Rows:
     return rows
 
 
-def _for_metric(query: Spec, asked: Rows, group: Group) -> Built:
-    rows = (asked if query.options is DEFAULT else _with_options(asked, query)).scoped(query)
-    rows = _within(rows, group) if group else rows
-    built, caution = together(_metric, left_out.caution, query, rows)
-    return built if caution is None else _cautioned(built, [caution])
-
-
 def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
-    if query.kind in metrics():
-        return _for_metric(query, asked, group)
     kind, given, asked = query.kind, query.arguments, _with_options(asked, query)
+    if kind in metrics():
+        built, caution = together(_metric, left_out.caution, query, _within(asked.scoped(query), group))
+        return _cautioned(built, [caution]) if caution else built
     if kind == "gate":
         return _for_group(given["metric"], asked, group)
     if kind == "gap":
@@ -239,10 +233,7 @@ def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
 
 
 def _metric(query: Spec, rows: Rows) -> Built:
-    given = query.arguments.copy()
-    for name in _SCOPE:
-        if name in given:
-            del given[name]
+    given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

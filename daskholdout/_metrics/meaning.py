@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
 from daskholdout._metrics.profile import Profile
@@ -23,5 +22,5 @@ def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:
         return rewrite(value)
     if isinstance(value, Spec):
         given = {name: _mapped(argument, rewrite) for name, argument in value.arguments.items()}
-        return replace(value, arguments=MappingProxyType(given))
+        return replace(value, arguments=given)
     return tuple(_mapped(item, rewrite) for item in value) if type(value) is tuple else value

@@ -6,7 +6,7 @@ import base64
 import inspect
 import json
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -41,9 +41,7 @@ class Spec:
     """The contents of a query. Users hold it inside a `Query`, and the package reads it directly."""
 
     kind: str = field(compare=False)  # the name of its builder, such as "accuracy"
-    arguments: MappingProxyType[str, Any] = field(
-        compare=False
-    )  # nodes, specs, constants, and tuples of these
+    arguments: Mapping[str, Any] = field(compare=False)  # nodes, specs, constants, and tuples of these
     options: Options = field(compare=False)
     label: str = field(compare=False)  # the query as it is printed
     text: str  # canonical JSON, with a hash in place of each model

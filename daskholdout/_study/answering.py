@@ -27,7 +27,7 @@ from daskholdout._mechanisms.plans import (
 )
 from daskholdout._mechanisms.statistics import Statistic, joined
 from daskholdout._metrics.build import build, check_options, family, screens
-from daskholdout._metrics.profile import Pending, Profile
+from daskholdout._metrics.profile import Pending, Profile, together
 from daskholdout._query.decisions import DECISIONS, Traits
 from daskholdout._query.identity import board_of
 from daskholdout._query.measures import Measure
@@ -94,12 +94,9 @@ def build_recipes(
 
 def _build(question: Question, profile: Profile, groups_together: bool) -> None:
     query = question.query
-    try:
-        parts = build(query, profile, groups_together)
-    except Pending:
-        screens(query, profile)
-        raise
-    screened = screens(query, profile)
+    parts, screened = together(
+        lambda: build(query, profile, groups_together), lambda: screens(query, profile)
+    )
     if not (statistics := parts.statistics):
         raise question.undefined()
     check_options(query.kind, statistics)

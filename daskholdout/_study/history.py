@@ -10,7 +10,7 @@ from daskholdout._answers.runs import RunBatch
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer
 from daskholdout._ledger.store import Request
-from daskholdout._mechanisms.plans import KEY_BYTES
+from daskholdout._mechanisms.plans import keys_in
 from daskholdout._query.identity import board_of
 from daskholdout._query.query import Spec, from_data, spec_of
 from daskholdout._study import releasing
@@ -53,7 +53,7 @@ def replay(state: State, batch: Batch) -> Reply | None:
 
 def _is_of_queries(state: State, request: Request, queries: Sequence[Spec]) -> bool:
     """Whether a request was for these queries, in whatever edition it was answered."""
-    keys, todays = _keys(request), state.keys_of(queries)
+    keys, todays = keys_in(request.keys or b""), state.keys_of(queries)
     if keys == todays or len(keys) != len(todays):
         return keys == todays
     texts = state.ledger.queries(keys)
@@ -112,9 +112,6 @@ def _answers_to(state: State, request: Request, in_outline: bool = False) -> lis
 def _keys_and_names(request: Request) -> list[tuple[bytes, str | None]]:
     """The key and the name of each query that a request got an answer to."""
     assert request.names is not None
-    return list(zip(_keys(request)[: request.answered], json.loads(request.names), strict=False))
-
-
-def _keys(request: Request) -> list[bytes]:
-    keys = request.keys or b""
-    return [keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES)]
+    return list(
+        zip(keys_in(request.keys or b"")[: request.answered], json.loads(request.names), strict=False)
+    )

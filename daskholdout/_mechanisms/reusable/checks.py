@@ -12,7 +12,6 @@ from daskholdout._core.accountant import NEXT_TO_ZERO
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import SCREEN, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
-from daskholdout._query.decisions import WITH_LIMITS
 from daskholdout._query.query import DEFAULT, Options
 
 # A tiny relative gap at a limit, so that strict inequalities survive rounding, as in RMSE's square root.
@@ -60,7 +59,7 @@ class Checks:
                 asker, first_new = question, self.count
             self.starts.append(start := len(self.sources))
             self.sources += self._resolve(key, part, question, range(part.count))
-            if question.traits.kind in WITH_LIMITS and not is_last:
+            if question.traits.has_limit and not is_last:
                 self._add_limits(key, part, question, start, first_new)
             if is_last or part.options.precise:
                 self._add_claims_so_far(part, question, start)

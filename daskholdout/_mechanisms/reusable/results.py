@@ -15,7 +15,6 @@ from daskholdout._mechanisms.plans import SCREEN, TOO_FEW_ROWS, Result, Results
 from daskholdout._mechanisms.reusable.checks import Checks
 from daskholdout._mechanisms.reusable.forecast import has_signs
 from daskholdout._mechanisms.statistics import linked
-from daskholdout._query.decisions import WITH_LIMITS
 
 WhyUnchecked = Callable[[int], str | None]
 
@@ -119,7 +118,7 @@ def _as_asked(table: Results, checks: Checks) -> None:
     for at, (part, question) in enumerate(zip(checks.parts, askers, strict=True)):
         if part.link is not None:
             by_link.setdefault(part.link, []).extend(range(starts[at], starts[at + 1]))
-        if question.traits.kind in WITH_LIMITS and not question.traits.limit and has_signs(part.tree):
+        if question.traits.has_limit and not question.traits.limit and has_signs(part.tree):
             table.resolution[starts[at] : starts[at + 1]] *= _SIGNS_REACH
     for link, listed in by_link.items():
         rows = np.array(listed)
