@@ -13,10 +13,11 @@ from distributed import Client, get_task_stream
 from distributed.deploy.subprocess import SubprocessCluster
 
 import daskholdout as dh
-from benchmarks.scale.parts import Rows, batch, seconds, small_workers, table, write_splits, x, y
+from benchmarks.scale.parts import Rows, batch, check, seconds, small_workers, table, write_splits, x, y
 
 _RNG = np.random.default_rng(1)
 _ROUNDS = 9
+_WORKERS, _MILLIONS = (8, 32), (10, 100)
 
 
 def losses(size: int = 200) -> list[dh.Query]:
@@ -47,6 +48,8 @@ def two_workers(folder: Path, shrink: int) -> Rows:
             rounds = [[seconds(each.ask_many, draw()) for each in studies] for _ in range(2 + _ROUNDS)]
             alone, one, two = times = np.median(rounds[2:], axis=0)
             yield [title, *(f"{each:.3f} s" for each in times), f"{two / alone:.2f}×", f"{one / two:.2f}×"]
+        for study in studies:
+            check(study, folder)
 
 
 def splitting(folder: Path, shrink: int) -> Rows:
@@ -71,13 +74,13 @@ def splitting(folder: Path, shrink: int) -> Rows:
 def many_workers(folder: Path, shrink: int) -> Rows:
     """Processor time, since these workers share a few cores. What is used when idle is taken off."""
     yield ["workers", "rows", "tasks", "scheduler", "coordinator", "all workers"]
-    for millions in (10, 100):
+    for millions in _MILLIONS:
         splits = write_splits(folder / str(millions), lambda: table(125_000 // shrink), 4 * millions)
         dh.create(splits / "study", splits=splits).close()
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     with (
         SubprocessCluster(
-            n_workers=8, threads_per_worker=1, worker_kwargs={"memory_limit": "1GB"}, **options
+            n_workers=_WORKERS[0], threads_per_worker=1, worker_kwargs={"memory_limit": "1GB"}, **options
         ) as cluster,
         Client(cluster) as client,
     ):
@@ -94,10 +97,10 @@ def many_workers(folder: Path, shrink: int) -> Rows:
             work()
             return clocks() - before
 
-        for workers in (8, 32):
+        for workers in _WORKERS:
             cluster.scale(workers)
             client.wait_for_workers(workers)
-            for millions in (10, 100):
+            for millions in _MILLIONS:
                 with dh.open(folder / str(millions) / "study", client=client) as study:
                     study.ask_many(batch(1000))
                     with get_task_stream(client) as stream:
@@ -105,6 +108,7 @@ def many_workers(folder: Path, shrink: int) -> Rows:
                     batches = [batch(1000) for _ in range(_ROUNDS)]
                     busy = used(lambda study=study, batches=batches: list(map(study.ask_many, batches)))
                     idle = used(lambda busy=busy: time.sleep(busy[0]))
+                    check(study, folder / str(millions))
                 spent = (busy - idle * busy[0] / idle[0])[1:] / _ROUNDS
                 yield [
                     str(workers),

@@ -25,7 +25,6 @@ from pyarrow import csv
 import daskholdout as dh
 
 Rows = Iterator[list[str]]
-COMMAND = [sys.executable, "-m", "daskholdout"]
 _RNG = np.random.default_rng(0)
 x, y, group, label = map(dh.col, ["x", "y", "group", "label"])
 
@@ -48,15 +47,23 @@ def seconds(work: Callable[..., Any], *args: Any, **options: Any) -> float:
     return time.perf_counter() - start
 
 
-def check(study: dh.Study, splits: Path) -> None:
+def command(*arguments: object, **environment: str) -> None:
+    words = [sys.executable, "-m", "daskholdout", *map(str, arguments)]
+    subprocess.run(words, env=os.environ | environment, check=True, capture_output=True)
+
+
+def _check_share(answer: dh.Answer, condition: str, splits: Path) -> None:
     """A guess is DuckDB's mean of train, and its interval holds that of the holdout."""
-    cut = _RNG.uniform(0.3, 0.7)
-    sql = f"SELECT avg((x < {cut!r}::DOUBLE AND label)::INT) FROM read_parquet(?)"
+    sql = f"SELECT avg(({condition})::INT) FROM read_parquet(?)"
     train, holdout = (
         duckdb.execute(sql, [f"{splits / name}/*.parquet"]).fetchall()[0][0] for name in ("train", "holdout")
     )
-    answer = study.ask(dh.mean((x < cut) & label))
     assert abs(answer.guess - train) < 1e-7 and answer.low <= holdout <= answer.high, (answer, train, holdout)
+
+
+def check(study: dh.Study, splits: Path) -> None:
+    cut = _RNG.uniform(0.3, 0.7)
+    _check_share(study.ask(dh.mean((x < cut) & label)), f"x < {cut!r}::DOUBLE AND label", splits)
 
 
 def warm(study: dh.Study, size: int = 100) -> float:
@@ -116,9 +123,8 @@ def many_rows(folder: Path, shrink: int) -> Rows:
         pq.write_table(table(rows // 100), path)
     for files in (25, 50, 100):
         millions, splits, study = files * rows / 1e8, folder / "splits", folder / f"study-{files}"
-        command = [*COMMAND, "split", *paths[:files], splits, "--holdout", "0.5", "--validation", "0"]
         with largest_child() as splitter:
-            split = seconds(subprocess.run, command, check=True, capture_output=True)
+            split = seconds(command, "split", *paths[:files], splits, "--holdout", 0.5, "--validation", 0)
         dh.create(study, splits=splits).close()
         with small_workers(2) as client, dh.open(study, client=client) as opened, largest_child() as worker:
             client.run(_load_kernel)
@@ -170,10 +176,10 @@ def many_files(folder: Path, shrink: int) -> Rows:
         yield [f"{files:,} files", *life, f"{seconds(duckdb.connect().execute, sql):.2f} s"]
 
 
-def _command(*arguments: object) -> list[str]:
+def _measured(*arguments: object) -> list[str]:
     """The time that a command takes, and its peaks of memory."""
     with largest_child() as peak:
-        taken = seconds(subprocess.run, [*COMMAND, *arguments], check=True, capture_output=True)
+        taken = seconds(command, *arguments)
     return [f"{taken:.1f} s", *(f"{size / 1e6:,.0f} MB" for size in peak)]
 
 
@@ -181,14 +187,23 @@ def large_inputs(folder: Path, shrink: int) -> Rows:
     yield ["command", "rows", "size", "time", "peak memory", "without mapped files"]
     for rows in (2_000_000 // shrink, 16_000_000 // shrink):
         csv.write_csv(table(rows), path := folder / f"{rows}.csv")
-        figures = _command("split", path, folder / f"splits-{rows}")
+        figures = _measured("split", path, splits := folder / f"splits-{rows}")
+        sql = "SELECT count(*), sum(hash(x, y, label)) FROM '{}'"
+        assert (
+            duckdb.sql(sql.format(path)).fetchall()
+            == duckdb.sql(sql.format(f"{splits}/*/*.parquet")).fetchall()
+        )
         yield ["`split` of a CSV", f"{rows:,}", f"{path.stat().st_size / 1e6:,.0f} MB", *figures]
     for rows in (25_000 // shrink, 200_000 // shrink):
         keys, study = {"id": np.arange(rows)}, folder / f"study-{rows}"
-        dh.create(study, splits=dh.split(pa.table(keys), folder / f"keys-{rows}")).close()
+        dh.create(study, splits=dh.split(pa.table(keys), splits := folder / f"keys-{rows}")).close()
         wide = pa.table(keys | {f"p{at}": _RNG.random(rows) for at in range(1000)})
         pq.write_table(wide, path := folder / f"{rows}.parquet")
-        figures = _command("attach", study, path, "--key", "id")
+        figures = _measured("attach", study, path, "--key", "id")
+        sql = f"SELECT avg(p999 * id) FROM '{splits}/holdout/*.parquet' JOIN '{path}' USING (id)"
+        with dh.open(study) as opened:
+            [answer] = opened.finish([dh.mean(dh.col("p999") * dh.col("id"), range=(0, rows))])
+        assert abs(answer.value - duckdb.sql(sql).fetchall()[0][0]) < 1e-7 * rows, answer
         yield ["`attach` of 1,000 columns", f"{rows:,}", f"{wide.nbytes / 1e6:,.0f} MB", *figures]
 
 
@@ -216,6 +231,7 @@ def long_ledger(folder: Path, shrink: int) -> Rows:
             last = [seconds(study.ask_many, batch(size)) for size in sizes][-1]
             checks, one = study.status().checks, median(seconds(open_and_ask) for _ in range(9))
             yield [f"{checks:,}", f"{one:.3f} s", f"{last:.1f} s" if len(sizes) > 1 else ""]
+        check(study, folder)
 
 
 def many_units(folder: Path, shrink: int) -> Rows:
@@ -245,19 +261,18 @@ def many_units(folder: Path, shrink: int) -> Rows:
 def start_up(folder: Path, shrink: int) -> Rows:
     yield ["command", "time"]
     dh.create(folder / "study", splits=write_splits(folder, lambda: table(100_000))).close()
-    for name, arguments in {
-        "`--help`": lambda: ["--help"],
-        "`ask`, with the kernel compiled": lambda: ["ask", folder / "study", f"avg(x < {_RNG.random()})"],
+    cuts: list[float] = []
+
+    def ask(**environment: str) -> float:
+        cuts.append(_RNG.random())
+        return seconds(command, "ask", folder / "study", f"avg(x < {cuts[-1]})", **environment)
+
+    for name, times in {
+        "`--help`": [seconds(command, "--help") for _ in range(5)],
+        "`ask`, with the kernel compiled": [ask() for _ in range(5)],
+        "`ask`, the first after installing": [ask(NUMBA_CACHE_DIR=f"{folder}/cache-{at}") for at in range(3)],
     }.items():
-        times = [
-            seconds(subprocess.run, COMMAND + arguments(), check=True, capture_output=True) for _ in range(5)
-        ]
         yield [name, f"{median(times):.2f} s"]
-    ask = [*COMMAND, "ask", folder / "study"]
-    first = [
-        seconds(
-            subprocess.run, [*ask, f"avg(x < {_RNG.random()})"], env=fresh, check=True, capture_output=True
-        )
-        for fresh in (os.environ | {"NUMBA_CACHE_DIR": str(folder / f"cache-{at}")} for at in range(3))
-    ]
-    yield ["`ask`, the first after installing", f"{median(first):.2f} s"]
+    with dh.open(folder / "study") as study:
+        for answer, cut in zip(study.history(), cuts, strict=True):
+            _check_share(answer, f"x < {cut!r}::DOUBLE", folder)
