@@ -3,6 +3,7 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -22,18 +23,35 @@ def as_json(line):
     return json.loads(run(f"{line} --json").stdout)
 
 
-@pytest.fixture
-def trips(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def write_trips():
     rng = np.random.default_rng(0)
     columns = {"km": rng.gamma(2, 5, 20_000), "city": rng.choice(["Zürich", "[red]"], 20_000)}
     pd.DataFrame(columns).assign(late=rng.random(20_000) < 0.2).to_csv("trips.csv", index=False)
 
 
-@pytest.fixture
-def study(trips):
+def create_study():
     assert run("split trips.csv splits --seed 1").exit_code == 0
     assert as_json("init study --splits splits --budget 2")["remaining"] == 2
+
+
+@pytest.fixture
+def trips(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_trips()
+
+
+@pytest.fixture
+def study(trips):
+    create_study()
+
+
+@pytest.fixture(scope="module")
+def unasked(tmp_path_factory):
+    """A folder like that of `study`, for the tests that must leave it as it is."""
+    with chdir(folder := tmp_path_factory.mktemp("unasked")):
+        write_trips()
+        create_study()
+    return folder
 
 
 def test_the_manuals_commands_run(trips):
@@ -88,7 +106,8 @@ def test_a_spent_budget_exits_3_with_the_answers_so_far(study):
         ("budget study 1", 2, "can only rise"),
     ],
 )
-def test_a_mistake_gets_a_message_and_spends_nothing(study, line, code, message):
+def test_a_mistake_gets_a_message_and_spends_nothing(unasked, monkeypatch, line, code, message):
+    monkeypatch.chdir(unasked)
     result = run(f"{line} --json")
     assert result.exit_code == code
     assert message in result.stderr and message in json.loads(result.stdout)["error"]["message"]

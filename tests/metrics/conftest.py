@@ -15,7 +15,7 @@ def shared_study(tmp_path_factory, client):
     """Opens a study that all the tests of a file share."""
     opened = []
 
-    def make(budget=100, unit=None, **tables):
+    def make(budget=100, unit=None, client=client, **tables):
         opened.append(study_on(tables, tmp_path_factory.mktemp("shared"), client, budget=budget, unit=unit))
         return opened[-1]
 

@@ -58,11 +58,13 @@ def draw(seed, rows=12_000):
 
 
 TRAIN, HOLDOUT = draw(0), draw(1)
+OVER_30 = [rows[rows.age > 30] for rows in (TRAIN, HOLDOUT)]
 
 
 @pytest.fixture(scope="module")
 def study(shared_study):
-    return shared_study(train=TRAIN, holdout=HOLDOUT)
+    # A scan on a cluster costs far more, and `spendthrift` sends each metric to one.
+    return shared_study(train=TRAIN, holdout=HOLDOUT, client=None)
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +131,7 @@ case(dh.r2, sk.r2_score, "amount", "estimate")
 
 def reference(name, rows, weighted=False):
     _, theirs, label, prediction = CASES[name]
-    rows = rows.dropna(subset=[label, *np.atleast_1d(prediction)])
+    rows = rows[[label, *np.atleast_1d(prediction), "weight"]].dropna()
     y, said = (rows[each].to_numpy() for each in (label, prediction))
     y, said = (each.astype(str) if each.dtype == object else each for each in (y, said))
     return theirs(y, said, **({"sample_weight": rows.weight.to_numpy()} if weighted else {}))
@@ -147,7 +149,7 @@ def test_a_metric_whole_sliced_and_weighted(study, name):
     ours = CASES[name][0]
     assert_confirms(study.ask(ours()), reference(name, TRAIN), reference(name, HOLDOUT))
     answer = study.ask(ours(where=dh.col("age") > 30, sample_weight="weight"))
-    assert_confirms(answer, *(reference(name, rows[rows.age > 30], True) for rows in (TRAIN, HOLDOUT)))
+    assert_confirms(answer, *(reference(name, rows, True) for rows in OVER_30))
 
 
 LAST_OF_EACH_METRIC = list({name.partition("(")[0]: name for name in CASES}.values())
