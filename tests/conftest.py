@@ -1,10 +1,12 @@
 import gc
 import importlib.util
 import itertools
+import os
 import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +14,7 @@ import pytest
 from browser import offline_viewer
 from hypothesis import HealthCheck, settings
 from projects import Project
+from service.processes import UNWATCHED, Processes
 from studies import study_on
 
 from benchmarks.threads import threaded_client
@@ -26,6 +29,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+os.environ.update(UNWATCHED)
+dask.config.refresh()
 
 
 def pytest_collection_finish():
@@ -77,6 +82,12 @@ def make_study(tmp_path):
     yield make
     for study in opened:
         study.close()
+
+
+@pytest.fixture
+def processes(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("processes")) as started:
+        yield started
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 import json
 import os
-import subprocess
-import sys
 from textwrap import dedent
 
 import numpy as np
 import pandas as pd
 from cli.invoking import cli
+from service.processes import Processes
 
 import daskholdout as dh
 
@@ -72,8 +71,8 @@ class Project:
         return cli("run", self.job if body is None else self.write(body), *flags)
 
     def run_killed(self, after):
-        arguments = [sys.executable, "-c", KILLED_AFTER, after, "run", self.job]
-        assert subprocess.run(arguments, timeout=300).returncode == -9
+        with Processes(self.folder) as processes:
+            processes.run("-c", KILLED_AFTER, after, "run", self.job, code=-9)
 
     def status(self):
         with dh.open(self.study) as study:

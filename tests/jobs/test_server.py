@@ -1,8 +1,6 @@
 import html
 import json
 import re
-import subprocess
-import sys
 from functools import partial
 
 import httpx
@@ -19,14 +17,8 @@ gates = [{name = "flattered", sql = "avg(memorised = label)", at_least = 0.6}]
 
 
 @pytest.fixture
-def url(project):
-    command = [sys.executable, "-m", "daskholdout", "serve", project.create().study, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
-        try:
-            yield next(json.loads(line)["url"] for line in server.stdout if '"listening"' in line)
-        finally:
-            server.terminate()
-            server.communicate(timeout=60)
+def url(project, processes):
+    return processes.start("daskholdout", "serve", project.create().study, "--port", "0").url
 
 
 def test_a_job_on_a_server_is_the_job_on_a_folder(project, url, monkeypatch):

@@ -3,8 +3,6 @@ import os
 import random
 import shutil
 import sqlite3
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -225,16 +223,10 @@ with dh.open(sys.argv[1]) as study:
 """
 
 
-def start_asker(study, first):
-    return subprocess.Popen(
-        [sys.executable, "-c", ASKER, study.folder, str(first)], stdout=subprocess.PIPE, text=True
-    )
-
-
-def released(output):
+def released(asker):
     return {
         tuple(answer)
-        for line in output.splitlines(True)
+        for line in asker.log.read_text().splitlines(True)
         if line.endswith("\n")
         for answer in json.loads(line)
     }
@@ -244,16 +236,16 @@ def recorded(study):
     return {(answer.query, answer.value, answer.low, answer.high) for answer in study.history()}
 
 
-def test_kill_9_loses_no_released_answer_and_refills_nothing(make_study):
+def test_kill_9_loses_no_released_answer_and_refills_nothing(make_study, processes):
     study, moments, seen = make_study(table(1), table(2), budget=10**6), random.Random(1), set()
     for wave in range(2):
-        askers = [start_asker(study, 100_000 * (3 * wave + at)) for at in range(3)]
-        first_lines = [asker.stdout.readline() for asker in askers]
-        for asker, line in zip(askers, first_lines, strict=True):
+        askers = [processes.start("-c", ASKER, study.folder, 100_000 * (3 * wave + at)) for at in range(3)]
+        for asker in askers:
+            asker.said("\n")
+        for asker in askers:
             time.sleep(moments.random() / 10)
             asker.kill()
-            with asker:
-                seen |= released(line + asker.stdout.read())
+            seen |= released(asker)
         assert len(seen) >= 9 and seen <= recorded(study)
         partial = study.folder.with_name(f"wave-{wave}")
         shutil.copytree(study.folder, partial, ignore=shutil.ignore_patterns("*-wal", "*-shm"))
@@ -264,10 +256,10 @@ def test_kill_9_loses_no_released_answer_and_refills_nothing(make_study):
         assert study.status().spent % 3 == 0
 
 
-def test_processes_take_turns_and_share_one_budget(make_study):
+def test_processes_take_turns_and_share_one_budget(make_study, processes):
     study = make_study(table(1), table(2), budget=100)
-    askers = [start_asker(study, first) for first in (0, 1, 500_000)]
-    seen = set().union(*[released(asker.communicate()[0]) for asker in askers])
-    assert [asker.returncode for asker in askers] == [0, 0, 0]
+    askers = [processes.start("-c", ASKER, study.folder, first) for first in (0, 1, 500_000)]
+    assert [asker.wait() for asker in askers] == [0, 0, 0]
+    seen = set().union(*map(released, askers))
     assert seen == recorded(study)
     assert len(seen) == study.verify().spent == 100

@@ -13,12 +13,6 @@ from service.team import Server, http, write_splits
 import daskholdout as dh
 
 
-@pytest.fixture
-def processes(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("processes")) as started:
-        yield started
-
-
 @pytest.fixture(scope="session")
 def tls(tmp_path_factory):
     installed("openssl")

@@ -25,6 +25,13 @@ PATIENCE = 180
 
 # Imports take seconds, so most commands are forked from a parent that has done them.
 FORKS = multiprocessing.get_context("forkserver")
+# A cluster that watches itself takes a twentieth of a core while it is idle.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "2s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 MAINS = {"daskholdout": "daskholdout._cli.app", "dask": "dask.__main__"}
 
 
@@ -95,7 +102,7 @@ def _environment(added):
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "DASK", "KUBE"))
     }
-    return kept | {"PATH": _search_path(), **added}
+    return kept | UNWATCHED | {"PATH": _search_path(), **added}
 
 
 def _main(command, environment, log):
@@ -109,10 +116,15 @@ def _main(command, environment, log):
     sys.path[:0] = filter(None, [environment.get("PYTHONPATH")])
     dask.config.refresh(paths=[environment["DASK_CONFIG"]] if "DASK_CONFIG" in environment else [])
     sys.argv = command
-    import_module(MAINS[command[0]]).main()
+    if command[0] == "-c":
+        exec(sys.argv.pop(1), {"__name__": "__main__"})
+    else:
+        import_module(MAINS[command[0]]).main()
 
 
 class Process:
+    """A forked command is one of `MAINS`, or "-c" with a script and its arguments."""
+
     def __init__(self, command, log, environment=(), fork=True):
         command, environment = list(map(str, command)), _environment(dict(environment))
         self.log = log

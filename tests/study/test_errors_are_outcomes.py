@@ -3,8 +3,6 @@
 import re
 import signal
 import sqlite3
-import subprocess
-import sys
 import traceback
 import warnings
 from contextlib import closing
@@ -158,10 +156,9 @@ dh.open(sys.argv[1]).ask_many(map(dh.Query.from_json, sys.argv[2:]))
 """
 
 
-def test_a_kill_between_the_commits_refunds_nothing(new_study):
+def test_a_kill_between_the_commits_refunds_nothing(new_study, processes):
     study, twin = new_study(), new_study()
-    command = [sys.executable, "-c", KILLED, study.folder, *(query.to_json() for query in BATCH)]
-    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    processes.run("-c", KILLED, study.folder, *(query.to_json() for query in BATCH), code=-signal.SIGKILL)
     assert_goes_on_as(study, twin, twin.ask_many(BATCH))
 
 
