@@ -94,7 +94,7 @@ class Ours(Holdout):
         means = [Mean(column(f"{self.prefix}{first + at}"), None, span) for at in range(len(sums))]
         questions = [Question(None, traits, parts=[Statistic(mean, span, self._options)]) for mean in means]
         train, held_out = (dict(zip(means, split, strict=True)) for split in zip(*sums, strict=True))
-        return questions, Guesses(train, self.n, self.n, _TYPES), HoldoutSums(held_out.__getitem__)
+        return questions, Guesses(train, self.n, self.n, _TYPES), HoldoutSums(held_out)
 
     def _run(self, plan, held_out, truth):
         accountant = self._accountant(held_out)

@@ -88,7 +88,7 @@ class Accountant:
             self._most_level = self._opening.reserve_level(tests + 2 * int(statistics.has_signs.sum()))
         self._account = self._opening.going_on()
         self._statistics, self.is_last, self.has_looked = statistics, is_last, True
-        sample = self._sample = Moments.of(list(map(self._holdout.of, measures))).take(columns)
+        sample = self._sample = Moments.of_measures(measures, self._holdout.by_measure).take(columns)
         statistics.require_fit(sample)
         # An AUC over units is bounded on half of its rows, and a cell should be near the bounds.
         is_shifted = is_last | (statistics.means["method"] < RANKS)
@@ -198,7 +198,7 @@ class Accountant:
     def check_band(self, measure: Hashable, band: bands.Band) -> bands.Outcome:
         """Make one check under the lectures' rule. A study uses either that rule or priced claims."""
         self.has_looked, self.first_band = True, self.first_band or band
-        if isinstance(sums := self._holdout.of(measure), GroupSums):
+        if isinstance(sums := self._holdout.by_measure[measure], GroupSums):
             raise ValueError("The lectures' rule checks one mean at a time.")
         size, total, _, (shift, *errors) = sums.pooled()
         # That rule's interval cannot grow, so it is void if it might miss the mean without clipping.

@@ -1,14 +1,15 @@
 """What a scan returns: sums over independent units, which are integers on the fixed-point scale."""
 
 import math
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Floats, Ints
 from daskholdout._core.precisions import Curve
 from daskholdout._core.scale import U
 
@@ -92,6 +93,41 @@ class RankSums(NamedTuple):
 AnySums = Sums | GroupSums | RankSums
 
 
+class SumsTable(Mapping[Any, Any]):
+    """One scan's sums, with a column for each group of each measure. A `Sums` is made when one is looked up."""
+
+    def __init__(
+        self, measures: Sequence[Any], starts: Ints, table: NDArray[Any], moved: Floats, others: dict[int, Any]
+    ) -> None:
+        """`starts` has each measure's first column, and `others` the results that are no sums, by place."""
+        self.measures, self._starts, self._others = measures, starts, others
+        self._table, self.columns = table, GroupSums(table.astype(np.float64), moved)
+
+    @cached_property
+    def _by_measure(self) -> dict[Any, Any]:
+        table, moved = self.columns
+        assert moved is not None
+        results: list[Any] = list(map(Sums, *self._table[:, self._starts].tolist()))
+        for at in np.flatnonzero(moved[:, self._starts].any(axis=0)).tolist():
+            results[at] = results[at]._replace(moved=tuple(moved[:, self._starts[at]].tolist()))
+        for at, measure in enumerate(self.measures):
+            if at in self._others:
+                results[at] = self._others[at]
+            elif by := getattr(measure, "by", None):
+                own = slice(self._starts[at], self._starts[at] + len(by.groups))
+                results[at] = GroupSums(table[:, own], moved[:, own] if moved[:, own].any() else None)
+        return dict(zip(self.measures, results, strict=True))
+
+    def __getitem__(self, measure: Any) -> Any:
+        return self._by_measure[measure]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.measures)
+
+    def __len__(self) -> int:
+        return len(self.measures)
+
+
 class Moments(NamedTuple):
     """Sums as shares of the range, with a column for each mean.
 
@@ -110,21 +146,21 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, sums: Sequence[AnySums]) -> "Moments":
-        odd = [at for at, one in enumerate(sums) if type(one) is not Sums or one.moved is not NOT_MOVED]
-        widths = np.ones(len(sums), np.int64)
-        widths[odd] = [one.table.shape[1] if type(one := sums[at]) is GroupSums else 1 for at in odd]
-        flat = chain.from_iterable([one[:3] if type(one) is Sums else (0, 0, 0) for one in sums])
-        table = np.fromiter(flat, np.float64, 3 * len(sums)).reshape(-1, 3).T.repeat(widths, axis=1)
-        count, moved, rankings = table.shape[1], np.zeros(table.shape), {}
-        for one, end in zip(map(sums.__getitem__, odd), widths.cumsum()[odd].tolist(), strict=True):
-            if type(one) is GroupSums:
+        widths = [one.table.shape[1] if type(one) is GroupSums else 1 for one in sums]
+        count, rankings = sum(widths), {}
+        table, moved = np.zeros((2, 3, count))
+        plain: dict[int, Sums] = {}
+        for one, end in zip(sums, accumulate(widths), strict=True):
+            if isinstance(one, Sums):
+                plain[end - 1] = one
+            elif isinstance(one, RankSums):
+                rankings[end - 1], moved[:, end - 1] = one, one.moved
+            else:
                 groups = slice(end - one.table.shape[1], end)
-                table[:, groups] = one.table
-                moved[:, groups] = 0 if one.moved is None else one.moved
-            elif one.moved is not NOT_MOVED:
-                moved[:, end - 1] = one.moved
-            if type(one) is RankSums:
-                rankings[end - 1] = one
+                table[:, groups], moved[:, groups] = one.table, 0 if one.moved is None else one.moved
+        if plain:
+            *integers, shifts = zip(*plain.values(), strict=True)
+            table[:, list(plain)], moved[:, list(plain)] = integers, np.transpose(shifts)
         size, total, squares = table
         scale = np.where(size > 0, size * U, np.nan)
         mean, disorder = total / scale, np.zeros(count)
@@ -138,6 +174,11 @@ class Moments(NamedTuple):
             if ranking.curves:
                 curves[at] = ranking.curves
         return cls._make([mean, *classes, disorder, moved, curves])
+
+    @classmethod
+    def of_measures(cls, measures: Sequence[Any], sums: Mapping[Any, AnySums]) -> "Moments":
+        is_whole = isinstance(sums, SumsTable) and sums.measures == measures
+        return cls.of([sums.columns] if is_whole else [sums[measure] for measure in measures])  # type: ignore[attr-defined]
 
     def take(self, columns: Any) -> "Moments":
         if isinstance(columns, np.ndarray) and np.array_equal(columns, np.arange(len(self.mean))):

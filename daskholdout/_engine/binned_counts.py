@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskholdout._arrays import Ints
-from daskholdout._core.scale import U
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
@@ -37,7 +36,7 @@ class Count:
     bin_of_row: int
     bins: int
     # Sums of flags give the rows and the true rows. For each byte of flags, by its first slot, a matrix
-    # takes the flags' counts to a size, a total and the squares.
+    # takes the flags' counts to a size, a total and the squares, in rows.
     weights: dict[int, Ints] = field(default_factory=dict)
 
     def add_pair(self, slot: tuple[int, int], counted: int, true: int) -> None:
@@ -47,7 +46,7 @@ class Count:
         weights[place : place + 2] += _weights(counted & 0b11, true & 0b11)
 
     def in_each_bin(self, slots: NDArray[Any]) -> NDArray[Any]:
-        """A row of `Sums` for each bin."""
+        """For each bin its rows, and twice its true rows."""
         flags = [slots[first : first + oc.FLAGS * self.bins].reshape(-1, oc.FLAGS) for first in self.weights]
         return np.asarray(reduce(np.add, map(np.dot, flags, self.weights.values())))
 
@@ -57,7 +56,7 @@ def _weights(counted: int, true: int) -> Ints:
     # The false rows are the known ones, less the true.
     of_cases = np.array([[0, 1], [1, -1], [1, 0]])
     rows, true_rows = (of_cases[cases - 1] * bool(cases) for cases in (counted, true))
-    return np.transpose([rows, U * true_rows, U * true_rows])
+    return np.transpose([rows, true_rows, true_rows])
 
 
 class Flags:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from daskholdout._arrays import Floats, Ints
 from daskholdout._core.scale import UNIT, Range
-from daskholdout._core.sums import GroupSums, Sums
 from daskholdout._engine import clipping, text
 from daskholdout._engine.binned_counts import Flags
 from daskholdout._engine.kernel import opcodes as oc
@@ -98,33 +97,19 @@ class BinnedSums:
         if is_open:
             self._excess = clipping.lower(lowering, real, span, chosen, cut.instruction, cut.bins)
 
-    def _by_bin(self, slots: NDArray[Any], first: int, stride: int, fields: int) -> NDArray[Any]:
-        return slots[first : first + stride * self._cut.bins].reshape(-1, stride)[:, :fields]
+    def _by_bin(self, slots: NDArray[Any], first: int, stride: int) -> NDArray[Any]:
+        return slots[first : first + stride * self._cut.bins].reshape(-1, stride)
 
-    def _table(self, slots: NDArray[Any]) -> NDArray[Any]:
-        if self._is_count:
-            return self._count.in_each_bin(slots)
-        return self._by_bin(slots, self._first, 3, 3)
-
-    def _moved(self, slots: NDArray[Any], sizes: NDArray[Any]) -> Floats | None:
-        if self._excess is None:
-            return None
-        excess = self._by_bin(slots, self._excess, oc.EXCESS_SLOTS, oc.EXCESS_SLOTS)
-        return clipping.moved(self._cut.over_runs(excess), sizes) if excess.any() else None
-
-    def of_groups(self, slots: NDArray[Any]) -> GroupSums:
-        table = self._cut.over_runs(self._table(slots)).T.astype(np.float64)
-        return GroupSums(table, self._moved(slots, table[0]))
-
-    def of_members(self, slots: NDArray[Any]) -> list[Sums]:
-        by_bin = self._table(slots)
+    def read(self, slots: NDArray[Any]) -> tuple[NDArray[Any], Floats, NDArray[np.bool_]]:
+        """For each comparison: a row of sums, a column of what clipping moved, and whether it is a count."""
+        by_bin = self._count.in_each_bin(slots) if self._is_count else self._by_bin(slots, self._first, 3)
         table = self._cut.over_runs(by_bin)
         if not self._has_value:
             table[:, 0] = by_bin[:, 0].sum()
-        if (moved := self._moved(slots, table[:, 0])) is None:
-            return [Sums(*row) for row in table.tolist()]
-        rows = zip(table.tolist(), map(tuple, moved.T.tolist()), strict=True)
-        return [Sums(size, total, squares, own) for (size, total, squares), own in rows]
+        moved = np.zeros((3, len(table)))
+        if self._excess is not None and (excess := self._by_bin(slots, self._excess, oc.EXCESS_SLOTS)).any():
+            moved = clipping.moved(self._cut.over_runs(excess), table[:, 0])
+        return table, moved, np.full(len(table), self._is_count)
 
 
 def by_groups(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from daskholdout import _interruption
@@ -37,15 +39,15 @@ SAMPLE = "sample"
 # The guessing split once more, where a refitted model gives its final fit's outputs, as it does elsewhere.
 REFIT = "refit"
 
-# For each kind of request, its reduction and the share of one program that it takes up.
-_REDUCTIONS: dict[type, tuple[Callable[[Any, Types, bool], Reduction], float]] = {
-    Mean: (Summation, 1 / 20_000),
-    rankings.Tally: (Summation, 1 / 500),
-    rankings.Placements: (Summation, 1 / 500),
-    rankings.Weights: (weighted_ranks.WeightedRanks, 1 / 10),
-    Extent: (Extents, 1 / 500),
-    Groups: (GroupKeys, 1 / 50),
-    Distribution: (Distributions, 1 / 20),
+# For each kind of request, its reduction and how many fill one program.
+_REDUCTIONS: dict[type, tuple[Callable[[Any, Types, bool], Reduction], int]] = {
+    Mean: (Summation, 20_000),
+    rankings.Tally: (Summation, 500),
+    rankings.Placements: (Summation, 500),
+    rankings.Weights: (weighted_ranks.WeightedRanks, 10),
+    Extent: (Extents, 500),
+    Groups: (GroupKeys, 50),
+    Distribution: (Distributions, 20),
     Cells: (CellCounts, 1),
 }
 
@@ -86,17 +88,23 @@ class Engine:
         self._dispatcher = Dispatcher(self.scheduler, self.splits, units)
         self._natives: dict[tuple[Model, Model], Scorer] = {}
 
-    @deriving()
     def compute(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> Results:
         """Each request's result on each of the splits. Raises `Failure` if a scan fails."""
-        return rankings.compute(requests, splits, partial(self._scan, types=types))
+        found = self.on_each(requests := list(requests), splits, types)
+        return {request: tuple([results[request] for results in found]) for request in requests}
 
-    def _scan(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> Results:
-        results: Results = {}
-        for batch, reduction in self._reductions(list(requests), types):
-            on_each_split = map(reduction.finish, self._run(reduction, splits, types))
-            results.update(zip(batch, zip(*on_each_split, strict=True), strict=True))
-        return results
+    @deriving()
+    def on_each(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> list[Mapping[Any, Any]]:
+        """As `compute`, with a mapping for each split."""
+        return rankings.compute(list(requests), splits, partial(self._scan, types=types))
+
+    def _scan(self, requests: list[Any], splits: Sequence[str], types: Types) -> list[Mapping[Any, Any]]:
+        found: list[list[Any]] = [[] for _ in splits]
+        for batch, reduction in self._reductions(requests, types):
+            for parts, whole in zip(found, self._run(reduction, splits, types), strict=True):
+                results = reduction.finish(whole)
+                parts.append(results if isinstance(results, Mapping) else dict(zip(batch, results, strict=True)))
+        return [parts[0] if len(parts) == 1 else ChainMap(*parts) for parts in found]
 
     def _reductions(self, requests: list[Any], types: Types) -> list[tuple[list[Any], Reduction]]:
         """The holdout is scanned for what the guessing split just was, so the latest programs are kept."""
@@ -105,13 +113,14 @@ class Engine:
                 return made
         batches: dict[Any, list[list[Any]]] = {}
         filled: dict[Any, float] = {}
-        for request in requests:
-            make, share = _REDUCTIONS[type(request)]
-            if filled.get(make, 1) >= 1:
-                batches.setdefault(make, []).append([])
-                filled[make] = 0
-            batches[make][-1].append(request)
-            filled[make] += share
+        for kind, alike in groupby(requests, type):
+            make, most = _REDUCTIONS[kind]
+            while run := list(islice(alike, most)):
+                filled[make] = filled.get(make, 1) + len(run) / most
+                if filled[make] > 1:
+                    batches.setdefault(make, []).append([])
+                    filled[make] = len(run) / most
+                batches[make][-1] += run
         made = [(each, make(each, types, bool(self._unit))) for make in batches for each in batches[make]]
         self._compiled = [*self._compiled[-1:], (types, requests, made)]
         return made

@@ -8,7 +8,7 @@ A difference of average precisions takes the same two passes, with influences in
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._query.dtypes import FLOAT
 from daskholdout._query.measures import Ranking
-from daskholdout._query.requests import Results, Scan
+
+_Scan = Callable[[list[Any], Sequence[str]], list[Mapping[Any, Any]]]  # gives each split's results
 
 SIDES = _NEGATIVES, _POSITIVES = range(2)
 _EMPTY = RankSums(math.nan, ClassMoments(0, 0, 0), ClassMoments(0, 0, 0), 0)
@@ -159,30 +160,27 @@ def _class_moments(sums: Sums) -> ClassMoments:
     return ClassMoments(sums.size, sums.squares / (sums.size * U), sums.mean)
 
 
-def compute(requests: Iterable[Any], splits: Sequence[str], scan: Scan) -> Results:
+def compute(requests: list[Any], splits: Sequence[str], scan: _Scan) -> list[Mapping[Any, Any]]:
     """As `scan`, which takes every kind of request but a `Ranking`."""
-    requests = list(requests)
     first = {request: _first_pass(request) for request in requests if type(request) is Ranking}
     if not first:
         return scan(requests, splits)
     others = [request for request in requests if type(request) is not Ranking]
-    results = scan([*others, *(request for listed in first.values() for request in listed)], splits)
-    tallied = {ranking: [results.pop(request) for request in listed] for ranking, listed in first.items()}
-    by_split = []
-    for at, split in enumerate(splits):
+    found = scan([*others, *(request for listed in first.values() for request in listed)], splits)
+    by_split: list[Mapping[Any, Any]] = []
+    for split, results in zip(splits, found, strict=True):
         histograms = {
-            ranking: tallies[0][at] if ranking.weighing else [[tally[at] for tally in tallies]] * 2
-            for ranking, tallies in tallied.items()
+            ranking: results[listed[0]] if ranking.weighing else [[results[tally] for tally in listed]] * 2
+            for ranking, listed in first.items()
         }
         second = {ranking: _second_pass(ranking, bounded) for ranking, (bounded, _) in histograms.items()}
-        placed = scan([request for listed in second.values() for request in listed], [split])
-        by_split.append(
-            {
-                ranking: _sums(ranking, bounded, whole, [placed[request][0] for request in second[ranking]])
-                for ranking, (bounded, whole) in histograms.items()
-            }
-        )
-    return results | {ranking: tuple(sums[ranking] for sums in by_split) for ranking in first}
+        [placed] = scan([request for listed in second.values() for request in listed], [split])
+        sums = {
+            ranking: _sums(ranking, bounded, whole, [placed[request] for request in second[ranking]])
+            for ranking, (bounded, whole) in histograms.items()
+        }
+        by_split.append({request: results[request] for request in others} | sums)
+    return by_split
 
 
 def scores_and_members(lowering: Lowering, ranking: Ranking) -> tuple[list[int], list[int]]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._arrays import Ints
+from daskholdout._arrays import Ints, ranges
 from daskholdout._core.scale import U
-from daskholdout._core.sums import Sums
+from daskholdout._core.sums import SumsTable
 from daskholdout._engine import binned_means, clipping, rankings
 from daskholdout._engine.binned_counts import Flags
+from daskholdout._engine.binned_means import BinnedSums
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
@@ -27,24 +29,31 @@ from daskholdout.errors import UsageError
 Summed = Mean | Tally | Placements
 
 
-# An instruction, its first slot, and a tally's number of bins or the first slot of what clipping cuts off.
-_Slots = tuple[int, int, int | None]
-
-
 class Summation:
     def __init__(self, measures: Sequence[Summed], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
         flags, cuts = Flags(lowering), dict[Any, Any]()
-        means = {at: mean for at, mean in enumerate(measures) if type(mean) is Mean and not mean.of_units}
-        self._grouped = {
-            at: binned_means.by_groups(lowering, flags, mean, cuts) for at, mean in means.items() if mean.by
-        }
-        ungrouped = {at: mean for at, mean in means.items() if not mean.by}
-        self._families = binned_means.find(lowering, flags, ungrouped)
+        self._measures, widths = measures, np.ones(len(measures), np.int64)
+        # Each pass that bins rows, with the places of its measures.
+        self._binned: list[tuple[list[int], BinnedSums]] = []
+        ungrouped: dict[int, Mean] = {}
+        for at, mean in enumerate(measures):
+            if type(mean) is not Mean or mean.of_units:
+                continue
+            if mean.by:
+                widths[at] = len(mean.by.groups)
+                self._binned.append(([at], binned_means.by_groups(lowering, flags, mean, cuts)))
+            else:
+                ungrouped[at] = mean
+        self._binned += binned_means.find(lowering, flags, ungrouped)
         flags.lower()
-        binned = {*self._grouped, *(at for members, _ in self._families for at in members)}
-        self._others = {at: _lower(lowering, one) for at, one in enumerate(measures) if at not in binned}
-        self.program, self._count = lowering.assembler.finish(), len(measures)
+        binned = [at for places, _ in self._binned for at in places]
+        others = sorted(set(range(len(measures))).difference(binned))
+        slots = [_lower(lowering, measures[at]) for at in others]
+        self.program = lowering.assembler.finish()
+        self._ops, self._firsts, self._more = np.fromiter(chain(*slots), np.int64).reshape(-1, 3).T
+        self._others, self._starts = np.array(others, np.int64), widths.cumsum() - widths
+        self._order = ranges(self._starts[binned + others], widths[binned + others]).argsort()
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle only the program, which is all that workers need."""
@@ -58,49 +67,49 @@ class Summation:
         fits = sum(int(part.max()) for part in parts) < 2**63
         return np.asarray(reduce(np.add, parts[1:], parts[0] if fits else parts[0].astype(object)))
 
-    def finish(self, whole: NDArray[Any]) -> list[Any]:
-        results: list[Any] = [None] * self._count
-        for place, sums in self._grouped.items():
-            results[place] = sums.of_groups(whole)
-        for members, sums in self._families:
-            for place, result in zip(members, sums.of_members(whole), strict=True):
-                results[place] = result
-        firsts = np.array([at for _, at, _ in self._others.values()], np.int64)
-        fields = whole.take(firsts + np.arange(3)[:, None], mode="clip").tolist()
-        for (place, (op, at, more)), size, total, squares in zip(self._others.items(), *fields, strict=True):
-            if op == oc.COUNT:
-                results[place] = Sums(size, total * U, total * U)
-            elif op == oc.TALLY:
-                results[place] = whole[at : at + 2 * more].reshape(2, -1).astype(np.float64)
-            elif more is None or not (excess := whole[more : more + oc.EXCESS_SLOTS]).any():
-                results[place] = Sums(size, total, squares)
-            else:
-                moved = clipping.moved(excess, whole[at : at + 1])
-                results[place] = Sums(size, total, squares, tuple(moved[:, 0].tolist()))
-        return results
+    def finish(self, whole: NDArray[Any]) -> SumsTable:
+        ops, firsts, more = self._ops, self._firsts, self._more
+        is_count = ops == oc.COUNT
+        table = whole.take(firsts[:, None] + np.where(is_count[:, None], (0, 1, 1), (0, 1, 2)), mode="clip")
+        moved = np.zeros((3, len(ops)))
+        if len(rows := np.flatnonzero((ops == oc.SUM) & (more != NONE))):
+            moved[:, rows] = clipping.moved(whole[more[rows, None] + np.arange(oc.EXCESS_SLOTS)], table[rows, 0])
+        parts = [*(sums.read(whole) for _, sums in self._binned), (table, moved, is_count)]
+        tables, shifts, are_counts = zip(*parts, strict=True)
+        table, is_count = np.concatenate(tables).T, np.concatenate(are_counts)
+        # On the scale, a count of ten billion rows needs Python's integers too.
+        table = table if table[0].max() < 2**63 // U else table.astype(object)
+        table[1:] *= np.where(is_count, U, 1)
+        tallies = {
+            int(self._others[at]): whole[firsts[at] :][: 2 * more[at]].reshape(2, -1).astype(np.float64)
+            for at in np.flatnonzero(ops == oc.TALLY)
+        }
+        table, moved = (part.take(self._order, axis=1) for part in (table, np.concatenate(shifts, axis=1)))
+        return SumsTable(self._measures, self._starts, table, moved, tallies)
 
 
-def _lower(lowering: Lowering, request: Summed) -> _Slots:
+def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
+    """An instruction, its first slot, and a tally's number of bins or the first slot of what is clipped."""
     if isinstance(request, Tally):
         return oc.TALLY, *rankings.lower_tally(lowering, request)
     if isinstance(request, Placements):
-        return oc.SUM, rankings.lower_placements(lowering, request), None
+        return oc.SUM, rankings.lower_placements(lowering, request), NONE
     value, where, span, is_open, of_units, _, _ = request
     assembler = lowering.assembler
     if of_units:
         first_slot = assembler.with_range(
             oc.UNIT_SUM, 3 + oc.EXCESS_SLOTS, lowering.of_units(value, where), span
         )
-        return oc.SUM, first_slot, first_slot + 3 if is_open else None
+        return oc.SUM, first_slot, first_slot + 3 if is_open else NONE
     if lowering.is_count(value, span):
         if where is None and value.op == "and":
             *first, second, third = lowering.truths(value.args)
             joined = conditions.join(lowering, oc.AND, first) if first else NONE
-            return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, joined, second, third), None
-        return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), None
+            return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, joined, second, third), NONE
+        return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), NONE
     chosen, real = lowering.slice(where), lowering.to_be_rounded(value)
     first_slot = assembler.reduce(oc.SUM, 3, lowering.quantised(real, span), chosen)
-    return oc.SUM, first_slot, clipping.lower(lowering, real, span, chosen) if is_open else None
+    return oc.SUM, first_slot, clipping.lower(lowering, real, span, chosen) if is_open else NONE
 
 
 class CellCounts:

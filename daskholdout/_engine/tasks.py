@@ -7,7 +7,7 @@ It returns a `Failure` instead, which holds the exception's type and place but n
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -26,7 +26,8 @@ class Reduction(Protocol):
 
     def merge(self, parts: Sequence[Any]) -> Any: ...
 
-    def finish(self, whole: Any) -> list[Any]: ...
+    def finish(self, whole: Any) -> Sequence[Any] | Mapping[Any, Any]:
+        """The results, in the order of the requests or under them."""
 
 
 class Failure(Exception):

@@ -7,9 +7,10 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,9 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _NEVER_FAIL = {*COMPARISONS, "and", "or", "not", "xor"}
 
 
-class Node(NamedTuple):
+# It is never changed. A frozen class would take thrice as long to build, and a tuple's fields to read.
+@dataclass(slots=True, eq=False)
+class Node:
     text: str
     op: str
     args: tuple["Node", ...] = ()
@@ -64,8 +67,8 @@ class Node(NamedTuple):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.text == other.text
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __lt__(self, other: "Node") -> bool:
+        return self.text < other.text
 
 
 def column(name: str) -> Node:

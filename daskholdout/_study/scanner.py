@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import secrets
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,9 +95,11 @@ class Scanner:
         if self._state.settings.domain or not measures:
             return {}
         started = time.monotonic()
-        found = self.compute(measures, ["refit" if as_refitted else self._state.settings.guesses_from])
+        split = "refit" if as_refitted else self._state.settings.guesses_from
+        with self._running() as engine:
+            [sums] = engine.on_each(measures, [split], self.types)
         self._seconds_to_guess = time.monotonic() - started
-        return dict(zip(found, map(itemgetter(0), found.values()), strict=True))
+        return sums
 
     def require_time(self) -> None:
         """Refuse a batch whose scan of the holdout would be too slow, while that is still free."""
@@ -123,7 +124,7 @@ class Scanner:
             # It is the same scan whatever was asked, so it has no time limit.
             with _interruption.restarted(math.inf):
                 self.histogram("holdout")
-            return partial(Accountant, HoldoutSums(self._on_domain))
+            return _accountant_of(_OnDemand(self._on_domain))
         faults: dict[Measure, Exception] = {}
         with _interruption.restarted(_GRACE):
             external = [model for model in self.types.models.values() if isinstance(model.core, External)]
@@ -132,28 +133,26 @@ class Scanner:
                 faults = {measure: failed[fit] for measure, fit in fits if fit in failed}
             with self._running() as engine:
                 try:
-                    found = engine.compute(
-                        [m for m in measures if m not in faults] if faults else measures,
-                        ["holdout"],
-                        self.types,
-                    )
+                    sound = [one for one in measures if one not in faults] if faults else measures
+                    [found] = engine.on_each(sound, ["holdout"], self.types)
                 except _interruption.TimedOut as error:
                     faults = dict.fromkeys(measures, error)
 
         def on_holdout(measure: Measure) -> AnySums:
-            if faults and measure in faults:
+            if measure in faults:
                 raise faults[measure]
-            return found[measure][0]
+            sums: AnySums = found[measure]
+            return sums
 
-        return partial(Accountant, HoldoutSums(on_holdout))
+        return _accountant_of(_OnDemand(on_holdout) if faults else found)
 
     def make_believe(self, guessed: GuessSums) -> NewAccountant:
         """As `holdout`, on one that agrees exactly with every guess."""
         n = self.sizes["holdout"]
         if isinstance(rule := self.rule, Oracle):
-            return partial(Accountant, HoldoutSums(lambda measure: _scaled(rule.guessed(measure), n)))
+            return _accountant_of(_OnDemand(lambda measure: _scaled(rule.guessed(measure), n)))
         factor = n / self.sizes[self._state.settings.guesses_from]
-        return partial(Accountant, HoldoutSums(lambda measure: _scaled(guessed[measure], factor)))
+        return _accountant_of(_OnDemand(lambda measure: _scaled(guessed[measure], factor)))
 
     def for_audit(
         self, chunks: Iterable[list[Measure]], account: Account, band_account: BandAccount
@@ -167,7 +166,7 @@ class Scanner:
             else:
                 found = self.compute(dict.fromkeys(chunk), ["holdout"])
                 sums += [found[measure][0] for measure in chunk]
-        return Accountant(HoldoutSums(sums.__getitem__), account, band_account)
+        return _accountant_of(dict(enumerate(sums)))(account, band_account)
 
     def _on_domain(self, measure: Measure) -> Sums:
         # Sum the values' high and low 15 bits apart, since past 2^33 rows one int64 sum would overflow.
@@ -272,6 +271,20 @@ class Scanner:
         return EngineError(
             f"{what_happened} The custodian can look up {incident} in the study's {ERROR_LOG}."
         )
+
+
+class _OnDemand(dict[Measure, AnySums]):
+    """Sums that are worked out each time that the accountant looks."""
+
+    def __init__(self, work_out: Callable[[Measure], AnySums]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, measure: Measure) -> AnySums:
+        return self._work_out(measure)
+
+
+def _accountant_of(sums: Mapping[Any, AnySums]) -> NewAccountant:
+    return partial(Accountant, HoldoutSums(sums))
 
 
 def _scaled(sums: AnySums, factor: float) -> AnySums:

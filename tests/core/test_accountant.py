@@ -32,7 +32,7 @@ def opened(sums=HEADS, checks=1, is_last=False, account=None, **changes):
     for name, value in (usual | changes).items():
         means[name] = value
     statistics = Statistics(means, np.arange(checks), [], means["low"].copy(), means["high"].copy())
-    accountant = Accountant(HoldoutSums(lambda _: sums), account or Account(0.05), None)
+    accountant = Accountant(HoldoutSums(dict.fromkeys(range(checks), sums)), account or Account(0.05), None)
     accountant.open(statistics, range(checks), slice(None), np.zeros(checks, bool), is_last)
     return accountant
 

@@ -103,7 +103,7 @@ def grow(kind, holdouts, past, account, told):
             plan = FinalPlan(questions, guesses, past, False)
         else:
             plan = ReusablePlan(questions, guesses, past, account, "train", 0.0)
-        accountant = kind(HoldoutSums(lambda mean, at=at: sums(HOLDOUTS[at], mean)), account, None)
+        accountant = kind(HoldoutSums({mean: sums(HOLDOUTS[at], mean) for mean in VALUES}), account, None)
         plan.run(accountant, Allowance(left, budget_spent(BUDGET)))
         if fails(HOLDOUTS[at], told):
             branches["error"].append((at, "error", None, accountant.closing(failed=True), None))

@@ -98,8 +98,8 @@ class Layout(NamedTuple):
         statistics, means = self.statistics.subset(checks)
         return Layout(statistics, self.measures, self.columns[means])
 
-    def moments(self, sums: Sequence[AnySums]) -> Moments:
-        return Moments.of(sums).take(self.columns)
+    def moments(self, sums: Mapping[Measure, AnySums]) -> Moments:
+        return Moments.of_measures(self.measures, sums).take(self.columns)
 
 
 class Forecast:
@@ -158,11 +158,9 @@ class Forecast:
 
     @classmethod
     def of(cls, layout: Layout, guesses: Guesses, tail: float) -> "Forecast":
-        guessed, of_refits = layout.moments(list(map(guesses.sums.__getitem__, layout.measures))), None
+        guessed, of_refits = layout.moments(guesses.sums), None
         if guesses.as_refitted:
-            final = layout.moments(
-                [guesses.as_refitted.get(one) or guesses.sums[one] for one in layout.measures]
-            )
+            final = layout.moments({**guesses.sums, **guesses.as_refitted})
             widths = [len(one.by.groups) if one.by else 1 for one in layout.measures]
             is_refit = np.repeat([one in guesses.as_refitted for one in layout.measures], widths)[
                 layout.columns
