@@ -12,6 +12,7 @@ from daskholdout._query.registry import Direction, metrics, named_in_json
 from daskholdout.errors import QueryError
 
 DECISIONS = ("compare", "gap", "gate", "ladder")
+WITH_A_LIMIT = ("compare", "gate")
 
 
 class Traits(NamedTuple):
@@ -24,7 +25,7 @@ class Traits(NamedTuple):
     @property
     def has_limit(self) -> bool:
         """Whether the interval is held against a number: a gate's limit, or a comparison's zero."""
-        return self.kind in ("gate", "compare")
+        return self.kind in WITH_A_LIMIT
 
     @classmethod
     def of(cls, kind: str, given: Mapping[str, Any]) -> "Traits":

@@ -40,13 +40,13 @@ class CellMenus:
         self._checks, self._forecast, count = checks, forecast, checks.count
         # Rows are clipped to the span, but those beyond it can take a value as far as the bounds.
         self._bounds = np.array([forecast.statistics.low, forecast.statistics.high])
-        self._span = pairs([entry.statistic.span for entry in checks.entries]).repeat(checks.sizes, axis=1)
+        self._span = pairs([each.span for each in checks.statistics]).repeat(checks.sizes, axis=1)
         self.menus = offered = Claims.blank(count)
         self.refinable = np.ones(count, bool)
         self.margins, self.least_margins = np.full(count, np.nan), dict[int, float]()
         self._fitted_at = math.inf  # the level for which the bands keep to their margins
         chosen = np.flatnonzero(
-            checks.for_each([entry.statistic.options != DEFAULT for entry in checks.entries])
+            checks.for_each([each.options != DEFAULT for each in checks.statistics])
         )
         share = forecast.slice_share()
         self._choose_z(chosen, share, account, memory)
@@ -54,7 +54,7 @@ class CellMenus:
         self._most_level = account.reserve_level(2 * count)
         claim = np.clip(self._predict(self.level), *self._span)
         self._centre_on_guesses()
-        void, offered["void_spends"] = forecast.emptiness(checks.entries)
+        void, offered["void_spends"] = forecast.emptiness(checks)
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
         covered = (claim[1] - claim[0]) / (self._span[1] - self._span[0])
         says_nothing = (claim == self._span).all(axis=0) | (covered > _UNINFORMATIVE)
@@ -71,7 +71,7 @@ class CellMenus:
             self.margins[follows] = np.nan
         if len(screens := np.flatnonzero(checks.is_screen)):
             self._screen(
-                screens, np.array([checks.entry(at).question.traits.limit for at in screens.tolist()])
+                screens, np.array([checks.asker(at).traits.limit for at in screens.tolist()])
             )
         even = offered["guess"] + SIDES * _EVEN_CELLS * offered["width"]
         offered["span"] = np.where(
@@ -97,13 +97,13 @@ class CellMenus:
         self._shares = shares = schedule(account.batches + 1) * checks.shares() * interest
         self.least_doubt = policy.least_doubt(shares)
         self.z = np.clip(policy.centre_z(shares, account.paid), memory.least_z, policy.MOST_Z)
-        self.z[[at for at in chosen if checks.entry(at).statistic.options.precise]] = policy.PRECISE_Z
+        self.z[[at for at in chosen if checks.statistic(at).options.precise]] = policy.PRECISE_Z
         self._off_centre = np.minimum(policy.MOST_WIDENING_DOUBT, policy.mass_beyond(self.z))
         self._room_z, self._spare = self.z.copy(), np.array(_SPARE)
         if self._forecast.statistics.formulas:
             # The largest of many means strays farther than any one of them.
-            rivals = checks.for_each([entry.statistic.rivals for entry in checks.entries])
-            scatter = checks.for_each([entry.statistic.scatter for entry in checks.entries])
+            rivals = checks.for_each([each.rivals for each in checks.statistics])
+            scatter = checks.for_each([each.scatter for each in checks.statistics])
             self._room_z = np.sqrt(self.z**2 + 2 * np.log(rivals)) * scatter
             # With scatter below 1 the centre cell is narrower than the worst case, so add more spare reach.
             self._spare = _SPARE + _SPARE_FOR_SCATTER * (1 - scatter)
@@ -149,27 +149,26 @@ class CellMenus:
         self.refinable[at] = False
 
     def _add_noise(self, noise: float) -> None:
-        offered = self.menus
-        for entry in self._checks.entries:
-            (low, high), options = entry.statistic.span, entry.statistic.options
+        offered, checks = self.menus, self._checks
+        for at, (entry, group) in enumerate(zip(checks.entry_of, checks.group_of, strict=True)):
+            (low, high), options = checks.statistics[entry].span, checks.statistics[entry].options
             if not high - low < math.inf or options.guess is not None or options.precise:
                 continue
-            for at, group in enumerate(entry.groups, entry.first):
-                # Drawn from the check's own hash, so that a preview finds the same guess.
-                draw = NormalDist().inv_cdf(
-                    (int.from_bytes(digest(f"{entry.key.hex()} {group}")[-6:]) + 0.5) / 2**48
-                )
-                guess = offered["guess"][at]
-                offered["guess"][at] = noisy = min(high, max(low, guess + noise * (high - low) * draw))
-                below, above = np.hypot(offered["band"][at] - guess, _NOISE_REACH * noise * (high - low))
-                self._fix(at, noisy - below, noisy + above)
+            # Drawn from the check's own hash, so that a preview finds the same guess.
+            draw = NormalDist().inv_cdf(
+                (int.from_bytes(digest(f"{checks.keys[entry].hex()} {group}")[-6:]) + 0.5) / 2**48
+            )
+            guess = offered["guess"][at]
+            offered["guess"][at] = noisy = min(high, max(low, guess + noise * (high - low) * draw))
+            below, above = np.hypot(offered["band"][at] - guess, _NOISE_REACH * noise * (high - low))
+            self._fix(at, noisy - below, noisy + above)
 
     def _expect_overfitting(self) -> None:
         """A model that was fitted on the guessing split will miss its guess, by who knows how much."""
         checks, offered = self._checks, self.menus
         has_seen = [
-            entry.question.has_seen_guessing_split and entry.statistic.options == DEFAULT
-            for entry in checks.entries
+            asker.has_seen_guessing_split and statistic.options == DEFAULT
+            for asker, statistic in zip(checks.askers, checks.statistics, strict=True)
         ]
         self.is_overfitted = checks.for_each(has_seen, bool) & ~checks.is_screen
         if len(rows := np.flatnonzero(self.is_overfitted)):
@@ -181,9 +180,9 @@ class CellMenus:
     def _apply_options(self, chosen: Ints) -> None:
         offered = self.menus
         for at in chosen.tolist():
-            entry, centre = self._checks.entry(at), offered["guess"][at]
-            guess, tolerance, margin, precise = entry.statistic.options
-            if entry.question.board:
+            centre = offered["guess"][at]
+            guess, tolerance, margin, precise = self._checks.statistic(at).options
+            if self._checks.asker(at).board:
                 continue
             if precise:
                 self._pay_for(at, tolerance or offered["width"][at])

@@ -1,8 +1,8 @@
 """Which checks a batch makes. A statistic is checked once: later questions use its claims again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import repeat
+from dataclasses import replace
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from daskholdout._core.accountant import NEXT_TO_ZERO
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import SCREEN, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
+from daskholdout._query.decisions import WITH_A_LIMIT
 from daskholdout._query.query import DEFAULT, Options
 
 # A tiny relative gap at a limit, so that strict inequalities survive rounding, as in RMSE's square root.
@@ -21,24 +22,19 @@ _LIMIT_GAP = 1e-12
 Source = int
 
 
-@dataclass(slots=True)
-class Entry:
-    """The new checks of one statistic."""
-
-    key: bytes
-    statistic: Statistic
-    question: Question
-    first: int
-    groups: Sequence[int]  # which of the statistic's checks they are
-
-
 class Checks:
-    """A batch's new checks, and the check that answers each part of each question."""
+    """A batch's new checks, and the check that answers each part of each question.
+
+    The new checks of one statistic are an entry. It has a place in `keys`, `statistics`, `askers` and `sizes`.
+    """
 
     def __init__(self, questions: Sequence[Question], past: Past, is_last: bool = False) -> None:
-        self.asked, self._past = questions, past
-        self.entries: list[Entry] = []
-        self.count = 0
+        self.asked, self._past, self.count = questions, past, 0
+        self.keys: list[bytes] = []
+        self.statistics: list[Statistic] = []
+        self.askers: list[Question] = []
+        self._sizes: list[int] = []
+        self._some_groups: dict[int, int] = {}  # the group of each check that was added alone
         self.limits: dict[int, tuple[float, float]] = {}
         # If a statistic is checked already and is now tested against a new limit, an extra check tells only
         # which side of the limit it is on. This maps each such check to the one that it follows.
@@ -49,33 +45,76 @@ class Checks:
         self._numbers: list[int] = []
         self._known: dict[bytes, Sequence[Source | None]] = {}
         self.parts = [part for question in questions for part in question.parts]
-        self.starts: list[int] = []  # each part's first row among the sources, and then their number
-        askers = [question for question in questions for _ in question.parts]
-        keys = list(map(_key, self.parts, askers, repeat(is_last)))
-        self._earlier = past.claims_by_key(keys)
+        self.askers_of_parts = [question for question in questions for _ in question.parts]
+        self._add_parts(is_last)
+        self.earlier = Claims.joined(self._claims[::-1])
+        self.earlier_numbers = self._numbers[::-1]
+        self.sizes = np.array(self._sizes, np.int64)
+        self.firsts = self.sizes.cumsum() - self.sizes
+        self.entry_of = np.arange(len(self.sizes)).repeat(self.sizes)
+        self.group_of = np.arange(self.count) - self.firsts[self.entry_of]
+        self.group_of[list(self._some_groups)] = list(self._some_groups.values())
+        self.is_screen = self.for_each([asker.traits.kind == SCREEN for asker in self.askers], bool)
+
+    def _add_parts(self, is_last: bool) -> None:
+        parts, askers = self.parts, self.askers_of_parts
+        keys, counts = list(map(_key, parts, askers, repeat(is_last))), [part.count for part in parts]
+        # Each part's first row among the sources, and then their number.
+        self.starts = list(accumulate(counts, initial=0))
+        self._earlier = self._past.claims_by_key(keys)
+        first_places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+        # Most parts are new and nothing more. Those between two others are added together.
+        others = [
+            at
+            for at, key in enumerate(keys)
+            if first_places[key] < at
+            or key in self._earlier
+            or askers[at].traits.kind in WITH_A_LIMIT
+            or is_last
+            or parts[at].options is not DEFAULT
+        ]
         asker, first_new = None, 0
-        for key, part, question in zip(keys, self.parts, askers, strict=True):
+        for before, at in pairwise([-1, *others, len(parts)]):
+            if before + 1 < at:
+                new = slice(before + 1, at)
+                self._add_new(keys[new], parts[new], askers[new], counts[new])
+            if at == len(parts):
+                break
+            key, part, question, start = keys[at], parts[at], askers[at], self.starts[at]
             if question is not asker:
                 asker, first_new = question, self.count
-            self.starts.append(start := len(self.sources))
             self.sources += self._resolve(key, part, question, range(part.count))
             if question.traits.has_limit and not is_last:
                 self._add_limits(key, part, question, start, first_new)
             if is_last or part.options.precise:
                 self._add_claims_so_far(part, question, start)
-        self.starts.append(len(self.sources))
-        self.earlier = Claims.joined(self._claims[::-1])
-        self.earlier_numbers = self._numbers[::-1]
-        self.sizes = np.array([len(entry.groups) for entry in self.entries], np.int64)
-        self.entry_of = np.arange(len(self.entries)).repeat(self.sizes)
-        self.is_screen = self.for_each([entry.question.traits.kind == SCREEN for entry in self.entries], bool)
+
+    def _add_new(
+        self, keys: list[bytes], parts: list[Statistic], askers: list[Question], counts: list[int]
+    ) -> None:
+        ends = list(accumulate(counts, initial=self.count))
+        self._known.update(zip(keys, map(range, ends, ends[1:]), strict=True))
+        self.sources += range(self.count, ends[-1])
+        self._add_entries(keys, parts, askers, counts)
+
+    def _add_entries(
+        self, keys: list[bytes], parts: list[Statistic], askers: list[Question], sizes: list[int]
+    ) -> None:
+        self.keys += keys
+        self.statistics += parts
+        self.askers += askers
+        self._sizes += sizes
+        self.count += sum(sizes)
 
     def for_each(self, of_entries: Sequence[Any], dtype: Any = np.float64) -> Any:
         """Repeat each entry's value for each of its checks."""
         return np.fromiter(of_entries, dtype, len(self.sizes)).repeat(self.sizes)
 
-    def entry(self, check: int) -> Entry:
-        return self.entries[self.entry_of[check]]
+    def statistic(self, check: int) -> Statistic:
+        return self.statistics[self.entry_of[check]]
+
+    def asker(self, check: int) -> Question:
+        return self.askers[self.entry_of[check]]
 
     def screens_of(self, question: Question) -> list[Source]:
         at = next(at for at, asked in enumerate(self.asked) if asked is question)
@@ -85,7 +124,7 @@ class Checks:
     def shares(self) -> Floats:
         """Each check's share of the batch's nats: split among its questions, then among their checks."""
         # A question's checks are next to each other.
-        asked = self.for_each([id(entry.question) for entry in self.entries], np.int64)
+        asked = self.for_each(list(map(id, self.askers)), np.int64)
         places = np.cumsum(np.append(False, asked[1:] != asked[:-1]))
         estimates = np.bincount(places, ~self.is_screen)
         return 1 / np.where(
@@ -105,17 +144,11 @@ class Checks:
         self, key: bytes, part: Statistic, question: Question, wanted: Sequence[int]
     ) -> Sequence[Any]:
         """The source of each wanted group, which is a new check unless it has one."""
-        if key not in self._known and key not in self._earlier and len(wanted) == part.count:
-            first = self.count
-            self.entries.append(Entry(key, part, question, first, wanted))
-            self.count += len(wanted)
-            fresh = self._known[key] = range(first, self.count)
-            return fresh
         sources = self._sources_of(key, part.count)
         if missing := [group for group in wanted if sources[group] is None]:
-            self.entries.append(Entry(key, part, question, self.count, missing))
-            for group in missing:
-                sources[group], self.count = self.count, self.count + 1
+            for check, group in enumerate(missing, self.count):
+                sources[group], self._some_groups[check] = check, group
+            self._add_entries([key], [part], [question], [len(missing)])
         return [sources[group] for group in wanted]
 
     def _add_limits(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, ranges
+from daskholdout._arrays import Floats, Ints
 from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
@@ -14,7 +14,7 @@ from daskholdout._core.scale import UNIT
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums, Moments
 from daskholdout._mechanisms import bounds
-from daskholdout._mechanisms.reusable.checks import Entry
+from daskholdout._mechanisms.reusable.checks import Checks
 from daskholdout._mechanisms.statistics import Tree
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.measures import Mean, Measure
@@ -59,40 +59,28 @@ class Layout(NamedTuple):
     columns: Ints  # each mean's place among all the groups of all the measures
 
     @classmethod
-    def of(cls, entries: Sequence[Entry], guesses: Guesses) -> "Layout":
-        measures: list[Measure] = []
-        portions: list[float] = []
+    def of(cls, checks: Checks, guesses: Guesses) -> "Layout":
+        statistics, sizes = checks.statistics, checks.sizes
+        measures = [measure for statistic in statistics for measure in statistic.measures]
+        compiled = {at: each.compiled for at, each in enumerate(statistics) if type(each.tree) is tuple}
+        per_entry = np.ones(len(sizes), np.int64)
+        per_entry[list(compiled)] = [len(each.measures) for each in compiled.values()]
+        portions, first_measures = np.ones(len(measures)), per_entry.cumsum() - per_entry
         alike: dict[Formula, list[int]] = {}
-        per_entry: list[int] = []
-        for entry in entries:
-            if (statistic := entry.statistic).is_single:
-                measures.append(statistic.tree)
-                portions.append(1.0)
-                per_entry.append(1)
-            else:
-                formula, own, own_portions, _ = statistic.compiled
-                alike.setdefault(formula, []).append(entry.first)
-                measures += own
-                portions += own_portions
-                per_entry.append(len(own))
-        sizes, counts = np.array([len(entry.groups) for entry in entries]), np.array(per_entry)
+        for at, (formula, _, own, _) in compiled.items():
+            portions[first_measures[at] : first_measures[at] + len(own)] = own
+            alike.setdefault(formula, []).append(checks.firsts[at])
+        # A formula has no groups, so a check has one mean or a mean has one check.
+        taken, counts = sizes.repeat(per_entry), per_entry.repeat(sizes)
         widths = np.array([len(measure.by.groups) if measure.by else 1 for measure in measures])
-        starts, taken = np.cumsum(widths) - widths, np.repeat(sizes, counts)
-        columns = ranges(starts, taken)
-        for at in np.flatnonzero(taken < widths).tolist():
-            entry = entries[int(np.searchsorted(np.cumsum(counts), at, "right"))]
-            columns[taken[:at].sum() + np.arange(taken[at])] = starts[at] + np.array(entry.groups)
-        counts = np.repeat(counts, sizes)
+        columns = (widths.cumsum() - widths).repeat(taken) + checks.group_of.repeat(counts)
         means = np.zeros(len(columns), MEAN)
-        means["check"] = np.repeat(np.arange(len(counts)), counts)
-        means["portion"] = np.repeat(portions, taken)
-        means["method"] = np.repeat(list(map(guesses.method, measures)), taken)
-        means["low"], means["high"] = np.repeat(pairs([measure.range for measure in measures]), taken, axis=1)
-        formulas = [(formula, int(counts[checks[0]]), np.array(checks)) for formula, checks in alike.items()]
-        ends = np.repeat(
-            pairs([entry.statistic.outer or entry.statistic.span for entry in entries]), sizes, axis=1
-        )
-        return cls(Statistics(means, np.cumsum(counts) - counts, formulas, *ends), measures, columns)
+        means["check"], means["portion"] = np.arange(len(counts)).repeat(counts), portions.repeat(taken)
+        means["method"] = np.array(list(map(guesses.method, measures))).repeat(taken)
+        means["low"], means["high"] = pairs([measure.range for measure in measures]).repeat(taken, axis=1)
+        formulas = [(formula, int(counts[own[0]]), np.array(own)) for formula, own in alike.items()]
+        ends = pairs([each.outer or each.span for each in statistics]).repeat(sizes, axis=1)
+        return cls(Statistics(means, counts.cumsum() - counts, formulas, *ends), measures, columns)
 
     def subset(self, checks: Ints) -> "Layout":
         statistics, means = self.statistics.subset(checks)
@@ -257,13 +245,12 @@ class Forecast:
     def slice_share(self) -> Floats:
         return self._over_means(np.maximum, self._guessed.size.sum(axis=0) / self._n_guess)
 
-    def emptiness(self, entries: Sequence[Entry]) -> tuple[Floats, Floats]:
+    def emptiness(self, checks: Checks) -> tuple[Floats, Floats]:
         """The chance that the holdout has no rows for the statistic, and whether that would spend."""
         is_needed, first = np.ones(len(self._size), bool), self.statistics.first
-        for entry in entries if self.statistics.formulas else ():
-            if not entry.statistic.is_single:
-                needed = entry.statistic.compiled.is_needed
-                is_needed[first[entry.first] : first[entry.first] + len(needed)] = needed
+        for check in (check for _, _, own in self.statistics.formulas for check in own.tolist()):
+            needed = checks.statistic(check).compiled.is_needed
+            is_needed[first[check] : first[check] + len(needed)] = needed
         chance = is_needed * np.exp(-self._size * np.log1p(self._n / self._n_guess))
         is_sure = ~is_needed | (bounds.slice_floor(self._size, self._n_guess, self._n) >= 1)
         # The points of a curve share their slices, so a sum would count each many times.

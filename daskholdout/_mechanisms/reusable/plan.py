@@ -83,12 +83,12 @@ class _Plan:
         self._untested: set[int] = set()
         if not checks.count:
             return
-        self._layout = Layout.of(checks.entries, guesses)
+        self._layout = Layout.of(checks, guesses)
         estimates = max(1, checks.count - int(checks.is_screen.sum()))
         self._forecast = Forecast.of(self._layout, guesses, self._memory.tail(estimates))
-        self._is_wanted = ~checks.for_each([entry.statistic.is_zero for entry in checks.entries], bool)
+        self._is_wanted = ~checks.for_each([statistic.is_zero for statistic in checks.statistics], bool)
         for at in np.flatnonzero((self._forecast.slice_share() == 0) & ~checks.is_screen).tolist():
-            if (question := checks.entry(at).question).groups is None:
+            if (question := checks.asker(at)).groups is None:
                 raise question.undefined()
 
     def _open(self, accountant: Accountant, is_last: bool) -> None:
@@ -108,16 +108,15 @@ class _Plan:
         is_listed[made.searchsorted(list(self._untested & checks.follows.keys()))] = False
         listed = np.flatnonzero(is_listed)
         of_entries = checks.entry_of[made[listed]]
-        sizes = np.bincount(of_entries, minlength=len(checks.entries))
-        is_whole = (sizes == [entry.statistic.count for entry in checks.entries])[of_entries]
-        starts = np.flatnonzero(~is_whole | (np.diff(of_entries, prepend=-1) != 0))
-        entries = [checks.entries[at] for at in of_entries[starts].tolist()]
-        groups = [
-            entry.groups[check - entry.first]
-            for entry, check in zip(entries, made[listed[starts]].tolist(), strict=True)
-        ]
-        places = np.array([listed[starts], np.diff(starts, append=len(listed)), groups], np.int64)
-        return Index([entry.key for entry in entries], places)
+        sizes = np.bincount(of_entries, minlength=len(checks.keys))
+        is_whole = (sizes == [statistic.count for statistic in checks.statistics])[of_entries]
+        is_start = ~is_whole
+        is_start[1:] |= of_entries[1:] != of_entries[:-1]
+        is_start[:1] = True
+        firsts, of_entries = listed[is_start], of_entries[is_start]
+        counts = np.where(is_whole[is_start], sizes[of_entries], 1)
+        keys = [checks.keys[at] for at in of_entries.tolist()]
+        return Index(keys, np.array([firsts, counts, checks.group_of[made[firsts]]], np.int64))
 
     def _read(self, why_unchecked: results.WhyUnchecked) -> Results:
         made = self._places[: len(self._claims)]
@@ -177,7 +176,7 @@ class ReusablePlan(_Plan):
         self._widenings = WideningMenus(checks, cells, self._memory)
         is_made = self._is_wanted & ~cells.is_too_small
         for at, least in cells.least_margins.items():
-            question = checks.entry(at).question
+            question = checks.asker(at)
             if question.groups is None and is_made[at] and at not in checks.follows:
                 roomy = least + _ROOMY_Z * cells.menus["spread"][at].max()
                 raise MarginTooSmall(question.refusal(out_of_reach(cells.margins[at], least, roomy)))
@@ -204,17 +203,16 @@ class ReusablePlan(_Plan):
         self._decide(accountant, allowance)
 
     def _asked_by(self, at: int) -> tuple[Statistic, Question]:
-        entry = self._checks.entry(at)
-        return entry.statistic, entry.question
+        return self._checks.statistic(at), self._checks.asker(at)
 
     def _family(self, at: int) -> str | None:
-        return self._checks.entry(at).question.family if self._cells.refinable[at] else None
+        return self._checks.asker(at).family if self._cells.refinable[at] else None
 
     def _locate(self, accountant: Accountant, allowance: Allowance) -> None:
         """Have the accountant tell cells and widenings, in runs that end where a menu could change."""
         checks, memory, places = self._checks, self._memory, self._places
-        is_ladder = checks.for_each([bool(entry.question.board) for entry in checks.entries], bool)[places]
-        families = checks.for_each([entry.question.family for entry in checks.entries], object)[places]
+        is_ladder = checks.for_each([asker.board is not None for asker in checks.askers], bool)[places]
+        families = checks.for_each([asker.family for asker in checks.askers], object)[places]
         bests: dict[str, float | None] = {}
         done, spent, length = 0, 0, len(places)
         while done < len(places):
@@ -236,7 +234,7 @@ class ReusablePlan(_Plan):
                 last = accountant.cover(self._widenings.offer_after(rows[-1:], last, accountant))
             self._widenings.learn(int(rows[-1]), last, len(rows))
             if is_ladder[done] and last["spent"][0] and self._may_lead(first, last, accountant):
-                bests[str(checks.entry(first).question.board)] = float(results.values(last)[0])
+                bests[str(checks.asker(first).board)] = float(results.values(last)[0])
             done += len(rows)
             spent += int(last["spent"][0])
             length = _LEAST_RUN + 2 * len(rows)
@@ -281,7 +279,7 @@ class ReusablePlan(_Plan):
 
     def _may_lead(self, at: int, claim: Claims, accountant: Accountant) -> bool:
         """Whether a submission has a value, and left out few enough of the holdout's rows."""
-        screens = self._claims_of(self._checks.screens_of(self._checks.entry(at).question), accountant.claims)
+        screens = self._claims_of(self._checks.screens_of(self._checks.asker(at)), accountant.claims)
         return not np.isnan(claim["cell"][0]) and not (screens["cell"] > 0).any()
 
     def _claims_of(self, sources: Sequence[Source], made: Claims) -> Claims:
@@ -311,10 +309,10 @@ class ReusablePlan(_Plan):
         rows = np.flatnonzero(holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"]))
         asked, known, limits = asked[rows], known[rows], limits[rows]
         self._untested = set(asked.tolist())
-        entries = list(map(checks.entry, asked.tolist()))
-        shifts = [memory.shifts.get(entry.question.family or "", 0) for entry in entries]
+        asked_by = list(map(self._asked_by, asked.tolist()))
+        shifts = [memory.shifts.get(question.family or "", 0) for _, question in asked_by]
         known["mean"] += shifts * self._cells.deviation[asked]
-        worth = np.array([sides.worth(entry.question, entry.statistic) for entry in entries])
+        worth = np.array([sides.worth(question, statistic) for statistic, question in asked_by])
         while len(asked) and not allowance.stop(-1, accountant.account.paid - self._opening.paid):
             _interruption.check()
             numbers = memory.decisions + 1 + np.arange(len(asked))

@@ -114,8 +114,7 @@ def _cut(table: Results, row: int, interval: Floats, number: int) -> None:
 def _as_asked(table: Results, checks: Checks) -> None:
     """Apply each statistic's last step, and the sign test's shorter reach."""
     starts, by_link = checks.starts, dict[Any, list[int]]()
-    askers = (question for question in checks.asked for _ in question.parts)
-    for at, (part, question) in enumerate(zip(checks.parts, askers, strict=True)):
+    for at, (part, question) in enumerate(zip(checks.parts, checks.askers_of_parts, strict=True)):
         if part.link is not None:
             by_link.setdefault(part.link, []).extend(range(starts[at], starts[at + 1]))
         if question.traits.has_limit and not question.traits.limit and has_signs(part.tree):

@@ -17,7 +17,7 @@ _REFUTING_Z = 3.5
 class WideningMenus:
     def __init__(self, checks: Checks, cells: CellMenus, memory: policy.Memory) -> None:
         self._checks, self._cells, self._memory = checks, cells, memory
-        self._can_move = checks.for_each([one.statistic.if_moved is not None for one in checks.entries], bool)
+        self._can_move = checks.for_each([each.if_moved is not None for each in checks.statistics], bool)
         self._claims_something = ~checks.is_screen
         self._claims_something[list(checks.follows)] = False
 
@@ -42,7 +42,7 @@ class WideningMenus:
     def learn(self, at: int, last: Claims, outcomes: int) -> None:
         memory, is_widened = self._memory, bool(menus.is_widened(last)[0] and last["cell"][0] == 0)
         memory.reaches.note(outcomes, is_widened)
-        if is_widened and (family := self._checks.entry(at).question.family):
+        if is_widened and (family := self._checks.asker(at).family):
             steps = np.minimum(last["widenings"][0], policy.MOST_LEARNT_WIDENINGS)
             memory.widenings[family] = (steps + memory.widenings.pop(family, 0)).tolist()
 
@@ -61,7 +61,7 @@ class WideningMenus:
         is_centre[rows] = claims["cell"] == 0
         reach = cells.reach_from(ends, is_centre, level).take(rows, axis=1)
         for family, steps in self._memory.widenings.items():
-            is_member = [entry.question.family == family for entry in self._checks.entries]
+            is_member = [asker.family == family for asker in self._checks.askers]
             reach[:, self._checks.for_each(is_member, bool)[rows]] *= menus.GROWTH ** np.array([steps]).T
         # A confirmed value is the guess, so the interval should hold it unless the holdout has refuted it.
         to_guess = np.array([low - claims["guess"], claims["guess"] - high])
