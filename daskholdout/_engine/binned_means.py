@@ -81,8 +81,8 @@ class BinnedSums:
         key, value, span, is_open, others = family
         self._cut, self._has_value, self._excess = cut, value is not None, None
         has_bin, within = lowering.known(key), list(map(lowering.truth, others))
-        self._is_count = lowering.is_count(value, span)
-        if value is None or self._is_count:
+        self.count, self.is_count = cut.runs.shape[1], lowering.is_count(value, span)
+        if value is None or self.is_count:
             truth = NONE if value is None else lowering.truth(value)
             self._count = flags.count(truth, within, has_bin, cut.instruction, cut.bins)
             return
@@ -100,16 +100,20 @@ class BinnedSums:
     def _by_bin(self, slots: NDArray[Any], first: int, stride: int) -> NDArray[Any]:
         return slots[first : first + stride * self._cut.bins].reshape(-1, stride)
 
-    def read(self, slots: NDArray[Any]) -> tuple[NDArray[Any], Floats, NDArray[np.bool_]]:
-        """For each comparison: a row of sums, a column of what clipping moved, and whether it is a count."""
-        by_bin = self._count.in_each_bin(slots) if self._is_count else self._by_bin(slots, self._first, 3)
+    def table(self, slots: NDArray[Any]) -> NDArray[Any]:
+        """A row of sums for each comparison. Those of a count are in rows, and not yet on the scale."""
+        by_bin = self._count.in_each_bin(slots) if self.is_count else self._by_bin(slots, self._first, 3)
         table = self._cut.over_runs(by_bin)
         if not self._has_value:
             table[:, 0] = by_bin[:, 0].sum()
-        moved = np.zeros((3, len(table)))
-        if self._excess is not None and (excess := self._by_bin(slots, self._excess, oc.EXCESS_SLOTS)).any():
-            moved = clipping.moved(self._cut.over_runs(excess), table[:, 0])
-        return table, moved, np.full(len(table), self._is_count)
+        return table
+
+    def excess(self, slots: NDArray[Any]) -> NDArray[Any] | None:
+        """A row of slots for each comparison, if anything was clipped."""
+        if self._excess is None:
+            return None
+        excess = self._by_bin(slots, self._excess, oc.EXCESS_SLOTS)
+        return self._cut.over_runs(excess) if np.count_nonzero(excess) else None
 
 
 def by_groups(
@@ -176,7 +180,7 @@ def _families(means: Mapping[int, Mean]) -> list[tuple[Family, dict[int, Node]]]
     found: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[int, Node]]] = {}
     # Texts stand for nodes, which are slow to hash. A batch's slices and values come again and again.
     ways_of_slice: dict[str, list[_Way]] = {}
-    for at, (value, where, span, is_open, *_) in means.items():
+    for at, (value, where, span, is_open, _, _, _) in means.items():
         if where is None and value.op not in _CUTS:
             continue
         ways = ways_of_slice.get(where.text) if where else []
@@ -203,7 +207,10 @@ def _ways(conditions: tuple[Node, ...]) -> list[_Way]:
     for place, cut in enumerate(conditions):
         if _is_cut(cut):
             others = conditions[:place] + conditions[place + 1 :]
-            ways.append((cut, others, " ".join([cut.args[0].text, *[each.text for each in others]])))
+            name = cut.args[0].text
+            for other in others:
+                name += f" {other.text}"
+            ways.append((cut, others, name))
     return ways
 
 

@@ -33,27 +33,34 @@ class Summation:
     def __init__(self, measures: Sequence[Summed], types: Types, by_unit: bool) -> None:
         lowering = Lowering(types)
         flags, cuts = Flags(lowering), dict[Any, Any]()
-        self._measures, widths = measures, np.ones(len(measures), np.int64)
-        # Each pass that bins rows, with the places of its measures.
-        self._binned: list[tuple[list[int], BinnedSums]] = []
-        ungrouped: dict[int, Mean] = {}
+        # The table's columns are in the order of the passes, and `_order` puts them in that of the measures.
+        self._measures, self._binned = measures, list[BinnedSums]()
+        places, widths, ungrouped = [], np.ones(len(measures), np.int64), dict[int, Mean]()
         for at, mean in enumerate(measures):
             if type(mean) is not Mean or mean.of_units:
                 continue
             if mean.by:
                 widths[at] = len(mean.by.groups)
-                self._binned.append(([at], binned_means.by_groups(lowering, flags, mean, cuts)))
+                self._binned.append(binned_means.by_groups(lowering, flags, mean, cuts))
+                places.append(at)
             else:
                 ungrouped[at] = mean
-        self._binned += binned_means.find(lowering, flags, ungrouped)
+        for members, sums in binned_means.find(lowering, flags, ungrouped):
+            self._binned.append(sums)
+            places += members
         flags.lower()
-        binned = [at for places, _ in self._binned for at in places]
-        others = sorted(set(range(len(measures))).difference(binned))
+        others = sorted(set(range(len(measures))).difference(places))
         slots = [_lower(lowering, measures[at]) for at in others]
         self.program = lowering.assembler.finish()
-        self._ops, self._firsts, self._more = np.fromiter(chain(*slots), np.int64).reshape(-1, 3).T
-        self._others, self._starts = np.array(others, np.int64), widths.cumsum() - widths
-        self._order = ranges(self._starts[binned + others], widths[binned + others]).argsort()
+        self._starts, in_passes = widths.cumsum() - widths, np.array(others + places)
+        self._order = ranges(self._starts[in_passes], widths[in_passes]).argsort(kind="stable")
+        ops, firsts, more = np.fromiter(chain.from_iterable(slots), np.int64).reshape(-1, 3).T
+        self._slots = firsts[:, None] + np.where((ops == oc.COUNT)[:, None], (0, 1, 1), (0, 1, 2))
+        [self._clipped] = ((ops == oc.SUM) & (more != NONE)).nonzero()
+        self._excess = more[self._clipped, None] + np.arange(oc.EXCESS_SLOTS)
+        self._tallies = {others[at]: slots[at][1:] for at in (ops == oc.TALLY).nonzero()[0].tolist()}
+        scales = [np.full(sums.count, U if sums.is_count else 1) for sums in self._binned]
+        self._scales = np.concatenate([np.where(ops == oc.COUNT, U, 1), *scales])
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle only the program, which is all that workers need."""
@@ -68,31 +75,31 @@ class Summation:
         return np.asarray(reduce(np.add, parts[1:], parts[0] if fits else parts[0].astype(object)))
 
     def finish(self, whole: NDArray[Any]) -> SumsTable:
-        ops, firsts, more = self._ops, self._firsts, self._more
-        is_count = ops == oc.COUNT
-        table = whole.take(firsts[:, None] + np.where(is_count[:, None], (0, 1, 1), (0, 1, 2)), mode="clip")
-        moved = np.zeros((3, len(ops)))
-        if len(rows := np.flatnonzero((ops == oc.SUM) & (more != NONE))):
-            moved[:, rows] = clipping.moved(whole[more[rows, None] + np.arange(oc.EXCESS_SLOTS)], table[rows, 0])
-        parts = [*(sums.read(whole) for _, sums in self._binned), (table, moved, is_count)]
-        tables, shifts, are_counts = zip(*parts, strict=True)
-        table, is_count = np.concatenate(tables).T, np.concatenate(are_counts)
+        tables = [whole.take(self._slots, mode="clip"), *[sums.table(whole) for sums in self._binned]]
+        table = np.concatenate(tables).T
+        moved, end = np.zeros(table.shape), len(self._slots)
+        if len(rows := self._clipped):
+            moved[:, rows] = clipping.moved(whole[self._excess], table[0, rows])
+        for sums in self._binned:
+            own = slice(end, end := end + sums.count)
+            if (excess := sums.excess(whole)) is not None:
+                moved[:, own] = clipping.moved(excess, table[0, own])
         # On the scale, a count of ten billion rows needs Python's integers too.
         table = table if table[0].max() < 2**63 // U else table.astype(object)
-        table[1:] *= np.where(is_count, U, 1)
+        table[1:] *= self._scales
         tallies = {
-            int(self._others[at]): whole[firsts[at] :][: 2 * more[at]].reshape(2, -1).astype(np.float64)
-            for at in np.flatnonzero(ops == oc.TALLY)
+            place: whole[first : first + 2 * bins].reshape(2, -1).astype(np.float64)
+            for place, (first, bins) in self._tallies.items()
         }
-        table, moved = (part.take(self._order, axis=1) for part in (table, np.concatenate(shifts, axis=1)))
+        table, moved = table.take(self._order, axis=1), moved.take(self._order, axis=1)
         return SumsTable(self._measures, self._starts, table, moved, tallies)
 
 
 def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
     """An instruction, its first slot, and a tally's number of bins or the first slot of what is clipped."""
-    if isinstance(request, Tally):
-        return oc.TALLY, *rankings.lower_tally(lowering, request)
-    if isinstance(request, Placements):
+    if not isinstance(request, Mean):
+        if isinstance(request, Tally):
+            return oc.TALLY, *rankings.lower_tally(lowering, request)
         return oc.SUM, rankings.lower_placements(lowering, request), NONE
     value, where, span, is_open, of_units, _, _ = request
     assembler = lowering.assembler
@@ -103,9 +110,10 @@ def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
         return oc.SUM, first_slot, first_slot + 3 if is_open else NONE
     if lowering.is_count(value, span):
         if where is None and value.op == "and":
-            *first, second, third = lowering.truths(value.args)
-            joined = conditions.join(lowering, oc.AND, first) if first else NONE
-            return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, joined, second, third), NONE
+            truths = lowering.truths(value.args)
+            if len(truths) != 3:
+                truths[:-2] = [conditions.join(lowering, oc.AND, truths[:-2] or [NONE])]
+            return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, truths[0], truths[1], truths[2]), NONE
         return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), NONE
     chosen, real = lowering.slice(where), lowering.to_be_rounded(value)
     first_slot = assembler.reduce(oc.SUM, 3, lowering.quantised(real, span), chosen)

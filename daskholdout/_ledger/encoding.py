@@ -34,6 +34,7 @@ _FIELDS = (
     *("query", "value", "low", "high", "verdict", "range", "decision", "note", "groups", "guess", "spent"),
     *("name", "kind", "limit", "direction", "resolution", "window", *_FLAGS),
 )
+_OF_UNITS = ',"of_units":true'
 _LZ4 = pa.Codec("lz4_raw")
 
 
@@ -66,14 +67,14 @@ def _binned_text(binned: Binned) -> str:
 
 
 def _value_text(measure: Measure) -> str:
+    end = ',"open":true}' if measure.is_open else "}"
     if isinstance(measure, Mean):
-        fields = f'"mean":{measure.value.text}' + ',"of_units":true' * measure.of_units
-    else:
-        scores = map(_binned_text, measure.scores)
-        fields = f'"positive":{measure.positive.text},"scores":[{",".join(scores)}]'
-        if measure.weighing:
-            fields += f',"weighing":[{measure.weighing.weight.text},{json.dumps(measure.weighing.heaviest)}]'
-    return f'{{{fields},"open":true}}' if measure.is_open else f"{{{fields}}}"
+        return f'{{"mean":{measure.value.text}{_OF_UNITS if measure.of_units else ""}{end}'
+    scores = map(_binned_text, measure.scores)
+    fields = f'"positive":{measure.positive.text},"scores":[{",".join(scores)}]'
+    if measure.weighing:
+        fields += f',"weighing":[{measure.weighing.weight.text},{json.dumps(measure.weighing.heaviest)}]'
+    return f"{{{fields}{end}"
 
 
 @deriving()
@@ -103,16 +104,11 @@ def measure_to_json(measure: Measure) -> str:
 def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
     """A batch's measures share values, slices and groups, so each distinct one is stored as one line."""
     lines: dict[str, int] = {}
-    table = [
-        (
-            lines.setdefault(_value_text(measure), len(lines)),
-            lines.setdefault(measure.where.text, len(lines)) if measure.where else -1,
-            lines.setdefault(measure.by.text, len(lines)) if measure.by else -1,
-            *measure.range,
-        )
-        for measure in measures
-    ]
-    return "\n".join(lines), np.array(table, "<f8").tobytes()
+    values = [lines.setdefault(text, len(lines)) for text in map(_value_text, measures)]
+    slices = [lines.setdefault(one.where.text, len(lines)) if one.where else -1 for one in measures]
+    groups = [lines.setdefault(one.by.text, len(lines)) if one.by else -1 for one in measures]
+    lows, highs = zip(*[measure.range for measure in measures], strict=True)
+    return "\n".join(lines), np.array([values, slices, groups, lows, highs], "<f8").T.tobytes()
 
 
 def measures_from_lines(expressions: str, table: bytes) -> list[str]:

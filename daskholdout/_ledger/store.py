@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -28,13 +27,14 @@ _OUTLINES = _WITH_EDITIONS.replace(
 )
 
 
-@dataclass(slots=True)
-class Entry:
-    key: bytes | None  # None for a query that a stop left with spent checks and no answer
-    query: str
-    board: str | None
-    answer: Answer
-    sources: Sequence[Any]
+class Entries(NamedTuple):
+    """A batch's new answers, as columns."""
+
+    keys: list[Any]  # None for a query that a stop left with spent checks and no answer
+    queries: list[str]
+    boards: list[str | None]
+    answers: list[Answer]
+    sources: list[Sequence[Any]]
 
 
 class Request(NamedTuple):
@@ -205,21 +205,20 @@ class Ledger(CheckTables):
         query = "SELECT who, share FROM batches WHERE id IN (SELECT max(id) FROM batches GROUP BY who)"
         return dict(self._db.execute(query).fetchall())
 
-    def add_answers(self, request: Request, time: str, entries: Sequence[Entry], editions: Editions) -> None:
+    def add_answers(self, request: Request, time: str, entries: Entries, editions: Editions) -> None:
         insert = f"INSERT INTO batches (time, entries, {_REQUEST}) VALUES (?, ?{', ?' * len(request)})"
-        batch = self._db.execute(insert, (time, len(entries), *request)).lastrowid
-        if not entries:
+        batch = self._db.execute(insert, (time, len(entries.keys), *request)).lastrowid
+        if not entries.keys:
             return
         columns: dict[str, Sequence[Any]] = {
-            "key": _bindable([entry.key for entry in entries]),
-            "query": [entry.query for entry in entries],
-            "edition": [editions.of(entry.query) or None for entry in entries],
-            "board": [entry.board for entry in entries],
-            "sources": [to_json(entry.sources).decode() for entry in entries],
+            "key": _bindable(entries.keys),
+            "query": entries.queries,
+            "edition": [edition or None for edition in editions.of_each(entries.queries)],
+            "board": entries.boards,
+            "sources": list(map(bytes.decode, map(to_json, entries.sources))),
         }
-        answers = [entry.answer for entry in entries]
         shared = {"batch": batch, "last_check": self.last_check()}
-        self._insert_answers(shared, columns | encoding.answers_to_columns(answers))
+        self._insert_answers(shared, columns | encoding.answers_to_columns(entries.answers))
 
     def _insert_answers(self, shared: dict[str, Any], columns: Mapping[str, Sequence[Any]]) -> None:
         # Binding takes most of the time, so what all the rows share is bound once for a statement.

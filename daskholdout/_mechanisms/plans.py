@@ -78,7 +78,11 @@ class Question:
 
 def with_screens(questions: Sequence[Question]) -> list[Question]:
     """The questions, each after its screens, so that a batch never stops with an answer unscreened."""
-    return [asked for question in questions for asked in (*question.screens, question)]
+    listed: list[Question] = []
+    for question in questions:
+        listed += question.screens
+        listed.append(question)
+    return listed
 
 
 class Result(NamedTuple):

@@ -14,7 +14,7 @@ from daskholdout._metrics.gaps import gap
 from daskholdout._metrics.labels import MAX_CLASSES
 from daskholdout._metrics.meaning import as_meant
 from daskholdout._metrics.pairing import paired, shared_range
-from daskholdout._metrics.profile import IN_GROUP, DependsOnGroup, Profile, each, together
+from daskholdout._metrics.profile import IN_GROUP, DependsOnGroup, Pending, Profile, each, together
 from daskholdout._metrics.rows import (
     Group,
     Grouped,
@@ -58,17 +58,23 @@ def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
     """
     if has_window(query.text):
         profile.require_units("dh.unit_size() counts the rows of a unit")
-    rows = Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING)
+    rows = Rows(profile, DEFAULT, None, None, None, query.kind in _DECIDING)
     parts = _build(as_meant(query, profile), rows, groups_together and not profile.has_units)
-    if not profile.has_units:
-        return parts
+    return _counting_units(parts, rows) if profile.has_units else parts
+
+
+def _counting_units(parts: Parts, rows: Rows) -> Parts:
     return Parts(each(lambda part: counting_units(part, rows), parts.statistics), parts.names)
 
 
 def _build(query: Spec, asked: Rows, groups_together: bool) -> Parts:
     """`asked` is all rows, before `where=`. It carries the options of any decision around this query."""
     if "by" not in query.arguments and query.kind in metrics():
-        return _as_parts(_for_group(query, asked, ()))
+        return _as_parts(_of_metric(query, asked))
+    return _in_parts(query, asked, groups_together)
+
+
+def _in_parts(query: Spec, asked: Rows, groups_together: bool) -> Parts:
     profile, asked = asked.profile, _with_options(asked, query)
     if query.kind == "select":
         selected = each(lambda metric: _build(metric, asked, groups_together), query.arguments["metrics"])
@@ -117,12 +123,13 @@ def _for_all_groups(query: Spec, asked: Rows, by: Grouping) -> Statistic | None:
     return statistic
 
 
+def may_need_screens(query: Spec) -> bool:
+    return query.kind in _DECIDING or '"label":' in query.text or '"sample_weight":' in query.text
+
+
 def screens(query: Spec, profile: Profile) -> list[left_out.Screen]:
     """The checks that must precede an answer: whether the holdout has too many rows that it leaves out."""
-    is_decided_on = query.kind in _DECIDING
-    if not (is_decided_on or '"label":' in query.text or '"sample_weight":' in query.text):
-        return []
-    query, rows = as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=is_decided_on)
+    query, rows = as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING)
     of_metrics = each(lambda metric: left_out.screens(metric, rows.scoped(metric)), _metrics_in(query))
     screens = [screen for listed in of_metrics for screen in listed]
     if query.kind == "gate" and (keys := grouping(query)):
@@ -210,10 +217,9 @@ def _within(rows: Rows, group: Group) -> Rows:
 
 
 def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
+    if query.kind in metrics():
+        return _of_metric(query, asked, group)
     kind, given, asked = query.kind, query.arguments, _with_options(asked, query)
-    if kind in metrics():
-        built, caution = together(_metric, left_out.caution, query, _within(asked.scoped(query), group))
-        return _cautioned(built, [caution]) if caution else built
     if kind == "gate":
         return _for_group(given["metric"], asked, group)
     if kind == "gap":
@@ -232,8 +238,22 @@ def _for_group(query: Spec, asked: Rows, group: Group) -> Built:
     return metric
 
 
+def _of_metric(query: Spec, asked: Rows, group: Group = ()) -> Built:
+    rows = (asked if query.options is DEFAULT else _with_options(asked, query)).scoped(query)
+    rows = _within(rows, group) if group else rows
+    try:
+        built = _metric(query, rows)
+    except Pending:
+        left_out.caution(query, rows)  # so that one scan serves both
+        raise
+    return _cautioned(built, [caution]) if (caution := left_out.caution(query, rows)) else built
+
+
 def _metric(query: Spec, rows: Rows) -> Built:
-    given = {name: value for name, value in query.arguments.items() if name not in _SCOPE}
+    given = {**query.arguments}
+    for name in _SCOPE:
+        if name in given:
+            del given[name]
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

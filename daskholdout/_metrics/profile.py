@@ -56,14 +56,14 @@ def each(build: Callable[[Item], Built], items: Iterable[Item]) -> list[Built]:
     return built
 
 
-def together(first: Callable[..., Item], second: Callable[..., Built], *given: Any) -> tuple[Item, Built]:
-    """As `each`, for two different things that are built from the same arguments."""
+def together(first: Callable[[], Item], second: Callable[[], Built]) -> tuple[Item, Built]:
+    """As `each`, for two different things."""
     try:
-        one = first(*given)
+        one = first()
     except Pending:
-        second(*given)
+        second()
         raise
-    return one, second(*given)
+    return one, second()
 
 
 class Profile:

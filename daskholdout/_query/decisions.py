@@ -34,14 +34,14 @@ class Traits(NamedTuple):
             side = "at_least" if "at_least" in given else "at_most"
             return cls(kind, float(given[side]), "higher" if side == "at_least" else "lower")
         if kind not in ("compare", "ladder"):
-            return _of_metric(kind)
+            return of_metric(kind)
         inner = given["a" if kind == "compare" else "metric"]
-        direction = _of_metric(inner.kind if isinstance(inner, Spec) else inner["query"]).direction
+        direction = of_metric(inner.kind if isinstance(inner, Spec) else inner["query"]).direction
         return cls(kind, None, direction or given.get("better") or ("higher" if kind == "ladder" else None))
 
 
 @cache
-def _of_metric(kind: str) -> Traits:
+def of_metric(kind: str) -> Traits:
     return Traits(kind, None, metrics()[kind].better if kind in metrics() else None)
 
 
@@ -64,7 +64,7 @@ def _direction(metric: Spec, better: object) -> object:
     """Check `better`, and return the value to store: None if the metric has a direction of its own."""
     if better is not None:
         arguments.choice("better", better, ("higher", "lower"), QueryError)
-    known = _of_metric(metric.kind).direction
+    known = of_metric(metric.kind).direction
     if known and better not in (None, known):
         raise QueryError(f"A {known} {metric.kind} is better, but better={better!r} says otherwise. Drop it.")
     return None if known else better

@@ -36,9 +36,12 @@ def _chain(op: str, left: object, right: object) -> Expr:
 _Method = Callable[["Expr", object], "Expr"]
 
 
-def _operator(op: str, build: Callable[..., Expr] = apply) -> tuple[_Method, _Method]:
+def _operator(op: str, build: Callable[[str, Node, Node], Node] = call) -> tuple[_Method, _Method]:
     """An operator's method, and the one that Python calls when the expression stands on the right."""
-    return lambda self, other: build(op, self, other), lambda self, other: build(op, other, self)
+    return (
+        lambda self, other: Expr(build(op, self._node, as_node(other))),
+        lambda self, other: Expr(build(op, as_node(other), self._node)),
+    )
 
 
 class Expr:
@@ -86,9 +89,9 @@ class Expr:
             "with brackets around each comparison: (a > 1) & (b < 2). For `in`, use .is_in([...])."
         )
 
-    __add__, __radd__ = _operator("add", _chain)
-    __and__, __rand__ = _operator("and", _chain)
-    __or__, __ror__ = _operator("or", _chain)
+    __add__, __radd__ = _operator("add", chain)
+    __and__, __rand__ = _operator("and", chain)
+    __or__, __ror__ = _operator("or", chain)
     __xor__, __rxor__ = _operator("xor")
     __mul__, __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div")
@@ -100,10 +103,10 @@ class Expr:
     __gt__, __ge__ = _operator("gt")[0], _operator("ge")[0]
 
     def __eq__(self, other: object) -> Expr:  # type: ignore[override]
-        return apply("eq", self, _not_none(other))
+        return Expr(call("eq", self._node, _compared(other)))
 
     def __ne__(self, other: object) -> Expr:  # type: ignore[override]
-        return apply("ne", self, _not_none(other))
+        return Expr(call("ne", self._node, _compared(other)))
 
     def __sub__(self, other: object) -> Expr:
         return _chain("add", self, apply("neg", other))
@@ -562,7 +565,7 @@ def _distinct(values: Iterable[object]) -> Iterator[Node]:
             yield node
 
 
-def _not_none(value: object) -> object:
+def _compared(value: object) -> Node:
     if value is None:
         raise QueryError("A comparison with None is null on every row. Use .is_null() or .is_not_null().")
-    return value
+    return as_node(value)

@@ -39,6 +39,12 @@ class Editions(NamedTuple):
                 return f"{edition} corrected {number}"
         return edition
 
+    def of_each(self, queries: Sequence[str]) -> list[str]:
+        # One search tells of most batches that all their queries are alike in this.
+        if self.on_domain or self.corrected or _marks().search("".join(queries)):
+            return list(map(self.of, queries))
+        return [self.of("")] * len(queries)
+
     def _versions(self, given: Mapping[str, Any]) -> Iterator[str]:
         if record := metrics().get(kind := given["query"]):
             if record.version and (version := record.version(given)) > 1:

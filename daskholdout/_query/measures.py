@@ -15,8 +15,8 @@ HUGE = 1e150
 
 
 @lru_cache(maxsize=256)
-def _spelled(span: Range, is_open: bool) -> str:
-    return f"{span.low + 0.0!r} {span.high + 0.0!r}" + " open" * is_open
+def _spelled(span: Range, is_open: bool, of_units: bool) -> str:
+    return f"{span.low + 0.0!r} {span.high + 0.0!r}" + " open" * is_open + " units" * of_units
 
 
 class Grouping(NamedTuple):
@@ -58,8 +58,9 @@ class Mean(NamedTuple):
 
     @property
     def text(self) -> str:
-        text = f"{self.value.text} {self.where and self.where.text} {_spelled(self.range, self.is_open)}"
-        return text + " units" * self.of_units + (f" by {self.by.text}" if self.by else "")
+        value, where, span, is_open, of_units, by, _ = self
+        text = f"{value.text} {where.text if where else 'None'} {_spelled(span, is_open, of_units)}"
+        return f"{text} by {by.text}" if by else text
 
     @property
     def number(self) -> Expr:

@@ -71,6 +71,12 @@ class Node:
         return self.text < other.text
 
 
+_KEYWORDS = {
+    value: Node(_to_json(value), "lit", value=value, never_null=value is not None)
+    for value in (False, True, None)
+}
+
+
 def column(name: str) -> Node:
     if not isinstance(name, str):
         raise QueryError(f"A column's name must be text, not {reprlib.repr(name)}.")
@@ -82,8 +88,8 @@ def literal(value: object) -> Node:
         return Node(str(value), "lit", (), value, 0, True)
     if type(value) is float and math.isfinite(value):
         return Node(repr(value + 0.0), "lit", (), value + 0.0, 0, True)
-    if type(value) is bool:
-        return Node("true" if value else "false", "lit", (), value, 0, True)
+    if type(value) is bool or value is None:
+        return _KEYWORDS[value]
     plain = _plain(value)
     spelled: object = plain
     if isinstance(plain, dt.datetime):
@@ -104,10 +110,14 @@ def call(op: str, *args: Node) -> Node:
     depth, texts, has_models = 0, [], False
     for arg in args:
         texts.append(arg.text)
-        depth = arg.depth if arg.depth > depth else depth
-        has_models = has_models or bool(arg.models)
-    check_depth(depth)
-    text = _within_limit(f'{{"{op}":[{",".join(texts)}]}}')
+        if arg.depth > depth:
+            depth = arg.depth
+        if arg.models:
+            has_models = True
+    text = f'{{"{op}":[{",".join(texts)}]}}'
+    if depth >= MAX_DEPTH or len(text) > MAX_TEXT:
+        check_depth(depth)
+        check_length(len(text))
     return Node(text, op, args, None, depth + 1, _never_null(op, args), models_in(args) if has_models else ())
 
 

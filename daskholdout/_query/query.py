@@ -8,7 +8,6 @@ import json
 import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from daskholdout import _arguments as arguments
@@ -36,7 +35,7 @@ class Options(NamedTuple):
 DEFAULT = Options()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Spec:
     """The contents of a query. Users hold it inside a `Query`, and the package reads it directly."""
 
@@ -151,7 +150,7 @@ def make(kind: str, options: Options = DEFAULT, /, **given: Any) -> Query:
     ]
     label = shorten(f"{kind}({', '.join(shown)})", 300)
     text = f"{{{','.join(fields)}}}"
-    return Query(Spec(kind, MappingProxyType(given), options, label, text, _models_of(given.values())))
+    return Query(Spec(kind, given, options, label, text, _models_of(given.values())))
 
 
 def _models_of(values: Iterable[Any]) -> tuple[Model, ...]:

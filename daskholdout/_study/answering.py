@@ -2,9 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,9 @@ from daskholdout._mechanisms.plans import (
     with_screens,
 )
 from daskholdout._mechanisms.statistics import Statistic, joined
-from daskholdout._metrics.build import build, check_options, family, screens
+from daskholdout._metrics.build import build, check_options, family, may_need_screens, screens
 from daskholdout._metrics.profile import Pending, Profile, together
-from daskholdout._query.decisions import DECISIONS, Traits
+from daskholdout._query.decisions import DECISIONS, Traits, of_metric
 from daskholdout._query.identity import board_of
 from daskholdout._query.measures import Measure
 from daskholdout._query.nodes import deriving
@@ -46,15 +45,17 @@ MAX_PARTS = 100_000  # of a batch's answers together
 _Worded = tuple[float | None, Decision | None, str | None, float | None, bool]
 
 
-def question_at(batch: Batch, at: int) -> Question:
-    """The batch's question at index `at`. Errors call it by its name, or else "2 of 5" in a batch of five."""
-    query, name, count = batch.queries[at], batch.names[at], len(batch.queries)
-    title = repr(name) if name else f"{at + 1} of {count}" if count > 1 else None
-    return Question(query, Traits.of(query.kind, query.arguments), title)
-
-
 def questions_of(batch: Batch) -> list[Question]:
-    return [question_at(batch, at) for at in range(len(batch.queries))]
+    """Errors call a question by its name, or else "2 of 5" in a batch of five."""
+    of_all = f" of {len(batch.queries)}" * (len(batch.queries) > 1)
+    return [
+        Question(
+            query,
+            Traits.of(query.kind, query.arguments) if query.kind in DECISIONS else of_metric(query.kind),
+            repr(name) if name else f"{number}{of_all}" if of_all else None,
+        )
+        for number, (query, name) in enumerate(zip(batch.queries, batch.names, strict=True), 1)
+    ]
 
 
 @deriving()
@@ -93,10 +94,13 @@ def build_recipes(
 
 
 def _build(question: Question, profile: Profile, groups_together: bool) -> None:
-    query = question.query
-    parts, screened = together(
-        lambda: build(query, profile, groups_together), lambda: screens(query, profile)
-    )
+    query, screened = question.query, None
+    if may_need_screens(query):
+        parts, screened = together(
+ partial(build, query, profile, groups_together), partial(screens, query, profile))
+        question.family = family(query)
+    else:
+        parts = build(query, profile, groups_together)
     if not (statistics := parts.statistics):
         raise question.undefined()
     check_options(query.kind, statistics)
@@ -104,7 +108,7 @@ def _build(question: Question, profile: Profile, groups_together: bool) -> None:
         question.screens = [
             Question(query, Traits(SCREEN, limit, "lower"), parts=[share]) for share, limit in screened
         ]
-    question.parts, question.groups, question.family = statistics, parts.names, family(query)
+    question.parts, question.groups = statistics, parts.names
 
 
 @deriving()
@@ -128,25 +132,25 @@ def measures_of(questions: Sequence[Question]) -> list[Measure]:
 
 
 class Answers:
-    """Turns a batch's results into answers. They must come in order, since a leaderboard depends on it."""
+    """Turns a batch's results into answers, in order, since a leaderboard depends on that."""
 
     def __init__(self, results: Results, past: Ledger) -> None:
         self._results, self._past, self._bests = results, past, dict[str, float | None]()
         self._named: tuple[object, list[Any]] = None, []
 
-    def __iter__(self) -> Iterator[tuple[Answer, list[Any]]]:
-        """Each answer, with the sources of its parts."""
+    def made(self, time: str | None = None, who: str | None = None) -> tuple[list[Answer], list[Any]]:
+        """The answers, and for each the sources of its parts."""
         results, reason, window = self._results, None, self._past.revision.ends
-        ends = np.cumsum([0, *[question.count for question in results.questions]])
+        ends = np.array([0, *[question.count for question in results.questions]]).cumsum()
         # Nearly all the results of a large batch need no words of their own.
         is_odd = (results.verdict != "confirmed") | results.is_moved
-        is_odd |= np.isnan(results.value) | np.isnan(results.guess)
-        odd_before = np.append(0, is_odd.cumsum())[ends]
+        is_odd |= np.isnan(results.value + results.guess)
+        odd_before = np.concatenate([[0], is_odd.cumsum()])[ends]
         are_usual = (odd_before[1:] == odd_before[:-1]).tolist()
         firsts = [getattr(results, name)[ends[:-1]].tolist() for name in NUMBERS]
-        sources = results.source.tolist()
-        for question, (start, stop), value, low, high, guess, is_usual in zip(
-            results.questions, pairwise(ends.tolist()), *firsts, are_usual, strict=True
+        answers, of_answers, sources = [], [], results.source.tolist()
+        for question, start, stop, value, low, high, guess, is_usual in zip(
+            results.questions, ends[:-1].tolist(), ends[1:].tolist(), *firsts, are_usual, strict=True
         ):
             (kind, limit, direction), part = question.traits, question.parts[0]
             if kind == SCREEN:
@@ -163,12 +167,14 @@ class Answers:
             else:
                 answer = self._single(question, start, reason)
             answer.kind, answer.limit, answer.direction = kind, limit, direction
-            answer.window = window
+            answer.window, answer.time, answer.who = window, time, who
             if question.drift:
                 answer.drifts = True
                 answer.note = joined(answer.note, question.drift)
-            yield answer, sources[start:stop]
+            answers.append(answer)
+            of_answers.append(sources[start:stop])
             reason = None
+        return answers, of_answers
 
     def _single(self, question: Question, at: int, reason: str | None) -> Answer:
         [part], [result] = question.parts, self._results.rows(slice(at, at + 1))

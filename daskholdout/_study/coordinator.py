@@ -27,7 +27,7 @@ from daskholdout._answers.status import Preview, Status, Verification
 from daskholdout._answers.types import Answer
 from daskholdout._ledger.database import LedgerBusy, now
 from daskholdout._ledger.revisions import Revision
-from daskholdout._ledger.store import Entry, Request
+from daskholdout._ledger.store import Entries, Request
 from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Planner, Question
 from daskholdout._mechanisms.reusable.plan import ReusableRule
 from daskholdout._query.identity import boards_named
@@ -199,10 +199,10 @@ class Coordinator:
             self._require(revision)
             keys = state.keys_of(batch.queries, FINAL * is_last)
             known, length = self._ledger.answers(keys), self._ledger.length
-            for at, key in enumerate([] if history.replay(self._state, batch) else keys):
+            questions = [] if history.replay(self._state, batch) else answering.questions_of(batch)
+            for key, question in zip(keys, questions, strict=False):
                 if key in known or key in fresh:
                     continue
-                question = answering.question_at(batch, at)
                 is_ranked = question.query.kind == "ladder" and not is_last
                 if is_ranked and (leader := history.superseded_leader(state, question.query)):
                     [its_key] = state.keys_of([leader])
@@ -313,7 +313,7 @@ class Coordinator:
         """Record a failed batch, and return an opaque error. The real one may tell of the holdout."""
         with self._transaction(write=True):
             self._ledger.add_answers(
-                Request(batch.who, 0, share=batch.share), now(), [], self._state.editions
+                Request(batch.who, 0, share=batch.share), now(), Entries([], [], [], [], []), self._state.editions
             )
         if not isinstance(error, Exception):
             return type(error)()
@@ -341,23 +341,25 @@ class Coordinator:
     def _reply(self, work: _Work, may_write: bool = True) -> Reply:
         batch, keys, fresh, known, plan = work.batch, work.keys, work.fresh, work.known, work.plan
         is_listed = may_write and self._is_listed(work)
-        time, answers, entries = now(), [], []
-        made = dict(zip(fresh, answering.Answers(plan.results(), self._ledger) if plan else (), strict=False))
-        carried = [(key, fresh[key].query.name) for key in work.carried if key in made]
-        for key, name in [*carried, *zip(keys, batch.names, strict=True)]:
+        time, answers = now(), []
+        made, sources = answering.Answers(plan.results(), self._ledger).made(time, batch.who) if plan else ([], [])
+        new = dict(zip(fresh, made, strict=False))
+        for key in filter(new.__contains__, work.carried):
+            known[key] = new.pop(key)
+            known[key].name = fresh[key].query.name
+        for key, name in zip(keys, batch.names, strict=True):
             if key in known:
                 answers.append(history.repeated(known[key], name))
-                continue
-            if key not in made:
+            elif key in new:
+                answers.append(known.setdefault(key, new[key]))
+                new[key].name = name
+            else:
                 break
-            (answer, sources), question = made[key], fresh[key]
-            answer.name, answer.time, answer.who = name, time, batch.who
-            answers.append(known.setdefault(key, answer))
-            entries.append(Entry(key, question.query.text, question.board, answer, sources))
-        del answers[: len(carried)]
-        stop = plan.stop if plan and len(answers) < len(keys) else None
-        if stop:
-            entries += self._cut_short(work, len(answers), entries)
+        asked = list(fresh.values())[: len(made)]
+        texts, boards = [each.query.text for each in asked], [each.board for each in asked]
+        entries = Entries(list(fresh)[: len(made)], texts, boards, made, sources)
+        if stop := plan.stop if plan and len(answers) < len(keys) else None:
+            self._cut_short(work, len(answers), entries)
         if plan or is_listed:
             request = Request(batch.who, len(answers), share=batch.share)
             if is_listed:
@@ -374,7 +376,7 @@ class Coordinator:
             )
         if stop:
             return Reply(answers, stop, self._state.advice())
-        spent = sum(entry.answer.spent for entry in entries)
+        spent = sum([answer.spent for answer in made])
         seen = {
             model for asked in fresh.values() if asked.has_seen_guessing_split for model in asked.query.models
         }
@@ -383,13 +385,15 @@ class Coordinator:
             warnings.append(news)
         return Reply(answers, None, " ".join(warnings) or None)
 
-    def _cut_short(self, work: _Work, at: int, entered: Sequence[Entry]) -> list[Entry]:
-        """The ledger's entry for the query at which a batch stopped, if its checks had spent by then."""
+    def _cut_short(self, work: _Work, at: int, entries: Entries) -> None:
+        """Enter the query at which a batch stopped, if its checks had spent by then."""
         spent = sum(check.number > work.last_check for check in self._ledger.spent_checks())
-        spent -= sum(entry.answer.spent for entry in entered)
+        spent -= sum(answer.spent for answer in entries.answers)
         query, name = work.batch.queries[at], work.batch.names[at]
-        unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
-        return [Entry(None, query.text, None, unanswered, [])] if spent > 0 else []
+        if spent > 0:
+            unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
+            for column, field in zip(entries, (None, query.text, None, unanswered, []), strict=True):
+                column.append(field)
 
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before and no other writer must be waited for.

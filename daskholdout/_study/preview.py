@@ -49,8 +49,8 @@ def preview(batch: Batch, state: State, scanner: Scanner) -> Preview:
     plan.run(accountant, Allowance(math.inf, budget_spent(state.budget)))
     if accountant.has_looked:
         plan.made(accountant)
-    for key, (answer, _) in zip(fresh, answering.Answers(plan.results(), ledger), strict=False):
-        known[key] = _as_guess(answer)
+    guessed, _ = answering.Answers(plan.results(), ledger).made()
+    known |= zip(fresh, map(_as_guess, guessed), strict=False)
     # Answers are matched to queries by position, so none may follow a query that was not reached.
     reached = takewhile(known.__contains__, keys)
     answers = [replace(known[key], name=name) for key, name in zip(reached, batch.names, strict=False)]

@@ -217,8 +217,9 @@ class State:
 
     def keys_of(self, queries: Iterable[Spec], prefix: str = "") -> list[bytes]:
         """The keys under which the ledger has the answers to these queries, or would have."""
-        window = in_key(self.revision.ends)
-        return [digest(prefix + query.text + self.editions.of(query.text) + window) for query in queries]
+        window, texts = in_key(self.revision.ends), [query.text for query in queries]
+        pairs = zip(texts, self.editions.of_each(texts), strict=True)
+        return [digest(f"{prefix}{text}{edition}{window}") for text, edition in pairs]
 
     def account(self) -> Account:
         return self.ledger.account(self.settings.delta)

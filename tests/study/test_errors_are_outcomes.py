@@ -42,7 +42,7 @@ BEFORE_THE_COMMIT = [
     (ReusablePlan, "made"),
     (Ledger, "add_round"),
 ]
-AFTER_THE_COMMIT = [(ReusablePlan, "results"), (Answers, "__iter__"), (Ledger, "add_answers")]
+AFTER_THE_COMMIT = [(ReusablePlan, "results"), (Answers, "made"), (Ledger, "add_answers")]
 
 
 def rows(seed, count=3000):
@@ -186,7 +186,7 @@ def test_a_lectures_error_costs_as_much_as_a_correction(new_study, fail_once):
 
 def test_a_lectures_checks_outlast_a_failure_to_answer(new_study, fail_once):
     study, twin = (new_study(mechanism=dh.LectureHoldout(queries=50), budget=5) for _ in range(2))
-    fail_once(Answers, "__iter__")
+    fail_once(Answers, "made")
     error_of(study.ask, WRONG)
     assert study.status().spent == 1
     assert study.ask(WRONG) == twin.ask(WRONG)
