@@ -10,10 +10,20 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 
+# A small batch calls these two some fifty times, and NumPy's own take several times as long on short arrays.
+def where_true(flags: NDArray[Any]) -> Ints:
+    return flags.nonzero()[0]
+
+
+def clip(values: Any, least: Any, most: Any) -> Floats:
+    clipped: Floats = np.minimum(np.maximum(values, least), most)
+    return clipped
+
+
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """The integers from each start on, as many as its count, end to end."""
-    ends = np.cumsum(counts)
-    return np.asarray(np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + counts, counts))
+    ends = counts.cumsum()
+    return np.asarray(np.arange(ends[-1] if len(ends) else 0) + (starts - ends + counts).repeat(counts))
 
 
 def copied(records: NDArray[Any]) -> NDArray[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Floats, clip, where_true
 from daskholdout._core import precisions
 from daskholdout._core.formulas import Bounds
 from daskholdout._core.inequalities import bernstein, best_bet, binomial, chernoff, penalty
@@ -130,7 +130,7 @@ def weighted_two_sample(
     Fixed points are tested in rising order, up to the first that fails. Only the one next above the truth can
     then make the end miss, so each has the whole chance.
     """
-    points = np.clip(means["centre"][:, None] + _OFFSETS, 0, 1)
+    points = clip(means["centre"][:, None] + _OFFSETS, 0, 1)
     rows = np.repeat(np.arange(len(means)), len(_OFFSETS))
     tested, sample = means[rows], sample.take(rows)
     spreads = spreads[:, rows] - sample.spreads(tested["centre"]) + sample.spreads(points.ravel())
@@ -174,9 +174,9 @@ def mean_bounds(
     at, method = np.array([at[0], 1 - at[1]]), means["method"]
     # A ranking that lacks a class has no curves, and keeps its whole range.
     ends = np.zeros((2, len(means)))
-    if len(rows := np.flatnonzero(method == COUNT)):
+    if len(rows := where_true(method == COUNT)):
         ends[:, rows] = binomial(at[:, rows], sample.size[0, rows], level[rows], exact)
-    if len(rows := np.flatnonzero((method == BOUNDED) | (method == SIGNS))):
+    if len(rows := where_true((method == BOUNDED) | (method == SIGNS))):
         size, centre = sample.size[0, rows], means["centre"][rows]
         forecasts = means["variance"][rows, 0].astype(np.float64), means["size"][rows]
         main = level[rows] - np.log1p(-_CHERNOFF_PORTION)
@@ -185,12 +185,12 @@ def mean_bounds(
         fallback = chernoff(at[:, rows], size, level[rows] - np.log(_CHERNOFF_PORTION))
         ends[:, rows] = np.fmax(at[:, rows] - reach, fallback)
     for kind, bound in ((RANKS, two_sample), (WEIGHTED_RANKS, weighted_two_sample)):
-        alike = np.flatnonzero(method == kind)
+        alike = where_true(method == kind)
         for start in range(0, len(alike), _AUCS_AT_ONCE):
             rows = alike[start : start + _AUCS_AT_ONCE]
             ordered, classes, own = _rarer_first(means[rows], sample.take(rows), spreads[:, rows])
             ends[:, rows] = bound(ordered, at[:, rows], classes, own, level[rows])
-    for row in np.flatnonzero(method == PRECISIONS) if sample.curves.size else ():
+    for row in where_true(method == PRECISIONS) if sample.curves.size else ():
         reach = _reach_of_precisions(means[row], sample.take(row), spreads[:, row], level[row], exact)
         ends[:, row] = at[:, row] - reach
     ends, width = np.fmax(0, ends - 2 * ROUNDING), means["high"] - means["low"]

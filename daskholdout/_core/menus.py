@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from daskholdout._arrays import Flags, Floats
+from daskholdout._arrays import Flags, Floats, clip, where_true
 from daskholdout._core.claims import Claims
 from daskholdout._core.formulas import Bounds
 
@@ -69,11 +69,9 @@ def cell_of(claims: Claims, values: Floats) -> Floats:
     """The number of the cell that holds each value, counted outward from the centre. A NaN value is void."""
     low, high = claims["centre_cell"].T
     cells = np.where(np.isnan(values) & (claims["void_chance"] > 0), np.nan, 0)
-    if len(rows := np.flatnonzero((values < low) | (values > high))):
+    if len(rows := where_true((values < low) | (values > high))):
         sign = np.where(values[rows] > high[rows], 1, -1)
-        cells[rows] = sign * np.clip(
-            _Grid.of(claims[rows], sign > 0).steps(sign * values[rows]), 1, _FARTHEST
-        )
+        cells[rows] = sign * clip(_Grid.of(claims[rows], sign > 0).steps(sign * values[rows]), 1, _FARTHEST)
     return cells
 
 
@@ -91,7 +89,7 @@ def is_outside_band(claims: Claims) -> Flags:
 def edges(claims: Claims) -> Floats:
     """The low and high edge of each claim's cell, as two columns. A void claim has the whole range."""
     ends = claims["centre_cell"].copy("K")
-    if len(rows := np.flatnonzero(claims["cell"])):
+    if len(rows := where_true(claims["cell"])):
         cell = claims["cell"][rows]
         outward = _Grid.of(claims[rows], cell > 0).outer_edge(np.array([abs(cell) - 1, abs(cell)]))
         ends[rows] = np.where(np.isnan(cell), [[-np.inf], [np.inf]], np.sort(outward * np.sign(cell), 0)).T
@@ -110,7 +108,7 @@ def cell_chance(claims: Claims) -> Floats:
     """Of the doubt, the centre has 1/6. On each side even cells share 1/3, and doubling ones 1/12."""
     doubt, void = claims["cell_doubt"], claims["void_chance"]
     part = np.full(len(claims), 1 / 6)
-    if len(rows := np.flatnonzero(claims["cell"])):
+    if len(rows := where_true(claims["cell"])):
         steps: Floats = abs(claims["cell"][rows])
         doublings = _Grid.of(claims[rows], claims["cell"][rows] > 0).doublings(steps)
         part[rows] = 1 / np.where(doublings, 12 * doublings * (doublings + 1), 3 * steps * (steps + 1))
@@ -127,7 +125,7 @@ def reach(claims: Claims) -> Floats:
 def widened(claims: Claims) -> Floats:
     steps, span = claims["widenings"].T, claims["range"].T
     ends = np.where(steps < MOST_WIDENINGS, edges(claims).T + _OUTWARD * reach(claims).T, span)
-    return np.asarray(ends.clip(*span).T)
+    return clip(ends, *span).T
 
 
 def widenings_for(claims: Claims, private: Bounds) -> Floats:

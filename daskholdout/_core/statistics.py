@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, ranges
+from daskholdout._arrays import Floats, Ints, clip, ranges, where_true
 from daskholdout._core import formulas
 from daskholdout._core.formulas import Bounds, Formula
 from daskholdout._core.intervals import (
@@ -89,7 +89,7 @@ class Statistics(NamedTuple):
         is_wrong |= (method >= RANKS) != (sample.size[1] > 0)
         is_wrong |= (method == RANKS) & (sample.weight != 1).any(axis=0)
         is_wrong |= (method == PRECISIONS) != (sample.curves.astype(bool) if sample.curves.size else False)
-        if len(rows := np.flatnonzero(method == SIGNS)):
+        if len(rows := where_true(method == SIGNS)):
             signed = sample.take(rows)
             wins, losses = wins_and_losses(signed)
             is_wrong[rows] |= abs(signed.size[0] * (2 * signed.mean - 1) - wins + losses) > 0.01
@@ -120,7 +120,7 @@ class Statistics(NamedTuple):
         values = means[self.first]
         for formula, count, checks in self.formulas:
             values[checks] = formulas.value(formula, [means[self.first[checks] + at] for at in range(count)])
-        return np.asarray(np.where(np.isfinite(values), np.clip(values, self.low, self.high), np.nan))
+        return np.asarray(np.where(np.isfinite(values), clip(values, self.low, self.high), np.nan))
 
     def bounds(self, lows: Floats, highs: Floats) -> Bounds:
         low, high = lows[self.first], highs[self.first]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, where_true
 from daskholdout._core.precisions import Curve
 from daskholdout._core.scale import U
 
@@ -97,7 +97,12 @@ class SumsTable(Mapping[Any, Any]):
     """One scan's sums, with a column for each group of each measure. A `Sums` is made when one is looked up."""
 
     def __init__(
-        self, measures: Sequence[Any], starts: Ints, table: NDArray[Any], moved: Floats, others: dict[int, Any]
+        self,
+        measures: Sequence[Any],
+        starts: Ints,
+        table: NDArray[Any],
+        moved: Floats,
+        others: dict[int, Any],
     ) -> None:
         """`starts` has each measure's first column, and `others` the results that are no sums, by place."""
         self.measures, self._starts, self._others = measures, starts, others
@@ -108,7 +113,7 @@ class SumsTable(Mapping[Any, Any]):
         table, moved = self.columns
         assert moved is not None
         results: list[Any] = list(map(Sums, *self._table[:, self._starts].tolist()))
-        for at in np.flatnonzero(moved[:, self._starts].any(axis=0)).tolist():
+        for at in where_true(moved[:, self._starts].any(axis=0)).tolist():
             results[at] = results[at]._replace(moved=tuple(moved[:, self._starts[at]].tolist()))
         for at, measure in enumerate(self.measures):
             if at in self._others:

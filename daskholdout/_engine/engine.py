@@ -94,7 +94,9 @@ class Engine:
         return {request: tuple([results[request] for results in found]) for request in requests}
 
     @deriving()
-    def on_each(self, requests: Iterable[Any], splits: Sequence[str], types: Types) -> list[Mapping[Any, Any]]:
+    def on_each(
+        self, requests: Iterable[Any], splits: Sequence[str], types: Types
+    ) -> list[Mapping[Any, Any]]:
         """As `compute`, with a mapping for each split."""
         return rankings.compute(list(requests), splits, partial(self._scan, types=types))
 
@@ -103,7 +105,9 @@ class Engine:
         for batch, reduction in self._reductions(requests, types):
             for parts, whole in zip(found, self._run(reduction, splits, types), strict=True):
                 results = reduction.finish(whole)
-                parts.append(results if isinstance(results, Mapping) else dict(zip(batch, results, strict=True)))
+                parts.append(
+                    results if isinstance(results, Mapping) else dict(zip(batch, results, strict=True))
+                )
         return [parts[0] if len(parts) == 1 else ChainMap(*parts) for parts in found]
 
     def _reductions(self, requests: list[Any], types: Types) -> list[tuple[list[Any], Reduction]]:

@@ -5,19 +5,19 @@ import errno
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import lock_descriptor, unlock_descriptor
 
 from daskholdout._ledger import connection, length, migration
 from daskholdout.errors import StudyError
 
 FILE = "ledger.sqlite"
-WAIT_SECONDS = 60
+WAIT_SECONDS, _POLL_SECONDS = 60, 0.002
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: f"Another process has held it for {WAIT_SECONDS} s. Try again, or stop that one.",
@@ -40,7 +40,7 @@ def now() -> str:
 
 class Database:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE
+        self._path, self._lock_path = folder / FILE, folder / "ledger.lock"
         if not self._path.is_file():
             if inside := sorted(path.parent for path in folder.glob(f"*/{FILE}")):
                 raise StudyError(
@@ -146,32 +146,35 @@ class Database:
     @contextmanager
     def batch_lock(self, seconds: float | None = None) -> Iterator[None]:
         """Keeps other batches from coming between this one's two commits and taking its answers."""
-        # Taking the lock would make a deleted folder again.
-        if self._unwritable or not self._path.is_file():
+        if self._unwritable:
             self._require_usable(write=True)
-        try:
-            held = self._lock(seconds)
-        except OSError:
-            advice = _ADVICE[sqlite3.SQLITE_CANTOPEN]
-            raise StudyError(
-                f"The ledger {self._path} cannot be locked. {advice} Nothing was released."
-            ) from None
-        with held:
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._lock(seconds))
+            except OSError:
+                self._require_usable(write=True)
+                advice = _ADVICE[sqlite3.SQLITE_CANTOPEN]
+                raise StudyError(
+                    f"The ledger {self._path} cannot be locked. {advice} Nothing was released."
+                ) from None
             yield
 
-    @cached_property
-    def _file_lock(self) -> BaseFileLock:
-        """Each thread holds it for itself. Making one takes as long as taking it."""
-        return FileLock(self._path.with_suffix(".lock"))
-
-    def _lock(self, seconds: float | None = None) -> AbstractContextManager[object]:
-        try:
-            return self._file_lock.acquire(seconds or WAIT_SECONDS, poll_interval=0.002)
-        except Timeout:
-            advice = _ADVICE[sqlite3.SQLITE_BUSY]
-            raise (LedgerBusy if seconds else StudyError)(
-                f"The ledger {self._path} cannot be locked. {advice}"
-            ) from None
+    @contextmanager
+    def _lock(self, seconds: float | None = None) -> Iterator[None]:
+        # A `FileLock` is the same lock, and would take a twentieth of a small batch's time.
+        deadline = time.monotonic() + (seconds or WAIT_SECONDS)
+        with self._lock_path.open("ab", buffering=0) as file:
+            while not lock_descriptor(file.fileno(), blocking=False):
+                if time.monotonic() > deadline:
+                    advice = _ADVICE[sqlite3.SQLITE_BUSY]
+                    raise (LedgerBusy if seconds else StudyError)(
+                        f"The ledger {self._path} cannot be locked. {advice}"
+                    )
+                time.sleep(_POLL_SECONDS)
+            try:
+                yield
+            finally:
+                unlock_descriptor(file.fileno())
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

@@ -252,8 +252,7 @@ def _of_metric(query: Spec, asked: Rows, group: Group = ()) -> Built:
 def _metric(query: Spec, rows: Rows) -> Built:
     given = {**query.arguments}
     for name in _SCOPE:
-        if name in given:
-            del given[name]
+        given.pop(name, None)
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

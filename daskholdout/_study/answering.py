@@ -97,7 +97,8 @@ def _build(question: Question, profile: Profile, groups_together: bool) -> None:
     query, screened = question.query, None
     if may_need_screens(query):
         parts, screened = together(
- partial(build, query, profile, groups_together), partial(screens, query, profile))
+            partial(build, query, profile, groups_together), partial(screens, query, profile)
+        )
         question.family = family(query)
     else:
         parts = build(query, profile, groups_together)

@@ -313,7 +313,10 @@ class Coordinator:
         """Record a failed batch, and return an opaque error. The real one may tell of the holdout."""
         with self._transaction(write=True):
             self._ledger.add_answers(
-                Request(batch.who, 0, share=batch.share), now(), Entries([], [], [], [], []), self._state.editions
+                Request(batch.who, 0, share=batch.share),
+                now(),
+                Entries([], [], [], [], []),
+                self._state.editions,
             )
         if not isinstance(error, Exception):
             return type(error)()
@@ -342,7 +345,9 @@ class Coordinator:
         batch, keys, fresh, known, plan = work.batch, work.keys, work.fresh, work.known, work.plan
         is_listed = may_write and self._is_listed(work)
         time, answers = now(), []
-        made, sources = answering.Answers(plan.results(), self._ledger).made(time, batch.who) if plan else ([], [])
+        made, sources = (
+            answering.Answers(plan.results(), self._ledger).made(time, batch.who) if plan else ([], [])
+        )
         new = dict(zip(fresh, made, strict=False))
         for key in filter(new.__contains__, work.carried):
             known[key] = new.pop(key)

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from daskholdout._arrays import Flags, Floats, Ints
+from daskholdout._arrays import Flags, Floats, Ints, clip, where_true
 from daskholdout._core.account import Account, schedule
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import digest
@@ -45,14 +45,12 @@ class CellMenus:
         self.refinable = np.ones(count, bool)
         self.margins, self.least_margins = np.full(count, np.nan), dict[int, float]()
         self._fitted_at = math.inf  # the level for which the bands keep to their margins
-        chosen = np.flatnonzero(
-            checks.for_each([each.options != DEFAULT for each in checks.statistics])
-        )
+        chosen = where_true(checks.for_each([each.options != DEFAULT for each in checks.statistics]))
         share = forecast.slice_share()
         self._choose_z(chosen, share, account, memory)
         self.level = account.going_on().level + self._likely_price()
         self._most_level = account.reserve_level(2 * count)
-        claim = np.clip(self._predict(self.level), *self._span)
+        claim = clip(self._predict(self.level), *self._span)
         self._centre_on_guesses()
         void, offered["void_spends"] = forecast.emptiness(checks)
         offered["void_chance"] = np.minimum(0.5, void + self.least_doubt / 20)
@@ -69,10 +67,8 @@ class CellMenus:
             offered["void_chance"][follows] = offered["always_spends"][follows] = 0
             self.least_doubt[follows] = 0
             self.margins[follows] = np.nan
-        if len(screens := np.flatnonzero(checks.is_screen)):
-            self._screen(
-                screens, np.array([checks.asker(at).traits.limit for at in screens.tolist()])
-            )
+        if len(screens := where_true(checks.is_screen)):
+            self._screen(screens, np.array([checks.asker(at).traits.limit for at in screens.tolist()]))
         even = offered["guess"] + SIDES * _EVEN_CELLS * offered["width"]
         offered["span"] = np.where(
             np.isinf(self._span), even, np.where(self._span == self._bounds, SIDES * np.inf, self._span)
@@ -96,7 +92,7 @@ class CellMenus:
         interest[checks.is_screen] *= policy.DECISION_INTEREST
         self._shares = shares = schedule(account.batches + 1) * checks.shares() * interest
         self.least_doubt = policy.least_doubt(shares)
-        self.z = np.clip(policy.centre_z(shares, account.paid), memory.least_z, policy.MOST_Z)
+        self.z = clip(policy.centre_z(shares, account.paid), memory.least_z, policy.MOST_Z)
         self.z[[at for at in chosen if checks.statistic(at).options.precise]] = policy.PRECISE_Z
         self._off_centre = np.minimum(policy.MOST_WIDENING_DOUBT, policy.mass_beyond(self.z))
         self._room_z, self._spare = self.z.copy(), np.array(_SPARE)
@@ -171,7 +167,7 @@ class CellMenus:
             for asker, statistic in zip(checks.askers, checks.statistics, strict=True)
         ]
         self.is_overfitted = checks.for_each(has_seen, bool) & ~checks.is_screen
-        if len(rows := np.flatnonzero(self.is_overfitted)):
+        if len(rows := where_true(self.is_overfitted)):
             self._fix(rows, *offered["band"][rows].T)
             offered["spread"][rows] = _SEEN_SPREAD * self.deviation[rows, None]
             offered["width"][rows] = _SEEN_WIDTH * self.deviation[rows]
@@ -194,7 +190,7 @@ class CellMenus:
             self._fix(at, centre - half, centre + half)
             offered["width"][at] = tolerance or offered["width"][at]
             self.margins[at] = margin or np.nan
-        if len(rows := np.flatnonzero(self.margins > 0)):
+        if len(rows := where_true(self.margins > 0)):
             self._fit_margins(rows)
 
     def _tolerance(self, at: int) -> float:
@@ -248,9 +244,9 @@ class CellMenus:
 
     def _fit_at(self, level: float) -> Floats:
         least, tolerance = self._tolerances_at(level)
-        guess, rows = self.menus["guess"], np.flatnonzero(tolerance > 0)
+        guess, rows = self.menus["guess"], where_true(tolerance > 0)
         self._fix(rows, (guess - tolerance)[rows], (guess + tolerance)[rows])
-        self.menus["width"][rows] = 2 * np.clip(self._room_when_corrected, tolerance / 4, tolerance)[rows]
+        self.menus["width"][rows] = 2 * clip(self._room_when_corrected, tolerance / 4, tolerance)[rows]
         self._fitted_at = level
         return least
 
@@ -264,7 +260,7 @@ class CellMenus:
         offered: Claims = self.menus[rows]
         spread = np.where(self._is_open.take(rows, axis=1), np.inf, offered["spread"].T)
         half = np.maximum(policy.centre_z(self._shares[rows], paid), memory.least_z) * spread
-        refined = (offered["mean"] + SIDES * half).clip(*offered["band"].T)
+        refined = clip(offered["mean"] + SIDES * half, *offered["band"].T)
         np.copyto(offered["centre_cell"].T, refined, where=self.refinable[rows])
         least = self.least_doubt[rows]
         offered["cell_doubt"] = memory.cells.doubt(least) * (least > 0)
@@ -293,9 +289,9 @@ class CellMenus:
         # A value beyond the span owes that to clipping, for which a private interval reaches twice as far.
         beyond = np.where(is_fixed := self._span == self._bounds, 0, SIDES * (ends - self._span))
         least = np.where(is_fixed, 0, _LEAST_REACH * self._unit) + _largest_finite(np.fmax(beyond, 0))
-        ends = np.clip(ends, self._span[0], self._span[1])
+        ends = clip(ends, self._span[0], self._span[1])
         is_elsewhere = forecast.is_single & (abs(ends - self.planned) > _TINY * self._unit).any(axis=0)
-        if len(rows := np.flatnonzero(is_elsewhere & ~self._checks.is_screen)):
+        if len(rows := where_true(is_elsewhere & ~self._checks.is_screen)):
             claim = forecast.subset(rows).claim(self._room_z[rows], np.full(len(rows), level), ends[:, rows])
             reach = reach.copy()
             reach[:, rows] = SIDES * (claim - ends[:, rows])

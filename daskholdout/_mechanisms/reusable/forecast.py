@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, clip
 from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
@@ -113,7 +113,7 @@ class Forecast:
         self._given_tail, self._of_refits = tail, of_refits
         means, sizes = statistics.means, guessed.size
         shift = np.nan_to_num(guessed.moved[0])
-        self._share = share = np.where(sizes[0] > 0, np.clip(guessed.mean + shift, 0, 1), 0.5)
+        self._share = share = np.where(sizes[0] > 0, clip(guessed.mean + shift, 0, 1), 0.5)
         self._variances = np.fmin(guessed.spreads(guessed.mean), 0.25)
         self._room_for_refits: Any = 1.0
         if of_refits is not None:
@@ -166,7 +166,7 @@ class Forecast:
     def _ends(self, offsets: Floats) -> Floats:
         """Each statistic's least and most, if each mean may be off its guess by these shares."""
         means = self.statistics.means
-        shares = np.where(self._size > 0, np.clip(self._share + SIDES * offsets, 0, 1), [[0], [1]])
+        shares = np.where(self._size > 0, clip(self._share + SIDES * offsets, 0, 1), [[0], [1]])
         shares *= means["portion"] > 0
         return np.array(self.statistics.bounds(*means["low"] + shares * (means["high"] - means["low"])))
 
@@ -210,7 +210,7 @@ class Forecast:
         z, at = self._z_of_means(z), (self._of_means(cell) - means["low"]) / width
         if self.statistics.formulas:
             at = np.where(self._of_means(self.is_single), at, self._share + SIDES * self._offsets(z))
-        at, z = np.clip(at, 0, 1), np.maximum(z, _LEAST_ROOM_Z) * has_room
+        at, z = clip(at, 0, 1), np.maximum(z, _LEAST_ROOM_Z) * has_room
         expected = guessed.size * (self._n / self._n_guess)
         scatter = np.sqrt(expected * (1 - guessed.size / self._n_guess) * (1 + self._n / self._n_guess))
         # Shrink the slice by less than z deviations, since an extreme mean and size rarely coincide.

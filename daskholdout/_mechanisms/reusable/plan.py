@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr
 
 from daskholdout import _interruption
-from daskholdout._arrays import Ints
+from daskholdout._arrays import Ints, where_true
 from daskholdout._core import menus
 from daskholdout._core.account import Account, schedule
 from daskholdout._core.accountant import Accountant
@@ -87,7 +87,7 @@ class _Plan:
         estimates = max(1, checks.count - int(checks.is_screen.sum()))
         self._forecast = Forecast.of(self._layout, guesses, self._memory.tail(estimates))
         self._is_wanted = ~checks.for_each([statistic.is_zero for statistic in checks.statistics], bool)
-        for at in np.flatnonzero((self._forecast.slice_share() == 0) & ~checks.is_screen).tolist():
+        for at in where_true((self._forecast.slice_share() == 0) & ~checks.is_screen).tolist():
             if (question := checks.asker(at)).groups is None:
                 raise question.undefined()
 
@@ -97,7 +97,7 @@ class _Plan:
 
     def _round(self, claims: Claims, causes: dict[int, str]) -> Round:
         self._claims = claims
-        screens = np.flatnonzero(self._checks.is_screen[self._places]).tolist()
+        screens = where_true(self._checks.is_screen[self._places]).tolist()
         return Round(self._memory.to_data(), *self._layout, screens, claims, self._index(), causes)
 
     def _index(self) -> Index:
@@ -106,7 +106,7 @@ class _Plan:
         is_listed = np.ones(len(made), bool)
         # A side that was not tested is not listed, so that it can be asked for again.
         is_listed[made.searchsorted(list(self._untested & checks.follows.keys()))] = False
-        listed = np.flatnonzero(is_listed)
+        listed = where_true(is_listed)
         of_entries = checks.entry_of[made[listed]]
         sizes = np.bincount(of_entries, minlength=len(checks.keys))
         is_whole = (sizes == [statistic.count for statistic in checks.statistics])[of_entries]
@@ -133,7 +133,7 @@ class FinalPlan(_Plan):
             if question.board:
                 raise QueryError(question.refusal("A last batch ranks nothing. Give the metric itself."))
         super().__init__(Checks(with_screens(questions), past, is_last=True), guesses, past)
-        self._places = np.flatnonzero(self._is_wanted) if self._checks.count else self._places
+        self._places = where_true(self._is_wanted) if self._checks.count else self._places
         # After an error or a kill, the values may be in the ledger without their answers.
         if is_retired and len(self._places):
             raise retired()
@@ -183,7 +183,7 @@ class ReusablePlan(_Plan):
             is_made[at] &= at in checks.follows
         for at, followed in checks.follows.items():
             is_made[at] &= followed < 0 or is_made[followed]
-        self._places = np.flatnonzero(is_made)
+        self._places = where_true(is_made)
 
     def most_spent(self) -> int:
         can_spend = ~np.isin(self._places, list(self._checks.follows))
@@ -271,7 +271,7 @@ class ReusablePlan(_Plan):
         told = claims["price"] + np.log(menus.side_chance(claims))
         expected = np.where(cells.refinable[rows], policy.expected_price(cells.z[rows]), told)
         expected += claims["reach_doubt"]
-        places = np.flatnonzero(cells.is_overfitted[rows] | claims["always_spends"])
+        places = where_true(cells.is_overfitted[rows] | claims["always_spends"])
         vague = claims[places.repeat(len(_LIKELY_CELLS))]
         vague["cell"] = np.tile(_LIKELY_CELLS, len(places))
         expected[places] = 0
@@ -306,7 +306,7 @@ class ReusablePlan(_Plan):
             return
         known = self._claims_of([checks.follows.get(at, at) for at in asked.tolist()], claims)
         limits = np.array([checks.limits[at] for at in asked.tolist()])
-        rows = np.flatnonzero(holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"]))
+        rows = where_true(holds_limit(known["interval"].T, limits.T) & ~np.isnan(known["cell"]))
         asked, known, limits = asked[rows], known[rows], limits[rows]
         self._untested = set(asked.tolist())
         asked_by = list(map(self._asked_by, asked.tolist()))
@@ -339,7 +339,7 @@ class ReusablePlan(_Plan):
     def made(self, accountant: Accountant) -> Round:
         claims = accountant.claims
         claims["value"] = results.values(claims)
-        spent = np.flatnonzero(claims["spent"]).tolist()
+        spent = where_true(claims["spent"]).tolist()
         return self._round(claims, {row: self._cause(int(self._places[row])) for row in spent})
 
     def _cause(self, at: int) -> str:

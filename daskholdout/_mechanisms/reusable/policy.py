@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr, ndtr, ndtri_exp
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Floats, clip
 from daskholdout._core.account import Account, schedule
 
 # A centre cell reaches z standard deviations from the guess.
@@ -57,7 +57,7 @@ def centre_z(share: Floats, paid: float) -> Floats:
     grid, prices = _prices()
     # One more nat matters less, the more have been paid.
     nats = CELL_NATS + _CELL_NATS_FOR_PAID * max(0.0, paid - _FEW_NATS)
-    return np.clip(np.interp(-np.log(nats * share), -np.log(prices), grid), LEAST_Z, MOST_Z)
+    return clip(np.interp(-np.log(nats * share), -np.log(prices), grid), LEAST_Z, MOST_Z)
 
 
 def least_doubt(share: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, clip, where_true
 from daskholdout._core import menus
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import SCREEN, TOO_FEW_ROWS, Result, Results
@@ -29,12 +29,10 @@ def values(claims: Claims) -> Floats:
     """Each claim's estimate: the guess, unless it was corrected or lies outside the interval."""
     estimates = claims["guess"].copy()
     is_refuted = (estimates < claims["interval"][:, 0]) | (estimates > claims["interval"][:, 1])
-    if len(
-        rows := np.flatnonzero((claims["spent"] | claims["is_screen"] | is_refuted) & (claims["cell"] != 0))
-    ):
-        low, high = np.clip(menus.edges(claims[rows]), claims["range"][rows, :1], claims["range"][rows, 1:]).T
+    if len(rows := where_true((claims["spent"] | claims["is_screen"] | is_refuted) & (claims["cell"] != 0))):
+        low, high = clip(menus.edges(claims[rows]), claims["range"][rows, :1], claims["range"][rows, 1:]).T
         estimates[rows] = low / 2 + high / 2
-    return np.where(np.isnan(claims["cell"]), np.nan, np.clip(estimates, *claims["interval"].T))
+    return np.where(np.isnan(claims["cell"]), np.nan, clip(estimates, *claims["interval"].T))
 
 
 class Told(NamedTuple):
@@ -71,7 +69,7 @@ def read(checks: Checks, told: Told, why_unchecked: WhyUnchecked) -> Results:
         if told.untested.intersection(others):
             table.remark[row] = UNTESTED
     _as_asked(table, checks)
-    for row in np.flatnonzero(numbers[sources] == _UNCHECKED).tolist():
+    for row in where_true(numbers[sources] == _UNCHECKED).tolist():
         part = checks.parts[bisect_right(checks.starts, row) - 1]
         table.put(row, Result.unchecked(part, None if part.is_zero else why_unchecked(checks.sources[row])))
     reached = len(checks.asked)
@@ -84,7 +82,7 @@ def _of_claims(claims: Claims, numbers: Ints, sources: Ints) -> Results:
     is_wrong, (low, high) = claims["spent"][sources], claims["interval"].T.take(sources, axis=1)
     # Only the first question to read a new check is told that it spent.
     spent = np.zeros(len(sources), np.int64)
-    if len(rows := np.flatnonzero(is_wrong & (sources >= 0))):
+    if len(rows := where_true(is_wrong & (sources >= 0))):
         spent[rows[np.unique(sources[rows], return_index=True)[1]]] = 1
     return Results(
         value=claims["value"][sources],

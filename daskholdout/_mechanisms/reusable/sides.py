@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import entr, ndtr, ndtri_exp
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, clip
 from daskholdout._core import menus
 from daskholdout._core.accountant import NEXT_TO_ZERO
 from daskholdout._core.claims import Claims
@@ -27,9 +27,9 @@ def chances(
     `known` holds what has been told of each. A side's chance sets its level, and so the threshold that the
     value must clear, which in turn sets the chance.
     """
-    low, high = np.clip(menus.edges(known), known["range"][:, :1], known["range"][:, 1:]).T
+    low, high = clip(menus.edges(known), known["range"][:, :1], known["range"][:, 1:]).T
     is_centre = (known["cell"] == 0) | np.isinf(high - low)
-    middle = np.where(is_centre, np.clip(known["mean"], low, high), low / 2 + high / 2)
+    middle = np.where(is_centre, clip(known["mean"], low, high), low / 2 + high / 2)
     deviation = np.where(is_centre, _ROOM * known["spread"].mean(axis=1), (high - low) / 3)
     at = np.where(forecast.is_single, middle, forecast.guess)
     growth = menus.GROWTH ** known["widenings"].T
@@ -58,7 +58,7 @@ def chances(
         if number:
             likely = reach(np.minimum(most_level, level - np.log(sides)), False)
         cleared = ndtr((SIDES * (middle - limits.T) - likely) / spread)
-        predicted = np.nan_to_num(np.clip((cleared - far) / (near - far), 0, 1))
+        predicted = np.nan_to_num(clip((cleared - far) / (near - far), 0, 1))
         sides = floor + (1 - 3 * floor) * predicted / np.maximum(1, predicted.sum(axis=0))
     return np.asarray(sides.T)
 
