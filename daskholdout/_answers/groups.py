@@ -1,6 +1,6 @@
 """The groups of an answer, kept as columns. A group's `Answer` is made when someone looks at it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 Part = TypeVar("Part")
@@ -46,11 +46,12 @@ class Groups(Mapping[Any, Part], Generic[Part]):
 
 def column_of(groups: Mapping[Any, Any], field: str, default: Any = None) -> Sequence[Any]:
     """One field of every group, whether they are kept as columns or one by one."""
-    if isinstance(groups, Groups):
+    if type(groups) is Groups:
         return groups.column(field, default)
     return [getattr(part, field) for part in groups.values()]
 
 
-def shares(groups: Mapping[Any, Any], field: str) -> bool:
-    """Whether there are groups, and one value of the field is kept for them all."""
-    return isinstance(groups, Groups) and len(groups) > 0 and field not in groups.columns
+def varying(listed: Iterable[Mapping[Any, Any]], fields: Sequence[str]) -> set[str]:
+    """Those of the fields for which some of these have no one value that all their groups share."""
+    own = [groups.columns if type(groups) is Groups and groups.names else fields for groups in listed]
+    return set().union(*own)

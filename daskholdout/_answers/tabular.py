@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
@@ -10,7 +11,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from daskholdout._answers.display import grid, group_text
-from daskholdout._answers.groups import NUMBERS, column_of, shares
+from daskholdout._answers.groups import NUMBERS, column_of, varying
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,14 +61,14 @@ class Tabular:
         group = pa.nulls(len(answers), pa.string())
         if grouped := [answer.groups for answer in answers if answer.groups is not None]:
             places = pa.array(np.arange(len(answers)).repeat(list(map(_rows, answers))))
-            group = _group_texts(answers)
+            group, varied = _group_texts(answers), varying(grouped, _OF_A_PART)
             for name, column in columns.items():
                 if name not in _OF_A_PART:
                     columns[name] = column.take(places)
-                elif all(shares(groups, name) for groups in grouped):
-                    columns[name] = pa.array(_shared(answers, name), column.type).take(places)
-                else:
+                elif name in varied:
                     columns[name] = _of_parts(answers, name, column.type)
+                else:
+                    columns[name] = pa.array(_shared(answers, name), column.type).take(places)
         table = {"name": columns.pop("name"), "query": columns.pop("query"), "group": group}
         for name, column in columns.items():
             table |= zip(_PAIRS[name], column.flatten(), strict=True) if name in _PAIRS else {name: column}
@@ -135,7 +136,8 @@ def _of_parts(answers: Iterable[Answer], field: str, kind: pa.DataType) -> pa.Ar
     columns = [_of_each_part(answer, field) for answer in answers]
     if field not in NUMBERS:
         return pa.array(list(chain.from_iterable(columns)), kind)
-    return pa.array(np.concatenate([np.asarray(column, float) for column in columns]), from_pandas=True)
+    floats = [column if type(column) is array else np.array(column, float) for column in columns]
+    return pa.array(np.frombuffer(b"".join(floats)), from_pandas=True)
 
 
 def _group_texts(answers: Iterable[Answer]) -> pa.Array:

@@ -50,15 +50,19 @@ class Statistics(NamedTuple):
     def has_signs(self) -> Records:
         return np.asarray(self.is_single & (self.means["method"][self.first] == SIGNS))
 
+    def _counts(self) -> Ints:
+        """Each check's number of means."""
+        return np.concatenate([self.first[1:], [len(self.means)]]) - self.first
+
     def require_sound(self) -> None:
         """Refuse constants with which a private interval would not hold."""
-        means, counts = self.means, np.diff(self.first, append=len(self.means))
-        method, centre, low, high = (means[name] for name in ("method", "centre", "low", "high"))
+        means, counts = self.means, self._counts()
+        method, centre, low, high = (means[name].copy() for name in ("method", "centre", "low", "high"))
         is_unit, is_signed = (low == 0) & (high == 1), (low == -1) & (high == 1)
         expected = np.ones(len(counts), np.int64)
         for _, count, checks in self.formulas:
             expected[checks] = count
-        forecasts = [means[name] for name in ("size", "disorder", "variance", "weight", "weight_square")]
+        pairs = [side for name in ("variance", "weight", "weight_square") for side in means[name].T]
         faults = {
             "means must be in the order of their checks": (counts != expected).any()
             or not np.array_equal(means["check"], np.repeat(np.arange(len(counts)), counts)),
@@ -74,7 +78,7 @@ class Statistics(NamedTuple):
             "a statistic's range must be in order": ~(self.low <= self.high),
             "a mean's range must lie within its statistic's": self.is_single
             & ((low[self.first] < self.low) | (high[self.first] > self.high)),
-            "a forecast must not be negative": any((field < 0).any() for field in forecasts),
+            "a forecast must not be negative": np.array([means["size"], means["disorder"], *pairs]) < 0,
             "a check's portions must add up to at most 1": ~(means["portion"] >= 0).all()
             or np.bincount(means["check"], means["portion"]).max() > 1 + 1e-9,
         }
@@ -101,7 +105,7 @@ class Statistics(NamedTuple):
         """The statistics of these checks, and the places that their means had here."""
         if len(checks) == len(self.first) and (checks[1:] > checks[:-1]).all():
             return self, slice(None)
-        counts = np.append(self.first, len(self.means))[checks + 1] - self.first[checks]
+        counts = self._counts()[checks]
         places = ranges(self.first[checks], counts)
         means = self.means[places]
         means["check"] = np.repeat(np.arange(len(checks)), counts)

@@ -94,7 +94,7 @@ AnySums = Sums | GroupSums | RankSums
 
 
 class SumsTable(Mapping[Any, Any]):
-    """One scan's sums, with a column for each group of each measure. A `Sums` is made when one is looked up."""
+    """One scan's sums, with a column for each group of each measure. They are taken apart on demand."""
 
     def __init__(
         self,

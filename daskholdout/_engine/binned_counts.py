@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from operator import and_, or_
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,8 @@ class Count:
     def add_pair(self, slot: tuple[int, int], counted: int, true: int) -> None:
         """Count rows by a pair of flags. In a set of cases, bit 0 is its true rows and bit 1 its false."""
         first, place = slot
-        weights = self.weights.setdefault(first, np.zeros((oc.FLAGS, 3), np.int64))
-        weights[place : place + 2] += _weights(counted & 0b11, true & 0b11)
+        weights = _weights(place, counted & 0b11, true & 0b11)
+        self.weights[first] = self.weights[first] + weights if first in self.weights else weights
 
     def in_each_bin(self, slots: NDArray[Any]) -> NDArray[Any]:
         """For each bin its rows, and twice its true rows."""
@@ -52,11 +52,13 @@ class Count:
 
 
 @cache
-def _weights(counted: int, true: int) -> Ints:
+def _weights(place: int, counted: int, true: int) -> Ints:
     # The false rows are the known ones, less the true.
     of_cases = np.array([[0, 1], [1, -1], [1, 0]])
     rows, true_rows = (of_cases[cases - 1] * bool(cases) for cases in (counted, true))
-    return np.transpose([rows, true_rows, true_rows])
+    weights = np.zeros((oc.FLAGS, 3), np.int64)
+    weights[place : place + 2] = np.transpose([rows, true_rows, true_rows])
+    return weights
 
 
 class Flags:
@@ -116,18 +118,20 @@ def _table(program: Sequence[tuple[int, ...]], count: Count) -> tuple[tuple[int,
         """Where the truth is true, and where it is false."""
         if number == NONE:
             return _ALL_CASES, 0
-        op, *operands = program[number][:4]
+        op, a, b, c, _, _ = program[number]
         if depth == _DEEPEST or not oc.AND <= op <= oc.XOR:
             leaves.add(number)
             return cases_of.get(number, (0, 0))
-        trues, falses = zip(*[cases(operand, depth + 1) for operand in operands], strict=True)
+        true_a, false_a = cases(a, depth + 1)
         if op == oc.NOT:
-            return falses[0], trues[0]
+            return false_a, true_a
+        true_b, false_b = cases(b, depth + 1)
         if op == oc.XOR:
-            return trues[0] & falses[1] | falses[0] & trues[1], trues[0] & trues[1] | falses[0] & falses[1]
+            return true_a & false_b | false_a & true_b, true_a & true_b | false_a & false_b
+        true_c, false_c = cases(c, depth + 1)
         if op == oc.AND:
-            return reduce(and_, trues), reduce(or_, falses)
-        return reduce(or_, trues), reduce(and_, falses)
+            return true_a & true_b & true_c, false_a | false_b | false_c
+        return true_a | true_b | true_c, false_a & false_b & false_c
 
     for number in (count.truth, *count.within):
         cases(number)

@@ -23,7 +23,7 @@ from daskholdout._engine.lowering.core import Lowering
 from daskholdout._query import constants
 from daskholdout._query.dtypes import BOOLEAN, FLOAT, INTEGER, NULL, TEXT
 from daskholdout._query.expr import Expr, as_node, lit, when
-from daskholdout._query.measures import Grouping, Mean
+from daskholdout._query.measures import Grouping, Mean, group_conditions
 from daskholdout._query.nodes import Node, call, conjuncts, literal
 from daskholdout._query.typecheck import Types
 
@@ -127,8 +127,8 @@ def by_groups(
         cuts[mean.by] = key, Cut(bins, len(places) + 2, np.array([places + 1, places + 2]))
     if mean.by not in cuts:
         key, *more_keys = mean.by.keys
-        tests = [call("eq", key, literal(group[0])) for group in mean.by.groups]
-        if more_keys or not all(map(_binnable(lowering.types, key), tests)):
+        tests = [] if more_keys else [test for (test,) in group_conditions(mean.by)]
+        if more_keys or (None,) in mean.by.groups or not all(map(_binnable(lowering.types, key), tests)):
             key = _group_number(mean.by)
             tests = [call("eq", key, literal(number)) for number in range(len(tests))]
         cuts[mean.by] = key, _cut(lowering, key, tests)

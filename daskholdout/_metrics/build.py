@@ -1,7 +1,9 @@
 """Runs a query's recipe, which gives one statistic, or one for each group."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from daskholdout import _interruption
@@ -16,17 +18,15 @@ from daskholdout._metrics.meaning import as_meant
 from daskholdout._metrics.pairing import paired, shared_range
 from daskholdout._metrics.profile import IN_GROUP, DependsOnGroup, Pending, Profile, each, together
 from daskholdout._metrics.rows import (
-    Group,
     Grouped,
     Rows,
-    group_conditions,
     group_name,
     is_in_no_group,
 )
 from daskholdout._metrics.units import counting_units
 from daskholdout._query.decisions import grouping
 from daskholdout._query.expr import Expr
-from daskholdout._query.measures import Grouping, Mean
+from daskholdout._query.measures import Group, Grouping, Mean, group_conditions
 from daskholdout._query.nodes import call, conjuncts, has_window, literal
 from daskholdout._query.query import DEFAULT, Spec
 from daskholdout._query.registry import metrics
@@ -150,7 +150,12 @@ def family(query: Spec) -> str | None:
     if '"label":' not in query.text or "label" not in (metric := _first_metric(query)).arguments:
         return None
     rows = metric.arguments["label"].text, "where" in metric.arguments and metric.arguments["where"].text
-    return digest(f"{metric.kind} {'compare' in query.text} {rows}").hex()[:12]
+    return _family_name(metric.kind, "compare" in query.text, rows)
+
+
+@lru_cache(maxsize=64)
+def _family_name(kind: str, is_compared: bool, rows: tuple[object, ...]) -> str:
+    return digest(f"{kind} {is_compared} {rows}").hex()[:12]
 
 
 def _as_parts(built: Built) -> Parts:
@@ -188,17 +193,15 @@ def _check_classes(metric: Spec, asked: Rows, groups: Sequence[Group]) -> None:
             )
 
 
-def _metrics_in(query: Spec) -> Iterator[Spec]:
+def _metrics_in(query: Spec) -> list[Spec]:
     if query.kind in metrics():
-        yield query
-        return
-    for argument in query.arguments.values():
-        for inner in argument if type(argument) is tuple else [argument]:
-            yield from _metrics_in(inner) if isinstance(inner, Spec) else ()
+        return [query]
+    given = [each if type(each) is tuple else (each,) for each in query.arguments.values()]
+    return [metric for inner in chain(*given) if isinstance(inner, Spec) for metric in _metrics_in(inner)]
 
 
 def _first_metric(query: Spec) -> Spec:
-    return next(_metrics_in(query))
+    return _metrics_in(query)[0]
 
 
 def _with_options(asked: Rows, *queries: Spec) -> Rows:

@@ -14,12 +14,12 @@ from daskholdout._mechanisms.statistics import Statistic, Tree, joined
 from daskholdout._metrics.averages import Average
 from daskholdout._metrics.operands import By, Operand, group_key, scope
 from daskholdout._metrics.profile import each
-from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, is_value, quotient
+from daskholdout._metrics.rows import Grouped, Rows, either, group_name, is_in_no_group, quotient
 from daskholdout._metrics.sums import weighted_sum
 from daskholdout._query.bins import bins as in_bins
 from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr, as_node
-from daskholdout._query.measures import Mean
+from daskholdout._query.measures import Mean, is_value
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import DEFAULT, Query, Spec, make, operand, spec_of
 from daskholdout._query.registry import metric

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
 from daskholdout._metrics.profile import Profile, each, together
 from daskholdout._query.expr import Expr, as_node, lit, when
-from daskholdout._query.measures import HUGE, Grouping, Mean
+from daskholdout._query.measures import HUGE, Grouping, Mean, group_conditions
 from daskholdout._query.nodes import Node, call, chain, literal
 from daskholdout._query.query import Options, Spec
 from daskholdout._query.typecheck import NUMBERS
@@ -28,7 +27,6 @@ _WEIGHTS_MOVED = (
 )
 _UNEVEN_WEIGHTS = 0.01  # the mean weight, as a share of the heaviest
 
-Group = tuple[Node, ...]  # the conditions that its rows meet
 Grouped = dict[tuple[Any, ...], Statistic]  # one for each group, under the parts of its name
 
 
@@ -247,20 +245,6 @@ def ratio(pair: Sequence[float], most: float = 1.0) -> float:
     The ratio only centres or scales a formula, so a poor one widens an interval but leaves it valid.
     """
     return min(most, pair[0] / pair[1]) if pair[1] > 0 else 0.0
-
-
-def is_value(key: Node, value: Any) -> Expr:
-    """The condition that a key has this value. It is null where the key is, unless the value is null too."""
-    return Expr(key).is_null() if value is None else Expr(key) == value
-
-
-@lru_cache(maxsize=4)
-def group_conditions(by: Grouping) -> list[Group]:
-    """Each group's conditions. They are cached, since a batch's queries often share their groups."""
-    return [
-        tuple(as_node(is_value(key, value)) for key, value in zip(by.keys, group, strict=True))
-        for group in by.groups
-    ]
 
 
 def is_in_no_group(keys: Sequence[Node], groups: Sequence[tuple[Any, ...]]) -> Expr:

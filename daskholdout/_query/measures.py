@@ -13,6 +13,8 @@ from daskholdout._query.nodes import Node, models_in
 # Replaces infinity, on which arithmetic gives null and would leave the row out. It can still be squared.
 HUGE = 1e150
 
+Group = tuple[Node, ...]  # the conditions that its rows meet
+
 
 @lru_cache(maxsize=256)
 def _spelled(span: Range, is_open: bool, of_units: bool) -> str:
@@ -39,6 +41,20 @@ class Grouping(NamedTuple):
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+
+def is_value(key: Node, value: Any) -> Expr:
+    """The condition that a key has this value. It is null where the key is, unless the value is null too."""
+    return Expr(key).is_null() if value is None else Expr(key) == value
+
+
+@lru_cache(maxsize=4)
+def group_conditions(by: Grouping) -> list[Group]:
+    """Each group's conditions. They are cached, since queries often share their groups."""
+    return [
+        tuple(as_node(is_value(key, value)) for key, value in zip(by.keys, group, strict=True))
+        for group in by.groups
+    ]
 
 
 class Mean(NamedTuple):

@@ -138,6 +138,7 @@ class Answers:
     def __init__(self, results: Results, past: Ledger) -> None:
         self._results, self._past, self._bests = results, past, dict[str, float | None]()
         self._named: tuple[object, list[Any]] = None, []
+        self._numbers = {name: array("d", getattr(results, name).tobytes()) for name in NUMBERS}
 
     def made(self, time: str | None = None, who: str | None = None) -> tuple[list[Answer], list[Any]]:
         """The answers, and for each the sources of its parts."""
@@ -159,7 +160,12 @@ class Answers:
                 continue
             is_usual = is_usual and kind not in DECISIONS and part.options is DEFAULT and not reason
             if question.groups is not None:
-                answer = self._grouped(question, slice(start, stop), reason, is_usual)
+                rows, is_whole = slice(start, stop), is_usual and len(question.parts) == 1
+                answer = (
+                    self._confirmed_groups(question, rows)
+                    if is_whole
+                    else self._grouped(question, rows, reason)
+                )
             elif is_usual:
                 label = question.query.label
                 answer = Answer(
@@ -195,35 +201,40 @@ class Answers:
             resolution=_resolution(question, result),
         )
 
-    def _grouped(self, question: Question, rows: slice, reason: str | None, is_usual: bool) -> Answer:
+    def _confirmed_groups(self, question: Question, rows: slice) -> Answer:
+        """As `_grouped`, for one statistic whose groups were all confirmed and need no words."""
+        [part], label = question.parts, question.query.label
+        span, columns = part.range, {name: column[rows] for name, column in self._numbers.items()}
+        groups = self._groups(question, columns, range=span, note=part.note, verdict="confirmed", spent=0)
+        return Answer(label, None, *part.bounds, "confirmed", span, None, None, groups)
+
+    def _grouped(self, question: Question, rows: slice, reason: str | None) -> Answer:
         parts, results = question.parts, self._results
-        shared: dict[str, Any] = {"query": question.query.label, "window": self._past.revision.ends}
-        shared |= zip(("kind", "limit", "direction"), question.traits, strict=True)
-        columns: dict[str, Any]
-        if is_usual and len(parts) == 1:
-            shared |= {"range": parts[0].range, "note": parts[0].note, "verdict": "confirmed", "spent": 0}
-            columns = {name: array("d", getattr(results, name)[rows].tobytes()) for name in NUMBERS}
-        else:
-            columns = {
-                name: getattr(results, name)[rows].tolist() for name in ("low", "high", "verdict", "spent")
-            }
-            of_rows = [part for part in parts for _ in range(part.count)]
-            listed = results.rows(rows)
-            worded = map(partial(self._worded, question, reason=reason), of_rows, listed)
-            names = "value", "decision", "note", "guess", "withheld"
-            columns |= zip(names, map(list, zip(*worded, strict=True)), strict=True)
-            columns["range"] = [part.range for part in of_rows]
-            if question.traits.has_limit:
-                columns["resolution"] = [_resolution(question, result) for result in listed]
-        groups = Groups(self._names_of(question.groups or ()), columns, shared, Answer)
+        columns = {
+            name: getattr(results, name)[rows].tolist() for name in ("low", "high", "verdict", "spent")
+        }
+        of_rows = [part for part in parts for _ in range(part.count)]
+        listed = results.rows(rows)
+        worded = map(partial(self._worded, question, reason=reason), of_rows, listed)
+        names = "value", "decision", "note", "guess", "withheld"
+        columns |= zip(names, map(list, zip(*worded, strict=True)), strict=True)
+        columns["range"] = [part.range for part in of_rows]
+        if question.traits.has_limit:
+            columns["resolution"] = [_resolution(question, result) for result in listed]
         span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
         ends = min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)
-        verdict = min(set(columns.get("verdict", ["confirmed"])), key=WORST_FIRST.index)
+        verdict = min(set(columns["verdict"]), key=WORST_FIRST.index)
         decided = gate_decision(columns["decision"]) if question.traits.kind == "gate" else None
-        spent, withheld = sum(columns.get("spent", ())), any(columns.get("withheld", ()))
+        spent, withheld = sum(columns["spent"]), any(columns["withheld"])
+        label, groups = question.query.label, self._groups(question, columns)
         return Answer(
-            shared["query"], None, *ends, verdict, span, decided, None, groups, None, spent, withheld=withheld
+            label, None, *ends, verdict, span, decided, None, groups, None, spent, withheld=withheld
         )
+
+    def _groups(self, question: Question, columns: dict[str, Any], **shared: Any) -> Groups[Answer]:
+        shared["query"], shared["window"] = question.query.label, self._past.revision.ends
+        shared["kind"], shared["limit"], shared["direction"] = question.traits
+        return Groups(self._names_of(question.groups or ()), columns, shared, Answer)
 
     def _names_of(self, groups: Sequence[tuple[Any, ...]]) -> list[Any]:
         """A batch's queries often have the same groups."""

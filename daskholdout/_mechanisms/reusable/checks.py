@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskholdout._arrays import Floats
+from daskholdout._arrays import Floats, Ints
 from daskholdout._core.accountant import NEXT_TO_ZERO
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import SCREEN, Past, Question, digest
@@ -25,7 +25,7 @@ Source = int
 class Checks:
     """A batch's new checks, and the check that answers each part of each question.
 
-    The new checks of one statistic are an entry. It has a place in `keys`, `statistics`, `askers` and `sizes`.
+    The new checks of one statistic are an entry. `keys`, `statistics`, `askers` and `sizes` list them.
     """
 
     def __init__(self, questions: Sequence[Question], past: Past, is_last: bool = False) -> None:
@@ -39,7 +39,6 @@ class Checks:
         # If a statistic is checked already and is now tested against a new limit, an extra check tells only
         # which side of the limit it is on. This maps each such check to the one that it follows.
         self.follows: dict[int, Source] = {}
-        self.sources: list[Source] = []  # for each part of each question
         self.also: dict[int, list[Source]] = {}  # for some parts, more claims that hold at once
         self._claims: list[Claims] = []
         self._numbers: list[int] = []
@@ -61,6 +60,7 @@ class Checks:
         keys, counts = list(map(_key, parts, askers, repeat(is_last))), [part.count for part in parts]
         # Each part's first row among the sources, and then their number.
         self.starts = list(accumulate(counts, initial=0))
+        self.sources = np.empty(self.starts[-1], np.int64)  # for each part of each answer
         self._earlier = self._past.claims_by_key(keys)
         first_places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
         # Most parts are new and nothing more. Those between two others are added together.
@@ -77,13 +77,15 @@ class Checks:
         for before, at in pairwise([-1, *others, len(parts)]):
             if before + 1 < at:
                 new = slice(before + 1, at)
+                first = self.count
                 self._add_new(keys[new], parts[new], askers[new], counts[new])
+                self.sources[self.starts[new.start] : self.starts[at]] = np.arange(first, self.count)
             if at == len(parts):
                 break
             key, part, question, start = keys[at], parts[at], askers[at], self.starts[at]
             if question is not asker:
                 asker, first_new = question, self.count
-            self.sources += self._resolve(key, part, question, range(part.count))
+            self.sources[start : start + part.count] = self._resolve(key, part, question, range(part.count))
             if question.traits.has_limit and not is_last:
                 self._add_limits(key, part, question, start, first_new)
             if is_last or part.options.precise:
@@ -94,7 +96,6 @@ class Checks:
     ) -> None:
         ends = list(accumulate(counts, initial=self.count))
         self._known.update(zip(keys, map(range, ends, ends[1:]), strict=True))
-        self.sources += range(self.count, ends[-1])
         self._add_entries(keys, parts, askers, counts)
 
     def _add_entries(
@@ -116,7 +117,7 @@ class Checks:
     def asker(self, check: int) -> Question:
         return self.askers[self.entry_of[check]]
 
-    def screens_of(self, question: Question) -> list[Source]:
+    def screens_of(self, question: Question) -> Ints:
         at = next(at for at, asked in enumerate(self.asked) if asked is question)
         start = sum(asked.count for asked in self.asked[:at])
         return self.sources[start - len(question.screens) : start]
@@ -125,7 +126,7 @@ class Checks:
         """Each check's share of the batch's nats: split among its questions, then among their checks."""
         # A question's checks are next to each other.
         asked = self.for_each(list(map(id, self.askers)), np.int64)
-        places = np.cumsum(np.append(False, asked[1:] != asked[:-1]))
+        places = np.concatenate([[0], asked[1:] != asked[:-1]]).cumsum()
         estimates = np.bincount(places, ~self.is_screen)
         return 1 / np.where(
             self.is_screen, self.is_screen.sum(), np.count_nonzero(estimates) * estimates[places]
@@ -157,7 +158,7 @@ class Checks:
         if part.is_zero:
             return
         limits, open_groups = _limits(question, part), []
-        for group, source in enumerate(self.sources[start:]):
+        for group, source in enumerate(self.sources[start : start + part.count].tolist()):
             if source < 0:
                 claim = self._claims[-source - 1]
                 is_tested = tuple(claim["limits"][0]) == limits
@@ -178,7 +179,7 @@ class Checks:
         ):
             self.also[start + group] = [side]
             if side >= first_side:
-                self.follows[side], self.limits[side] = self.sources[start + group], limits
+                self.follows[side], self.limits[side] = int(self.sources[start + group]), limits
 
     def _add_claims_so_far(self, part: Statistic, question: Question, start: int) -> None:
         """A new interval may be cut to the earlier ones of the same statistic, as all hold at once."""

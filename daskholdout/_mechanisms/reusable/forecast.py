@@ -112,7 +112,7 @@ class Forecast:
         self.statistics, self._guessed, self._n_guess, self._n = statistics, guessed, n_guess, n
         self._given_tail, self._of_refits = tail, of_refits
         means, sizes = statistics.means, guessed.size
-        shift = np.nan_to_num(guessed.moved[0])
+        shift = np.where(np.isnan(guessed.moved[0]), 0, guessed.moved[0])
         self._share = share = np.where(sizes[0] > 0, clip(guessed.mean + shift, 0, 1), 0.5)
         self._variances = np.fmin(guessed.spreads(guessed.mean), 0.25)
         self._room_for_refits: Any = 1.0

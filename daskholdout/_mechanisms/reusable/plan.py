@@ -282,7 +282,7 @@ class ReusablePlan(_Plan):
         screens = self._claims_of(self._checks.screens_of(self._checks.asker(at)), accountant.claims)
         return not np.isnan(claim["cell"][0]) and not (screens["cell"] > 0).any()
 
-    def _claims_of(self, sources: Sequence[Source], made: Claims) -> Claims:
+    def _claims_of(self, sources: Sequence[Source] | Ints, made: Claims) -> Claims:
         wanted = np.array(sources, np.int64)
         rows = np.where(wanted < 0, wanted, self._places.searchsorted(wanted))
         found: Claims = Claims.joined([made, self._checks.earlier])[rows]

@@ -57,8 +57,9 @@ def read(checks: Checks, told: Told, why_unchecked: WhyUnchecked) -> Results:
     numbers[told.made] = told.first_number + np.arange(len(told.made))
     numbers[told.unreached] = _UNREACHED
     numbers[checks.count :] = checks.earlier_numbers
-    sources = np.array(checks.sources, np.int64)
-    table, is_unreached = _of_claims(claims, numbers, sources), numbers[sources] == _UNREACHED
+    sources = checks.sources
+    of_rows = numbers[sources]
+    table, is_unreached = _of_claims(claims, of_rows, sources), of_rows == _UNREACHED
     if told.untested:
         table.remark[np.isin(sources, list(told.untested))] = UNTESTED
     for row, others in checks.also.items():
@@ -69,9 +70,9 @@ def read(checks: Checks, told: Told, why_unchecked: WhyUnchecked) -> Results:
         if told.untested.intersection(others):
             table.remark[row] = UNTESTED
     _as_asked(table, checks)
-    for row in where_true(numbers[sources] == _UNCHECKED).tolist():
+    for row in where_true(of_rows == _UNCHECKED).tolist():
         part = checks.parts[bisect_right(checks.starts, row) - 1]
-        table.put(row, Result.unchecked(part, None if part.is_zero else why_unchecked(checks.sources[row])))
+        table.put(row, Result.unchecked(part, None if part.is_zero else why_unchecked(int(sources[row]))))
     reached = len(checks.asked)
     if is_unreached.any():
         reached = bisect_right([*accumulate(asked.count for asked in checks.asked)], is_unreached.argmax())
@@ -91,7 +92,7 @@ def _of_claims(claims: Claims, numbers: Ints, sources: Ints) -> Results:
         verdict=_VERDICTS[2 * np.isnan(claims["cell"][sources]) + is_wrong],
         guess=claims["guess"][sources],
         spent=spent,
-        source=numbers[sources].astype(object),
+        source=numbers.astype(object),
         is_moved=claims["moved"][sources],
         # Half of the private interval's width, as far as the outcomes tell it.
         resolution=np.fmin(menus.reach(claims).sum(axis=1)[sources], high - low) / 2,
@@ -125,8 +126,9 @@ def _as_asked(table: Results, checks: Checks) -> None:
         if isinstance(link, str):
             growth = (table.high[rows] - table.low[rows]) / (high - low)
             table.resolution[rows] *= np.where((low < high) & (high < np.inf), growth, 1)
-        sources = ([link, *own[1:]] if type(own) is list else [link, own] for own in table.source[rows])
-        table.source[rows] = np.fromiter(sources, object)
+        own = table.source[rows].tolist()
+        sources = [(link, *each[1:]) if type(each) is list else (link, each) for each in own]
+        table.source[rows] = np.fromiter(sources, object, len(rows))
 
 
 def as_final(table: Results) -> Results:
