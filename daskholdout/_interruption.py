@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -43,23 +43,24 @@ def _under(limit: Limit) -> Iterator[None]:
         current.reset(token)
 
 
-@contextmanager
-def limited(seconds: float, is_cancelled: Callable[[], bool]) -> Iterator[None]:
-    with _under(Limit(seconds, time.monotonic() + seconds, is_cancelled)):
-        yield
+def limited(seconds: float, is_cancelled: Callable[[], bool]) -> AbstractContextManager[None]:
+    return _under(Limit(seconds, time.monotonic() + seconds, is_cancelled))
 
 
-@contextmanager
-def restarted(times: float = 1) -> Iterator[None]:
+def restarted(times: float = 1) -> AbstractContextManager[None]:
     """The limit counts from now, and is so many times as long."""
     limit = current.get()
-    with _under(limit._replace(deadline=time.monotonic() + times * limit.seconds)):
-        yield
+    return _under(limit._replace(deadline=time.monotonic() + times * limit.seconds))
+
+
+def is_limited() -> bool:
+    return current.get() != _NO_LIMIT
 
 
 def check(seconds_needed: float = 0) -> None:
     """Whoever waits for long work calls this often."""
-    limit = current.get()
+    if (limit := current.get()) == _NO_LIMIT:
+        return
     if limit.is_cancelled():
         raise Cancelled
     if time.monotonic() + seconds_needed > limit.deadline:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ UNIT_IDS = Input("", UNSUPPORTED)
 class Codes(NamedTuple):
     grid: NDArray[np.float64]
     values: NDArray[np.int16]
+    addresses: tuple[int, int]  # of both
 
 
 @dataclass
@@ -51,6 +53,10 @@ class Column:
     dictionary: pa.Array | None = None
     _was_compared: bool = field(default=False, init=False)
     _codes: Codes | None = field(default=None, init=False)
+
+    @cached_property
+    def address(self) -> int:
+        return self.values.ctypes.data
 
     @property
     def nbytes(self) -> int:
@@ -69,7 +75,7 @@ class Column:
             coding.encode_column(
                 codes.ctypes.data, values.ctypes.data, values.itemsize, grid.ctypes.data, rows
             )
-            self._codes = Codes(grid, codes)
+            self._codes = Codes(grid, codes, (grid.ctypes.data, codes.ctypes.data))
         self._was_compared = True
         return self._codes
 

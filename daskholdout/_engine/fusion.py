@@ -11,7 +11,6 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from daskholdout._arrays import Ints
 from daskholdout._engine import loops
@@ -59,20 +58,10 @@ class _Facts(NamedTuple):
 
 
 def find(instructions: Ints, placed: Ints) -> dict[Shape, Runs]:
-    if not np.isin(instructions[:, 0], list(_ARITHMETIC)).any():
+    if _ARITHMETIC.isdisjoint(instructions[:, 0].tolist()):
         return {}
     program = instructions.tolist()
-    ops, operands = instructions[:, 0], instructions[:, 1:4]
-    is_read = np.broadcast_to((ops != oc.SKIP)[:, None], operands.shape)
-    reads_known = is_read.copy()
-    for op, field in _READS_ONLY_TRUE_ROWS.items():
-        reads_known[ops == op, field] = False
-    facts = _Facts(
-        _last_readers(operands, is_read),
-        _last_readers(operands, reads_known),
-        placed[OFFSETS].tolist(),
-        placed[READERS].tolist(),
-    )
+    facts = _Facts(*_last_readers(program), placed[OFFSETS].tolist(), placed[READERS].tolist())
     runs: dict[Shape, tuple[list[int], list[list[int]]]] = {}
     for run in _cut(program):
         if sum(program[number][0] in _ARITHMETIC for number in run) >= _FEWEST_STEPS:
@@ -83,10 +72,15 @@ def find(instructions: Ints, placed: Ints) -> dict[Shape, Runs]:
     return {shape: Runs(firsts, np.array(rows, np.int64)) for shape, (firsts, rows) in runs.items()}
 
 
-def _last_readers(operands: Ints, is_read: NDArray[np.bool_]) -> list[int]:
-    last = np.zeros(len(operands) + 1, np.int64)
-    np.maximum.at(last, operands[is_read], np.nonzero(is_read)[0])
-    return list(last.tolist())
+def _last_readers(program: list[list[int]]) -> tuple[list[int], list[int]]:
+    """Of each instruction's result, and of which of its rows are known."""
+    last, last_of_known = [0] * (len(program) + 1), [0] * (len(program) + 1)
+    for number, (op, *operands, _, _) in enumerate(program):
+        for field, operand in enumerate(operands if op != oc.SKIP else ()):
+            last[operand] = number
+            if _READS_ONLY_TRUE_ROWS.get(op) != field:
+                last_of_known[operand] = number
+    return last, last_of_known
 
 
 def _cut(program: list[list[int]]) -> list[range]:
@@ -164,7 +158,7 @@ def bind(runs: dict[Shape, Runs], count: int, rows: int) -> tuple[Ints, object]:
         if loop := _compiled.get(shape) or _compile_if_worthwhile(shape, rows * len(firsts)):
             own = parameters.copy()
             own[:, 0] = loop.address
-            addresses[firsts] = own.ctypes.data + own.strides[0] * np.arange(len(firsts))
+            addresses[firsts] = range(start := own.ctypes.data, start + own.nbytes, own.strides[0])
             alive.append((loop, own))
     return addresses, alive
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from uuid import uuid4
@@ -101,7 +102,7 @@ class Threads:
         self._workers = {"": Resources.of(CPU_COUNT, memory_limit())}
         # Dask's shared pool would be dead in a forked child. These threads end with this object.
         self._pool = ThreadPoolExecutor(CPU_COUNT, "daskholdout-scan")
-        # Dask's wait cannot be interrupted, so it gets a thread of its own.
+        # Only Ctrl-C ends Dask's wait, so under a time limit it gets a thread of its own.
         self._waiter = ThreadPoolExecutor(1, "daskholdout-scheduler")
 
     def workers(self) -> Mapping[str, Resources]:
@@ -123,14 +124,18 @@ class Threads:
         _interruption.check()
         # The cache and the callbacks that Dask would use are the caller's, and must see no sums.
         options = {"pool": self._pool, "cache": {}, "callbacks": [(None, None, None, count, None)]}
+        compute = partial(dask.threaded.get, graph.tasks(_on_a_thread, flag), keys, **options)
         try:
-            running = self._waiter.submit(dask.threaded.get, graph.tasks(_on_a_thread, flag), keys, **options)
-            while not wait([running], tasks.POLL_SECONDS).done:
-                _interruption.check()
+            return list(self._within_limit(compute) if _interruption.is_limited() else compute())
         except BaseException:
             flag[0] = 1
             raise
-        return list(running.result())
+
+    def _within_limit(self, compute: Callable[[], Any]) -> Any:
+        running = self._waiter.submit(compute)
+        while not wait([running], tasks.POLL_SECONDS).done:
+            _interruption.check()
+        return running.result()
 
 
 def _on_a_thread(flag: Ints, *call: Any) -> Any:

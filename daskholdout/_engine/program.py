@@ -79,14 +79,14 @@ class BoundProgram:
             if codes:
                 number = program.codings[source]
                 instructions[number, OP] = oc.CODES
-                instructions[number, K:] = codes.grid.ctypes.data, codes.values.ctypes.data
-                instructions[program.null_tests[source], OP : A + 1] = oc.KNOWN_INT, number
+                instructions[number, K], instructions[number, M] = codes.addresses
+                null_test = program.null_tests[source]
+                instructions[null_test, OP], instructions[null_test, A] = oc.KNOWN_INT, number
         for source, number in program.columns.items():
-            values = columns[source].values
-            instructions[number, K:] = values.ctypes.data, values.itemsize
-            if not columns[source].has_nulls:
-                instructions[program.null_tests[source], OP] = oc.TRUTH
-                instructions[program.null_tests[source], K] = 1
+            column, null_test = columns[source], program.null_tests[source]
+            instructions[number, K], instructions[number, M] = column.address, column.values.itemsize
+            if not column.has_nulls:
+                instructions[null_test, OP], instructions[null_test, K] = oc.TRUTH, 1
         for source, tests in program.word_tests.items():
             found = pc.index_in(text.array(list(tests)), columns[source].dictionary)
             instructions[list(tests.values()), K] = found.fill_null(-1).to_numpy()

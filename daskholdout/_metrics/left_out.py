@@ -66,12 +66,10 @@ def _operands(metric: Spec) -> tuple[Node, list[Node], list[Node]]:
     nodes: list[Node] = []
     weight: list[Node] = []
     for name, value in metric.arguments.items():
-        if name in ("where", "by"):
-            continue
-        if type(value) is Node:
+        if type(value) is Node and name != "where":
             (weight if name == "sample_weight" else nodes).append(value)
-        elif type(value) is tuple:
-            nodes += [node for node in value if type(node) is Node]
+        elif type(value) is tuple and name != "by" and value and type(value[0]) is Node:
+            nodes += value
     return nodes[0], weight, nodes[1:]
 
 

@@ -64,19 +64,16 @@ class Rows:
 
     def scoped(self, metric: Spec) -> "Rows":
         """With a metric's own `where=` and `sample_weight=`."""
-        where, weight = metric.arguments.get("where"), metric.arguments.get("sample_weight")
-        if not (where or weight):
+        given = metric.arguments
+        if "where" not in given and "sample_weight" not in given:
             return self
-        types = self.profile.types
-        rows = Rows(
-            self.profile, self.options, self.where, weight, self.own_where, self.is_decided_on, self.shared
-        )
-        if weight:
+        types, where, own_where = self.profile.types, self.where, self.own_where
+        if weight := given.get("sample_weight"):
             types.expect(weight, NUMBERS, "sample_weight=")
-        if where:
-            types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
-            rows.where, rows.own_where = _and(self.where, where), _and(self.own_where, where)
-        return rows
+        if own := given.get("where"):
+            types.expect(own, ("boolean",), "where=", "Give it a comparison, such as dh.col('age') > 30.")
+            where, own_where = (_and(where, own), _and(own_where, own)) if where else (own, own)
+        return Rows(self.profile, self.options, where, weight, own_where, self.is_decided_on, self.shared)
 
     def weights(self) -> tuple[Expr, float]:
         """Each row's weight, and the most that it can be."""

@@ -94,8 +94,6 @@ def _power_of_ten(node: Node) -> int | None:
 
 def rounded_column(types: "Types", comparison: Node) -> str | None:
     """A decimal column with more digits than a float keeps, if they could decide this comparison."""
-    if not types.has_decimals:
-        return None
     numbers = [exact(types, arg) for arg in comparison.args]
     sides = [number for number in numbers if number]
     is_equality = comparison.op in ("eq", "ne", "is_in") and all(arg.text != "0" for arg in comparison.args)

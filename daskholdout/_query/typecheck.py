@@ -46,7 +46,8 @@ class Types:
     def of(self, node: Node) -> DType:
         dtype = self._known.get(node.text)
         if dtype is None:
-            dtype = self._known[node.text] = self._infer(node)
+            dtype = OPERATORS[node.op].rule(self, node) if node.args else self._of_leaf(node)
+            self._known[node.text] = dtype
         return dtype
 
     def expect(self, node: Node, kinds: Sequence[str], user: str, hint: str = "") -> DType:
@@ -90,7 +91,7 @@ class Types:
                     + arguments.did_you_mean(name[:100], self.schema)
                 )
 
-    def _infer(self, node: Node) -> DType:
+    def _of_leaf(self, node: Node) -> DType:
         if node.op == "lit":
             return constants.type_of(node.value)
         if node.op == "predict":
@@ -107,8 +108,6 @@ class Types:
                 for name in fit.columns:
                     self.of(nodes.column(name))
             return FLOAT
-        if node.op != "col":
-            return OPERATORS[node.op].rule(self, node)
         if node.value not in self.schema:
             name = node.value[:100]
             hint = (
@@ -203,7 +202,7 @@ def _comparison(types: Types, node: Node) -> DType:
     if node.op == "is_in":
         _constants_only(node)
     types.common(node.args)
-    if name := decimals.rounded_column(types, node):
+    if types.has_decimals and (name := decimals.rounded_column(types, node)):
         raise QueryError(
             f"The decimals of {name!r} have more digits than a float keeps, so {show(node)} could come out "
             "wrong. Use .cast(float), in SQL ::DOUBLE, and compare within a tolerance."

@@ -1,9 +1,9 @@
 """How a scan uses a cluster, and that it never waits on one for ever."""
 
-import _thread
 import logging
 import subprocess
 import sys
+import signal
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -129,7 +129,9 @@ def test_losing_the_last_worker_in_mid_scan_is_a_free_error(folder, endless, mon
 def test_ctrl_c_stops_the_scan(folder, client, endless, ctrl_c, monkeypatch, has_client):
     begun, stopped = endless
     with dh.open(folder, client=client if has_client else None) as study, ThreadPoolExecutor() as pool:
-        pool.submit(lambda: begun.wait(PATIENCE) and _thread.interrupt_main())
+        pool.submit(
+            lambda: begun.wait(PATIENCE) and signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        )
         with pytest.raises(KeyboardInterrupt):
             study.ask(dh.mean(x > 0.5))
         assert stopped.wait(PATIENCE) and study.status().checks == 0

@@ -18,8 +18,8 @@ def layout(program: Ints) -> Ints:
     The first is followed by the total size, and the second by the number of counters.
     """
     # Numba takes a second to compile NumPy's `zeros`.
-    placed = np.zeros((2, len(program) + 1), np.int64)
-    _place(program, placed[OFFSETS], placed[READERS], np.zeros_like(placed), *np.zeros_like(placed))
+    placed, free, spare = np.zeros((3, 2, len(program) + 1), np.int64)
+    _place(program, placed[OFFSETS], placed[READERS], free, spare[0], spare[1])
     return placed
 
 

@@ -90,6 +90,6 @@ _compiled = cache(routine)
 def addresses(ops: Ints) -> Ints:
     """Return a table of routine addresses by opcode, filled in for the opcodes in `ops`."""
     table = np.zeros(oc.SKIP + 1, np.int64)
-    for op in _ROUTINES.keys() & np.flatnonzero(np.bincount(ops)).tolist():
+    for op in _ROUTINES.keys() & np.bincount(ops).nonzero()[0].tolist():
         table[op] = _compiled(_ROUTINES[op]).address
     return table
