@@ -1,6 +1,7 @@
 """The reductions that read the holdout. They return only integer sums, or a domain's counts."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -50,6 +51,7 @@ class Summation:
             places += members
         flags.lower()
         others = sorted(set(range(len(measures))).difference(places))
+        _lower_shared(lowering, ungrouped.values())
         slots = [_lower(lowering, measures[at]) for at in others]
         self.program = lowering.assembler.finish()
         self._starts, in_passes = widths.cumsum() - widths, np.array(others + places)
@@ -95,6 +97,15 @@ class Summation:
         return SumsTable(self._measures, self._starts, table, moved, tallies)
 
 
+def _lower_shared(lowering: Lowering, means: Iterable[Mean]) -> None:
+    """Put the conditions that recur first, column by column, so that a block of each is fetched once."""
+    tests = [test for mean in means if mean.value.op == "and" for test in mean.value.args]
+    texts = [test.text for test in tests]
+    by_text = dict(zip(texts, tests, strict=True))
+    shared = [by_text[text] for text, count in Counter(texts).items() if count > 1]
+    lowering.truths(sorted(shared, key=lambda test: test.args[:1]))
+
+
 def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
     """An instruction, its first slot, and a tally's number of bins or the first slot of what is clipped."""
     if not isinstance(request, Mean):
@@ -112,7 +123,7 @@ def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
         if where is None and value.op == "and":
             truths = lowering.truths(value.args)
             if len(truths) != 3:
-                truths[:-2] = [conditions.join(lowering, oc.AND, truths[:-2] or [NONE])]
+                truths[:-2] = [conditions.join(lowering, oc.AND, truths[:-2] or truths[:1])]
             return oc.COUNT, assembler.reduce(oc.COUNT_AND, 2, truths[0], truths[1], truths[2]), NONE
         return oc.COUNT, assembler.reduce(oc.COUNT, 2, lowering.truth(value), lowering.slice(where)), NONE
     chosen, real = lowering.slice(where), lowering.to_be_rounded(value)

@@ -60,18 +60,20 @@ def _run(
             mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1 if left > 0 else 0
         end_of_loop = 0
         for i in range(len(program)):
-            op, a, b, c = program[i, 0], program[i, 1], program[i, 2], program[i, 3]
-            k, m = program[i, 4], program[i, 5]
+            row = mc.ints(program.ctypes.data + 48 * i)
+            op, a, b, c, k = row[0], row[1], row[2], row[3], row[4]
             # Tested first because batches have many. It reads only truths, which no pending chain makes.
             if op == oc.COUNT_AND:
-                slots, trues = mc.ints(results + 8 * k), (at[a], at[b], at[c])
-                if (known[a] == live) & (known[b] == live) & (known[c] == live):
+                # No operand is NONE, so the addresses can be read without NumPy's test for a negative index.
+                slots, true_at, known_at = mc.ints(results + 8 * k), mc.ints(at.ctypes.data), mc.ints(known.ctypes.data)
+                trues, knowns = (true_at[a], true_at[b], true_at[c]), (known_at[a], known_at[b], known_at[c])
+                if knowns[0] == knowns[1] == knowns[2] == live:
                     slots[0] += rows
                 else:
-                    either = truths.logic(oc.AND, scratch, trues, (known[a], known[b], known[c]), live)
-                    slots[0] += bitmaps.rows_in_both(either, live)
-                slots[1] += bitmaps.rows_in_all(at[a], at[b], at[c])
+                    slots[0] += bitmaps.rows_in_both(truths.logic(oc.AND, scratch, trues, knowns, live), live)
+                slots[1] += bitmaps.rows_in_all(trues[0], trues[1], trues[2])
                 continue
+            m = row[5]
             if loops[i] and rows == BLOCK:
                 chains.finish(chain)
                 f = mc.ints(frame)
