@@ -1,5 +1,7 @@
-"""Names for the arrays that recur."""
+"""Names for the arrays that recur, and small steps on them."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,11 @@ def where_true(flags: NDArray[Any]) -> Ints:
 def clip(values: Any, least: Any, most: Any) -> Floats:
     clipped: Floats = np.minimum(np.maximum(values, least), most)
     return clipped
+
+
+def pairs(ends: Sequence[tuple[float, float]]) -> Floats:
+    """The first of each, and in a second row the second."""
+    return np.fromiter(chain.from_iterable(ends), np.float64, 2 * len(ends)).reshape(-1, 2).T.copy()
 
 
 def ranges(starts: Ints, counts: Ints) -> Ints:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
-from daskholdout._arrays import Ints
+from daskholdout._arrays import Ints, pairs
 from daskholdout._core.claims import Claims
 from daskholdout._core.scale import Range
 from daskholdout._query.decoding import FindModel, decode
@@ -107,8 +107,8 @@ def measures_to_lines(measures: Sequence[Measure]) -> tuple[str, bytes]:
     values = [lines.setdefault(text, len(lines)) for text in map(_value_text, measures)]
     slices = [lines.setdefault(one.where.text, len(lines)) if one.where else -1 for one in measures]
     groups = [lines.setdefault(one.by.text, len(lines)) if one.by else -1 for one in measures]
-    lows, highs = zip(*[measure.range for measure in measures], strict=True)
-    return "\n".join(lines), np.array([values, slices, groups, lows, highs], "<f8").T.tobytes()
+    ends = pairs([measure.range for measure in measures])
+    return "\n".join(lines), np.concatenate([[values, slices, groups], ends], dtype="<f8").T.tobytes()
 
 
 def measures_from_lines(expressions: str, table: bytes) -> list[str]:

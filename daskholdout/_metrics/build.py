@@ -35,7 +35,7 @@ from daskholdout.errors import QueryError
 
 Built = Statistic | Grouped
 
-_SCOPE = ("where", "by", "sample_weight")
+_SCOPE = frozenset(["where", "by", "sample_weight"])
 _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
@@ -253,9 +253,10 @@ def _of_metric(query: Spec, asked: Rows, group: Group = ()) -> Built:
 
 
 def _metric(query: Spec, rows: Rows) -> Built:
-    given = {**query.arguments}
-    for name in _SCOPE:
-        given.pop(name, None)
+    if not _SCOPE.isdisjoint(given := query.arguments):
+        given = dict(given)
+        for name in _SCOPE.intersection(given):
+            del given[name]
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

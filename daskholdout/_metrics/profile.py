@@ -178,7 +178,8 @@ class Profile:
                     known = self._has_nulls[value.text] = self._may_be_null(value)
                 except Pending:
                     is_pending = True
-            is_so = is_so or bool(known)
+            if known:
+                is_so = True
         if is_pending:
             raise Pending
         return is_so

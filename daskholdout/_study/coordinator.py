@@ -157,9 +157,9 @@ class Coordinator:
         """Do all that needs no holdout, so that a refusal in here is free. Last comes who needs it."""
         with _interruption.restarted(), self._scanner.within_time():
             with self._transaction() as state:
-                scanner, revision = self._scanner, self._revision
-                scanner.begin()
-            works = [self._prepare(batch, revision, is_last) for batch in batches]
+                (scanner := self._scanner).begin()
+                works = [self._looked_up(batch, is_last) for batch in batches]
+            works = [self._prepare(work, is_last) for work in works]
             sums, rule = scanner.guess_sums(_measures_of(works)), scanner.rule
             if is_last:
                 assert isinstance(rule, ReusableRule)
@@ -192,34 +192,32 @@ class Coordinator:
             work._replace(scanned=scanned if read else None) for work, read in zip(works, reads, strict=True)
         ]
 
-    def _prepare(self, batch: Batch, revision: Revision, is_last: bool) -> _Work:
-        fresh: dict[bytes, Question] = {}
-        carried: list[bytes] = []
-        with self._transaction() as state:
-            self._require(revision)
-            keys = state.keys_of(batch.queries, FINAL * is_last)
-            known, length = self._ledger.answers(keys), self._ledger.length
-            questions = [] if history.replay(self._state, batch) else answering.questions_of(batch)
-            for key, question in zip(keys, questions, strict=False):
-                if key in known or key in fresh:
-                    continue
-                is_ranked = question.query.kind == "ladder" and not is_last
-                if is_ranked and (leader := history.superseded_leader(state, question.query)):
-                    [its_key] = state.keys_of([leader])
-                    if its_key != key and its_key not in fresh and not self._ledger.answers([its_key]):
-                        title = f"{leader.name!r}, the board's leader, whose score is superseded"
-                        fresh[its_key] = replace(question, query=leader, title=title)
-                        carried.append(its_key)
-                fresh[key] = question
-        if fresh and not is_last:
-            state.require_active()
-        self._scanner.predictions.admit(
-            [*batch.queries, *(fresh[key].query for key in carried)], fresh.values()
-        )
-        answering.prepare(list(fresh.values()), state, self._scanner)
+    def _looked_up(self, batch: Batch, is_last: bool) -> _Work:
+        state, fresh, carried = self._state, dict[bytes, Question](), list[bytes]()
+        keys = state.keys_of(batch.queries, FINAL * is_last)
+        known = self._ledger.answers(keys)
+        questions = [] if history.replay(state, batch) else answering.questions_of(batch)
+        for key, question in zip(keys, questions, strict=False):
+            if key in known or key in fresh:
+                continue
+            is_ranked = question.query.kind == "ladder" and not is_last
+            if is_ranked and (leader := history.superseded_leader(state, question.query)):
+                [its_key] = state.keys_of([leader])
+                if its_key != key and its_key not in fresh and not self._ledger.answers([its_key]):
+                    title = f"{leader.name!r}, the board's leader, whose score is superseded"
+                    fresh[its_key] = replace(question, query=leader, title=title)
+                    carried.append(its_key)
+            fresh[key] = question
+        return _Work(batch, self._revision, keys, fresh, known, self._ledger.length, carried=carried)
+
+    def _prepare(self, work: _Work, is_last: bool) -> _Work:
+        if (questions := list(work.fresh.values())) and not is_last:
+            self._state.require_active()
+        leaders = [work.fresh[key].query for key in work.carried]
+        self._scanner.predictions.admit([*work.batch.queries, *leaders], questions)
+        answering.prepare(questions, self._state, self._scanner)
         self._model_checks.check_and_warn(self._scanner.types.models.values())
-        measures = answering.measures_of(list(fresh.values()))
-        return _Work(batch, revision, keys, fresh, known, length, measures, carried=carried)
+        return work._replace(measures=answering.measures_of(questions))
 
     def _planned(self, work: _Work, planner: Planner) -> _Work:
         """The work with a plan for the ledger as it is now, without the queries that others have answered."""

@@ -1,9 +1,9 @@
 """How a scan uses a cluster, and that it never waits on one for ever."""
 
 import logging
+import signal
 import subprocess
 import sys
-import signal
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor

@@ -65,7 +65,11 @@ def _run(
             # Tested first because batches have many. It reads only truths, which no pending chain makes.
             if op == oc.COUNT_AND:
                 # No operand is NONE, so the addresses can be read without NumPy's test for a negative index.
-                slots, true_at, known_at = mc.ints(results + 8 * k), mc.ints(at.ctypes.data), mc.ints(known.ctypes.data)
+                slots, true_at, known_at = (
+                    mc.ints(results + 8 * k),
+                    mc.ints(at.ctypes.data),
+                    mc.ints(known.ctypes.data),
+                )
                 trues, knowns = (true_at[a], true_at[b], true_at[c]), (known_at[a], known_at[b], known_at[c])
                 if knowns[0] == knowns[1] == knowns[2] == live:
                     slots[0] += rows

@@ -5,13 +5,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from daskholdout._arrays import Flags, Floats, Ints, clip, where_true
+from daskholdout._arrays import Flags, Floats, Ints, clip, pairs, where_true
 from daskholdout._core.account import Account, schedule
 from daskholdout._core.claims import Claims
 from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.checks import Checks
-from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast, pairs
+from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
 from daskholdout._query.query import DEFAULT
 
 _LADDER_FINENESS = 5  # steps to a tolerance

@@ -1,12 +1,11 @@
 """Predicts from the guessing split how far off each guess may be, and how wide its interval will be."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, clip
+from daskholdout._arrays import Floats, Ints, clip, pairs
 from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
 from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
@@ -256,7 +255,3 @@ class Forecast:
         # The points of a curve share their slices, so a sum would count each many times.
         chance = np.minimum(self._over_means(np.add, chance), 4 * self._over_means(np.maximum, chance))
         return chance, self._over_means(np.logical_and, is_sure)
-
-
-def pairs(ends: Sequence[tuple[float, float]]) -> Floats:
-    return np.fromiter(chain.from_iterable(ends), np.float64, 2 * len(ends)).reshape(-1, 2).T.copy()
