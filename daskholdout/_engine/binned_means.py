@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, pairs
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._engine import clipping, text
 from daskholdout._engine.binned_counts import Flags
@@ -123,7 +123,7 @@ def by_groups(
     assert mean.by
     if mean.by not in cuts and _are_numbered(lowering.types, mean.by):
         [key], places = mean.by.keys, np.arange(len(mean.by.groups))
-        bins = lowering.add(oc.SEARCH_RUN, lowering.stored(key), k=0, m=len(places) + 1)
+        bins = lowering.add(oc.BIN, lowering.stored(key), k=0, m=len(places) + 1)
         cuts[mean.by] = key, Cut(bins, len(places) + 2, np.array([places + 1, places + 2]))
     if mean.by not in cuts:
         key, *more_keys = mean.by.keys
@@ -235,16 +235,17 @@ def _cut(lowering: Lowering, key: Node, comparisons: Sequence[Node]) -> Cut:
         words = tuple(dict.fromkeys(each.args[1].value for each in comparisons))
         places = {word: at for at, word in enumerate(words, 1)}
         firsts = np.array([places[each.args[1].value] for each in comparisons])
-        bins = lowering.from_text(key, text.Step("index_in", words))
+        bins = lowering.add(oc.BIN, lowering.from_text(key, text.Step("index_in", words)), k=1, m=len(words))
         return Cut(bins, len(words) + 1, np.array([firsts, firsts + 1]))
     stretches = _stretches(lowering.types, comparisons)
     edges = np.unique(stretches[np.isfinite(stretches)])
     if lowering.types.of(key) != FLOAT and edges[-1] - edges[0] < _BINS_TO_AN_EDGE * len(edges):
         # With every integer between the ends as an edge, a bin takes no search.
         stretches, edges = np.ceil(stretches), np.arange(math.ceil(edges[0]), math.ceil(edges[-1]) + 1)
-        bins = lowering.add(oc.SEARCH_RUN, lowering.stored(key), k=int(edges[0]), m=len(edges))
+        bins = lowering.add(oc.BIN, lowering.stored(key), k=int(edges[0]), m=len(edges))
     else:
-        bins = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), edges)
+        found = lowering.assembler.with_table(oc.SEARCH_FLOAT, lowering.value(key, FLOAT), edges)
+        bins = lowering.add(oc.BIN, found, k=1, m=len(edges))
     return Cut(bins, len(edges) + 1, edges.searchsorted(stretches, "right") + (stretches == np.inf))
 
 
@@ -252,4 +253,5 @@ def _stretches(types: Types, comparisons: Sequence[Node]) -> Floats:
     """Where each comparison holds: from the first row, and below the second unless that is infinite."""
     at = np.array([_constant(types, each) for each in comparisons], np.float64)
     ends = np.array([at, np.nextafter(at, np.inf), np.full(len(at), -np.inf), np.full(len(at), np.inf)])
-    return np.take_along_axis(ends, np.array([_CUTS[each.op] for each in comparisons]).T, axis=0)
+    chosen = pairs([_CUTS[each.op] for each in comparisons]).astype(np.int64)
+    return np.asarray(ends[chosen, np.arange(len(at))])

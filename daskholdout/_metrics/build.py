@@ -35,7 +35,7 @@ from daskholdout.errors import QueryError
 
 Built = Statistic | Grouped
 
-_SCOPE = frozenset(["where", "by", "sample_weight"])
+_SCOPE = ("where", "by", "sample_weight")
 _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
@@ -253,10 +253,9 @@ def _of_metric(query: Spec, asked: Rows, group: Group = ()) -> Built:
 
 
 def _metric(query: Spec, rows: Rows) -> Built:
-    if not _SCOPE.isdisjoint(given := query.arguments):
-        given = dict(given)
-        for name in _SCOPE.intersection(given):
-            del given[name]
+    given = {**query.arguments}
+    for name in _SCOPE:
+        given.pop(name, None)
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

@@ -40,10 +40,10 @@ _AS_NUMBER = (
 )
 
 
-def _mean(rows: Rows, value: Node, range: tuple[float, float] | None = None) -> Statistic:
+def _mean(rows: Rows, value: Node, range: Range | None = None) -> Statistic:
     dtype = rows.profile.types.expect(value, NUMBERS, "A mean", _AS_NUMBER)
     if range or dtype == BOOLEAN:
-        return rows.mean(value, Range(*range) if range else UNIT)
+        return rows.mean(value, range or UNIT)
     span = rows.shared.range if rows.shared else rows.profile.range(value)
     statistic = rows.mean(value, span, is_open=True)
     if rows.is_decided_on:
@@ -70,7 +70,7 @@ def mean(
         >>> round(study.ask(dh.mean("amount", where=dh.col("region") == "north")).value)
         50
     """
-    span = None if range is None else arguments.span("range", range, QueryError)
+    span = None if range is None else Range(*arguments.span("range", range, QueryError))
     return make("mean", value=operand(value), range=span, **scope(where, by, sample_weight))
 
 

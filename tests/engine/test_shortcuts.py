@@ -116,7 +116,7 @@ def test_bins_of_a_long_shard_do_not_overflow(share_in_one_bin):
     values = [x, *(x > cut for cut in (0, 0.1, 0.2, 0.3, 0.4))]
     means = [Mean(value._node, (dh.col("g") == group)._node, UNIT) for value in values for group in range(30)]
     sums, used = summed(table, means)
-    assert {oc.SEARCH_RUN, oc.SUM_BY, oc.COUNT_BY} <= used
+    assert {oc.BIN, oc.SUM_BY, oc.COUNT_BY} <= used
     assert [one[:3] for one in sums] == [(size, size * U, size * U) for size in sizes] * len(values)
 
 

@@ -13,11 +13,10 @@ from numba import types
 
 from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
-from daskholdout._engine.kernel.machine import I8, I64, compiled, instruction, ints
-from daskholdout._engine.kernel.opcodes import FLAGS, ROW, SUM_BY, WORDS
+from daskholdout._engine.kernel.machine import I8, I32, I64, compiled, instruction, ints
+from daskholdout._engine.kernel.opcodes import BIN_BYTES, FLAGS, ROW, SUM_BY, WORDS
 from daskholdout._engine.kernel.reductions import chosen_and_squared
 
-BIN_BYTES = 64
 BLOCKS_BETWEEN_UNPACKING = 32
 
 # For each byte of flags, a counter with a 16-bit field for each bit.
@@ -25,8 +24,7 @@ _FLAG_COUNTERS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitor
 
 
 def _add_counter(b: Any, counters: Any, bins: Any, row: Any, turn: int, counter: Any) -> None:
-    # The shift takes a null bin to bin 0, where its row adds nothing.
-    at = b.add(counters, b.shl(vc.load(b, bins, row, I64), I64(BIN_BYTES.bit_length() - 1)))
+    at = b.add(counters, b.zext(vc.load(b, bins, row, I32), I64))
     vc.store(b, at, turn % 4, b.add(vc.load(b, at, turn % 4, I64, 2), counter))
 
 

@@ -131,7 +131,7 @@ def _run(
                     binning.add(op, counters, at[a], at[b], at[c])
                 if unpacks:
                     binning.unpack(op, results + 8 * k, counters, m)
-                counters += m * binning.BIN_BYTES
+                counters += m * oc.BIN_BYTES
             elif op == oc.FLAG:
                 binning.set_flags(out, at[a], at[b], known[b], at[c], k, scratch)
             elif op == oc.EMIT:
@@ -145,7 +145,7 @@ def _run(
                 f[rt.SCRATCH], f[rt.SLOTS], f[rt.COUNTERS] = scratch, results + 8 * k, counters
                 f[rt.ROWS] = -rows if is_last else rows
                 mc.call(routines[op], frame)
-                counters += binning.BIN_BYTES * (op == oc.UNIT_SUM or op == oc.UNIT_EXTENT)
+                counters += oc.BIN_BYTES * (op == oc.UNIT_SUM or op == oc.UNIT_EXTENT)
                 width[i] = 2 if op == oc.RANK else 8
         chains.finish(chain)
 
@@ -162,7 +162,7 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints, loops
     Where `loops` is not 0, a compiled loop does a run of instructions, and that is its parameters' address.
     """
     memory = aligned(_REGISTERS + int(placed[OFFSETS, -1]))
-    counters = aligned(binning.BIN_BYTES * int(placed[READERS, -1]))
+    counters = aligned(oc.BIN_BYTES * int(placed[READERS, -1]))
     counters.fill(0)
     state = np.full((3, len(program) + 1), 8, np.int64)
     _run(

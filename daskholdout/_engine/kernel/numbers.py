@@ -89,9 +89,14 @@ def _from_ints(op: int, out_at: int, a: Any, null: int, k: int, m: int) -> None:
         real = floats(out_at)
         for i in range(BLOCK):
             real[i] = math.nan if a[i] == null else a[i]
-    elif op == oc.SEARCH_RUN:
+    elif op == oc.BIN:
+        offsets = mc.ints32(out_at)
+        # With ends of the column's own type, the comparisons take a few times as many rows at once.
+        narrow, most = type(a[0]), -(null + 1)
+        low, high = narrow(min(max(k - 1, null), most)), narrow(min(max(k + m - 1, null), most))
+        before, nothing = min(max(k - 1, high - m), most), narrow(null)
         for i in range(BLOCK):
-            out[i] = 0 if a[i] == null else min(max(a[i], k - 1), k + m - 1) - (k - 1)
+            offsets[i] = 0 if a[i] == nothing else (min(max(a[i], low), high) - before) * oc.BIN_BYTES
     elif m == oc.NONE:
         bitmap = ints(k)
         for i in range(BLOCK):

@@ -8,6 +8,7 @@ or NONE; `k` and `m` are constants, a float being held as its bits. Each yields 
     nothing     an effect, which adds to the results from slot `k` on
 
 Only COLUMN, CODES, RANK and FLAG yield numbers narrower than 8 bytes. Instructions marked * accept those.
+BIN yields 4 bytes, for the instructions that take bins.
 """
 
 BLOCK = 4096
@@ -41,7 +42,7 @@ FIRST_NUMBER = 20
 WIDEN_INT = 20  # *
 INT_TO_FLOAT = 21  # *
 LOOKUP = 22  # * entry a of the table at k; entry m for null. If m is NONE, bit a, and null stays null
-SEARCH_RUN = 23  # * how many of the m integers from k on are at most a; 0 for null
+BIN = 23  # * how many of the m integers from k on are at most a, or 0 for null. It is times BIN_BYTES
 WIDEN_FLOAT = 24  # *
 FLOAT_TO_INT = 25
 SEARCH_INT = 26  # how many of the m sorted edges at k are at most a
@@ -89,6 +90,7 @@ SKIP = 92
 
 EXTENT_LANES = 4
 FLAGS = 8
+BIN_BYTES = 64  # of a bin's counters
 # An excess, as a share of the range, goes to the first limb j that it is below 2^(10 j) in. That limb counts
 # in steps of 2^(10 j - 32). One more slot counts those that are larger still, and each side has its own.
 LIMBS, LIMB_BITS, LIMB_PRECISION = 8, 10, 32

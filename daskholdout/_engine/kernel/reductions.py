@@ -14,6 +14,7 @@ from daskholdout._engine.kernel import machine as mc
 from daskholdout._engine.kernel import vectors as vc
 from daskholdout._engine.kernel.machine import I64, compiled, floats, instruction, ints
 from daskholdout._engine.kernel.opcodes import (
+    BIN_BYTES,
     BLOCK,
     EXCESS_SLOTS,
     EXTENT_LANES,
@@ -131,7 +132,7 @@ def add_excess(results: int, values_at: int, chosen_at: int, bins_at: int, range
         while word:
             row = 64 * w + mc.lowest_bit(word)
             word &= word - 1
-            slots = results + 8 * EXCESS_SLOTS * (ints(bins_at)[row] if bins_at else 0)
+            slots = results + 8 * EXCESS_SLOTS * (mc.ints32(bins_at)[row] // BIN_BYTES if bins_at else 0)
             _add_cut_off(slots, values[row], low, high)
 
 

@@ -74,7 +74,7 @@ def _of_units(frame: int) -> None:
 
 
 _ROUTINES: dict[int, Callable[[int], None]] = {
-    **dict.fromkeys([oc.WIDEN_INT, oc.INT_TO_FLOAT, oc.LOOKUP, oc.SEARCH_RUN], _from_ints),
+    **dict.fromkeys([oc.WIDEN_INT, oc.INT_TO_FLOAT, oc.LOOKUP, oc.BIN], _from_ints),
     **dict.fromkeys([oc.WIDEN_FLOAT, oc.FLOAT_TO_INT, oc.SEARCH_INT, oc.CALENDAR, oc.TO_SINGLE], _convert),
     **dict.fromkeys(range(oc.FIRST_INT_ARITHMETIC, oc.FIRST_RARE_ARITHMETIC), _int_arithmetic),
     **dict.fromkeys(range(oc.FIRST_RARE_ARITHMETIC, oc.FIRST_CHAINED), _rare_arithmetic),
