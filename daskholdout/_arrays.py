@@ -13,8 +13,9 @@ Flags = NDArray[np.bool_]
 
 
 # A small batch calls these two some fifty times, and NumPy's own take several times as long on short arrays.
-def where_true(flags: NDArray[Any]) -> Ints:
-    return flags.nonzero()[0]
+def where_true(flags: Any) -> Ints:
+    places: Ints = flags.nonzero()[0]
+    return places
 
 
 def clip(values: Any, least: Any, most: Any) -> Floats:

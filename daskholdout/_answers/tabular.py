@@ -7,9 +7,9 @@ from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from daskholdout._answers.columns import columns_of
 from daskholdout._answers.display import grid, group_text
 from daskholdout._answers.groups import NUMBERS, column_of, varying
 
@@ -46,7 +46,7 @@ _FIELDS = {
 class Tabular:
     __slots__ = ()
 
-    def _answers(self) -> Iterable[Answer]:
+    def _answers(self) -> Sequence[Answer]:
         raise NotImplementedError
 
     def to_arrow(self) -> pa.Table:
@@ -54,12 +54,14 @@ class Tabular:
         import numpy as np
         import pyarrow as pa
 
-        answers, record = list(self._answers()), _record()
-        rows = pa.array(map(attrgetter(*_FIELDS), answers), record, size=len(answers))
+        answers = self._answers()
+        fields = columns_of(answers, [*_FIELDS, "groups"])
+        grouped = [groups for groups in fields.pop("groups") if groups is not None]
+        rows = pa.array(zip(*fields.values(), strict=True), _record(), size=len(answers))
         columns = dict(zip(_FIELDS, rows.flatten(), strict=True))
         columns["time"] = columns["time"].cast(pa.timestamp("s", "UTC"))
         group = pa.nulls(len(answers), pa.string())
-        if grouped := [answer.groups for answer in answers if answer.groups is not None]:
+        if grouped:
             places = pa.array(np.arange(len(answers)).repeat(list(map(_rows, answers))))
             group, varied = _group_texts(answers), varying(grouped, _OF_A_PART)
             for name, column in columns.items():
@@ -136,7 +138,7 @@ def _of_parts(answers: Iterable[Answer], field: str, kind: pa.DataType) -> pa.Ar
     columns = [_of_each_part(answer, field) for answer in answers]
     if field not in NUMBERS:
         return pa.array(list(chain.from_iterable(columns)), kind)
-    floats = [column if type(column) is array else np.array(column, float) for column in columns]
+    floats: list[Any] = [column if type(column) is array else np.array(column, float) for column in columns]
     return pa.array(np.frombuffer(b"".join(floats)), from_pandas=True)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, ItemsView, Iterable, Iterator,
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, overload
 
+from daskholdout._answers.columns import Columns
 from daskholdout._answers.display import grid, group_text, one_line
 from daskholdout._answers.tabular import Tabular
 from daskholdout._query.verdicts import Decision, Verdict
@@ -83,7 +84,7 @@ class Answer(Tabular):
     window: tuple[int, int] = field(default=(1, 1), compare=False)
     drifts: bool = field(default=False, compare=False)
 
-    def _answers(self) -> Iterable[Answer]:
+    def _answers(self) -> Sequence[Answer]:
         return [self]
 
     def _groups(self) -> Mapping[Any, Answer]:
@@ -150,9 +151,9 @@ class AnswerList(Tabular, Sequence[Answer]):
     """
 
     def __init__(self, answers: Iterable[Answer]) -> None:
-        self._list = list(answers)
+        self._list: Sequence[Answer] = answers if isinstance(answers, Columns) else list(answers)
 
-    def _answers(self) -> Iterable[Answer]:
+    def _answers(self) -> Sequence[Answer]:
         return self._list
 
     @overload
@@ -162,6 +163,9 @@ class AnswerList(Tabular, Sequence[Answer]):
     def __getitem__(self, index: int | slice) -> Answer | AnswerList:
         return type(self)(self._list[index]) if isinstance(index, slice) else self._list[index]
 
+    def __iter__(self) -> Iterator[Answer]:
+        return iter(self._list)
+
     def __len__(self) -> int:
         return len(self._list)
 
@@ -169,7 +173,7 @@ class AnswerList(Tabular, Sequence[Answer]):
         return _all_pass(self._list)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and self._list == list(other)
+        return isinstance(other, Sequence) and list(self._list) == list(other)
 
 
 class PastAnswers(AnswerList):
@@ -199,8 +203,8 @@ class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):
     def __init__(self, answers: Iterable[tuple[Key, Answer]]) -> None:
         self._dict = dict(answers)
 
-    def _answers(self) -> Iterable[Answer]:
-        return self._dict.values()
+    def _answers(self) -> Sequence[Answer]:
+        return list(self._dict.values())
 
     def __getitem__(self, key: Key) -> Answer:
         return self._dict[key]

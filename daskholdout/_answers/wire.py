@@ -5,7 +5,7 @@ makes its HTTP schema from the same fields. So a new field needs no code in here
 """
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from math import inf, isfinite
@@ -95,12 +95,12 @@ def _form(hint: Any) -> Form:
         return form._replace(hint=Annotated[form.hint, note])
     if origin in (Union, UnionType) and members[1:] == (NoneType,):
         return _optional(_form(members[0]))
-    if origin in (list, tuple):
+    if origin in (list, tuple, Sequence):
         item = _form(members[0])
         return Form(
             list[item.hint],  # type: ignore[name-defined]
             lambda values: list(map(item.write, values)),
-            lambda values: origin(map(item.read, values)),
+            lambda values: (tuple if origin is tuple else list)(map(item.read, values)),
         )
     if origin is dict and members[0] is int:
         return Form(

@@ -4,13 +4,13 @@ import base64
 import json
 from array import array
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic_core import to_json
 
+from daskholdout._answers.columns import columns_of
 from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
@@ -156,7 +156,7 @@ def run_from_row(row: Sequence[Any]) -> RunHeader:
 
 def answers_to_columns(answers: Sequence[Answer]) -> dict[str, Sequence[Any]]:
     """The columns of ANSWER. What most answers have is stored as null."""
-    fields = {name: list(map(attrgetter(name), answers)) for name in _FIELDS}
+    fields = columns_of(answers, _FIELDS)
     columns: dict[str, Sequence[Any]] = {"label": fields.pop("query"), "gate_limit": fields.pop("limit")}
     ranges, windows, groups = map(fields.pop, ("range", "window", "groups"))
     columns |= {"range_low": [low for low, _ in ranges], "range_high": [high for _, high in ranges]}

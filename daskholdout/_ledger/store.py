@@ -30,11 +30,11 @@ _OUTLINES = _WITH_EDITIONS.replace(
 class Entries(NamedTuple):
     """A batch's new answers, as columns."""
 
-    keys: list[Any]  # None for a query that a stop left with spent checks and no answer
-    queries: list[str]
-    boards: list[str | None]
-    answers: list[Answer]
-    sources: list[Sequence[Any]]
+    keys: Sequence[bytes | None] = ()  # None for a query that a stop left with spent checks and no answer
+    queries: Sequence[str] = ()
+    boards: Sequence[str | None] = ()
+    answers: Sequence[Answer] = ()
+    sources: Sequence[Sequence[Any]] = ()
 
 
 class Request(NamedTuple):

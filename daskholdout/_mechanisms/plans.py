@@ -50,6 +50,7 @@ class Question:
     query: Spec
     traits: Traits
     title: str | None = None  # what its errors should call it, which is nothing if it is alone
+    name: str | None = None  # of its answer
     parts: Sequence[Statistic] = ()
     groups: Sequence[tuple[Any, ...]] | None = None
     board: str | None = None

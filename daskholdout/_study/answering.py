@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskholdout import _interruption
+from daskholdout._answers.columns import Columns
 from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.types import Answer
 from daskholdout._answers.wire import group_named
@@ -41,7 +42,7 @@ from daskholdout._study.state import State
 from daskholdout.errors import QueryError
 
 MAX_PARTS = 100_000  # of a batch's answers together
-# A part's value, decision, note and guess, and whether it is withheld.
+_WORDED = "value", "decision", "note", "guess", "withheld"
 _Worded = tuple[float | None, Decision | None, str | None, float | None, bool]
 
 
@@ -53,6 +54,7 @@ def questions_of(batch: Batch) -> list[Question]:
             query,
             Traits.of(query.kind, query.arguments) if query.kind in DECISIONS else of_metric(query.kind),
             repr(name) if name else f"{number}{of_all}" if of_all else None,
+            name,
         )
         for number, (query, name) in enumerate(zip(batch.queries, batch.names, strict=True), 1)
     ]
@@ -140,75 +142,67 @@ class Answers:
         self._named: tuple[object, list[Any]] = None, []
         self._numbers = {name: array("d", getattr(results, name).tobytes()) for name in NUMBERS}
 
-    def made(self, time: str | None = None, who: str | None = None) -> tuple[list[Answer], list[Any]]:
+    def made(self, time: str | None = None, who: str | None = None) -> tuple[Columns[Answer], list[Any]]:
         """The answers, and for each the sources of its parts."""
-        results, reason, window = self._results, None, self._past.revision.ends
-        ends = np.array([0, *[question.count for question in results.questions]]).cumsum()
-        # Nearly all the results of a large batch need no words of their own.
-        is_odd = (results.verdict != "confirmed") | results.is_moved
-        is_odd |= np.isnan(results.value + results.guess)
-        odd_before = np.concatenate([[0], is_odd.cumsum()])[ends]
-        are_usual = (odd_before[1:] == odd_before[:-1]).tolist()
-        firsts = [getattr(results, name)[ends[:-1]].tolist() for name in NUMBERS]
-        answers, of_answers, sources = [], [], results.source.tolist()
-        for question, start, stop, value, low, high, guess, is_usual in zip(
-            results.questions, ends[:-1].tolist(), ends[1:].tolist(), *firsts, are_usual, strict=True
-        ):
-            (kind, limit, direction), part = question.traits, question.parts[0]
-            if kind == SCREEN:
-                reason = part.note if value > (limit or 0) else reason
-                continue
-            is_usual = is_usual and kind not in DECISIONS and part.options is DEFAULT and not reason
+        results, asked = self._results, self._results.questions
+        places = [at for at, question in enumerate(asked) if question.traits.kind != SCREEN]
+        ends = np.array([0, *[question.count for question in asked]]).cumsum()
+        questions, starts, stops = [asked[at] for at in places], ends[places], ends[1:][places]
+        # Nearly all the results of a large batch need no words of their own, and are entered as they are.
+        is_odd = (results.verdict != "confirmed") | results.is_moved | np.isnan(results.value + results.guess)
+        odd_before = np.concatenate([[0], is_odd.cumsum()])
+        parts = [question.parts[0] for question in questions]
+        columns = {name: getattr(results, name)[starts].tolist() for name in NUMBERS}
+        columns["query"] = [question.query.label for question in questions]
+        columns["name"] = [question.name for question in questions]
+        columns["range"], columns["note"] = [part.range for part in parts], [part.note for part in parts]
+        traits = [question.traits for question in questions]
+        columns |= zip(Traits._fields, map(list, zip(*traits, strict=True)), strict=False)
+        window = self._past.revision.ends
+        answers: Columns[Answer] = Columns(
+            Answer, len(places), columns, verdict="confirmed", time=time, who=who, window=window
+        )
+        are_usual = (odd_before[starts] == odd_before[stops]).tolist()
+        spans = list(map(slice, starts.tolist(), stops.tolist()))
+        for at, question in enumerate(questions):
+            reason = self._withheld_by(question.screens, spans[at].start) if question.screens else None
+            is_usual = are_usual[at] and question.traits.kind not in DECISIONS and not reason
+            is_usual = is_usual and parts[at].options is DEFAULT and len(question.parts) == 1
             if question.groups is not None:
-                rows, is_whole = slice(start, stop), is_usual and len(question.parts) == 1
-                answer = (
-                    self._confirmed_groups(question, rows)
-                    if is_whole
-                    else self._grouped(question, rows, reason)
+                own = (
+                    self._confirmed(question, spans[at])
+                    if is_usual
+                    else self._grouped(question, spans[at], reason)
                 )
-            elif is_usual:
-                label = question.query.label
-                answer = Answer(
-                    label, value, low, high, "confirmed", part.range, None, part.note, None, guess
-                )
-            else:
-                answer = self._single(question, start, reason)
-            answer.kind, answer.limit, answer.direction = kind, limit, direction
-            answer.window, answer.time, answer.who = window, time, who
+                answers.put(at, {"value": None, "guess": None, "note": None, **own})
+            elif not is_usual:
+                answers.put(at, self._single(question, spans[at], reason))
             if question.drift:
-                answer.drifts = True
-                answer.note = joined(answer.note, question.drift)
-            answers.append(answer)
-            of_answers.append(sources[start:stop])
-            reason = None
-        return answers, of_answers
+                answers.put(at, {"drifts": True, "note": joined(answers.columns["note"][at], question.drift)})
+        return answers, list(map(results.source.tolist().__getitem__, spans))
 
-    def _single(self, question: Question, at: int, reason: str | None) -> Answer:
-        [part], [result] = question.parts, self._results.rows(slice(at, at + 1))
-        value, decided, note, guess, withheld = self._worded(question, part, result, reason)
-        return Answer(
-            question.query.label,
-            value,
-            result.low,
-            result.high,
-            result.verdict,
-            part.range,
-            decided,
-            note,
-            guess=guess,
-            spent=result.spent,
-            withheld=withheld,
-            resolution=_resolution(question, result),
+    def _withheld_by(self, screens: Sequence[Question], start: int) -> str | None:
+        """The note of the last of these screens to find too many rows. Their results end at `start`."""
+        reason = None
+        for screen, share in zip(screens, self._numbers["value"][start - len(screens) : start], strict=True):
+            reason = screen.parts[0].note if share > (screen.traits.limit or 0) else reason
+        return reason
+
+    def _single(self, question: Question, rows: slice, reason: str | None) -> dict[str, Any]:
+        [part], [result] = question.parts, self._results.rows(rows)
+        worded = zip(_WORDED, self._worded(question, part, result, reason), strict=True)
+        return dict(
+            worded, verdict=result.verdict, spent=result.spent, resolution=_resolution(question, result)
         )
 
-    def _confirmed_groups(self, question: Question, rows: slice) -> Answer:
+    def _confirmed(self, question: Question, rows: slice) -> dict[str, Any]:
         """As `_grouped`, for one statistic whose groups were all confirmed and need no words."""
-        [part], label = question.parts, question.query.label
-        span, columns = part.range, {name: column[rows] for name, column in self._numbers.items()}
-        groups = self._groups(question, columns, range=span, note=part.note, verdict="confirmed", spent=0)
-        return Answer(label, None, *part.bounds, "confirmed", span, None, None, groups)
+        [part], columns = question.parts, {name: column[rows] for name, column in self._numbers.items()}
+        low, high = part.bounds
+        shared = {"range": part.range, "note": part.note, "verdict": "confirmed", "spent": 0}
+        return {"low": low, "high": high, "groups": self._groups(question, columns, **shared)}
 
-    def _grouped(self, question: Question, rows: slice, reason: str | None) -> Answer:
+    def _grouped(self, question: Question, rows: slice, reason: str | None) -> dict[str, Any]:
         parts, results = question.parts, self._results
         columns = {
             name: getattr(results, name)[rows].tolist() for name in ("low", "high", "verdict", "spent")
@@ -216,20 +210,20 @@ class Answers:
         of_rows = [part for part in parts for _ in range(part.count)]
         listed = results.rows(rows)
         worded = map(partial(self._worded, question, reason=reason), of_rows, listed)
-        names = "value", "decision", "note", "guess", "withheld"
-        columns |= zip(names, map(list, zip(*worded, strict=True)), strict=True)
+        columns |= zip(_WORDED, map(list, zip(*worded, strict=True)), strict=True)
         columns["range"] = [part.range for part in of_rows]
         if question.traits.has_limit:
             columns["resolution"] = [_resolution(question, result) for result in listed]
-        span = min(part.range[0] for part in parts), max(part.range[1] for part in parts)
-        ends = min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)
-        verdict = min(set(columns["verdict"]), key=WORST_FIRST.index)
-        decided = gate_decision(columns["decision"]) if question.traits.kind == "gate" else None
-        spent, withheld = sum(columns["spent"]), any(columns["withheld"])
-        label, groups = question.query.label, self._groups(question, columns)
-        return Answer(
-            label, None, *ends, verdict, span, decided, None, groups, None, spent, withheld=withheld
-        )
+        return {
+            "low": min(part.bounds[0] for part in parts),
+            "high": max(part.bounds[1] for part in parts),
+            "range": (min(part.range[0] for part in parts), max(part.range[1] for part in parts)),
+            "verdict": min(set(columns["verdict"]), key=WORST_FIRST.index),
+            "decision": gate_decision(columns["decision"]) if question.traits.kind == "gate" else None,
+            "groups": self._groups(question, columns),
+            "spent": sum(columns["spent"]),
+            "withheld": any(columns["withheld"]),
+        }
 
     def _groups(self, question: Question, columns: dict[str, Any], **shared: Any) -> Groups[Answer]:
         shared["query"], shared["window"] = question.query.label, self._past.revision.ends

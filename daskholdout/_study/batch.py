@@ -65,7 +65,7 @@ class AddOptions(NamedTuple):
 
 
 class Reply(NamedTuple):
-    answers: list[Answer]
+    answers: Sequence[Answer]
     stop: BatchStopped | None = None
     warning: str | None = None
 

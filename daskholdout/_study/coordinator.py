@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskholdout import _interruption, errors
 from daskholdout._answers.periods import Added
@@ -28,7 +28,7 @@ from daskholdout._answers.types import Answer
 from daskholdout._ledger.database import LedgerBusy, now
 from daskholdout._ledger.revisions import Revision
 from daskholdout._ledger.store import Entries, Request
-from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Planner, Question
+from daskholdout._mechanisms.plans import FINAL, KEY_BYTES, Plan, Planner, Question, Results
 from daskholdout._mechanisms.reusable.plan import ReusableRule
 from daskholdout._query.identity import boards_named
 from daskholdout._query.measures import Measure
@@ -205,7 +205,7 @@ class Coordinator:
                 [its_key] = state.keys_of([leader])
                 if its_key != key and its_key not in fresh and not self._ledger.answers([its_key]):
                     title = f"{leader.name!r}, the board's leader, whose score is superseded"
-                    fresh[its_key] = replace(question, query=leader, title=title)
+                    fresh[its_key] = replace(question, query=leader, title=title, name=leader.name)
                     carried.append(its_key)
             fresh[key] = question
         return _Work(batch, self._revision, keys, fresh, known, self._ledger.length, carried=carried)
@@ -313,7 +313,7 @@ class Coordinator:
             self._ledger.add_answers(
                 Request(batch.who, 0, share=batch.share),
                 now(),
-                Entries([], [], [], [], []),
+                Entries(),
                 self._state.editions,
             )
         if not isinstance(error, Exception):
@@ -342,27 +342,19 @@ class Coordinator:
     def _reply(self, work: _Work, may_write: bool = True) -> Reply:
         batch, keys, fresh, known, plan = work.batch, work.keys, work.fresh, work.known, work.plan
         is_listed = may_write and self._is_listed(work)
-        time, answers = now(), []
-        made, sources = (
-            answering.Answers(plan.results(), self._ledger).made(time, batch.who) if plan else ([], [])
+        time, results = now(), plan.results() if plan else Results.of_rows([], [])
+        made, sources = answering.Answers(results, self._ledger).made(time, batch.who)
+        new, asked = list(fresh)[: len(made)], list(fresh.values())[: len(made)]
+        answers = (
+            made
+            if new == keys
+            else history.in_order(keys, batch.names, known, dict(zip(new, made, strict=True)), work.carried)
         )
-        new = dict(zip(fresh, made, strict=False))
-        for key in filter(new.__contains__, work.carried):
-            known[key] = new.pop(key)
-            known[key].name = fresh[key].query.name
-        for key, name in zip(keys, batch.names, strict=True):
-            if key in known:
-                answers.append(history.repeated(known[key], name))
-            elif key in new:
-                answers.append(known.setdefault(key, new[key]))
-                new[key].name = name
-            else:
-                break
-        asked = list(fresh.values())[: len(made)]
-        texts, boards = [each.query.text for each in asked], [each.board for each in asked]
-        entries = Entries(list(fresh)[: len(made)], texts, boards, made, sources)
+        entries = Entries(
+            new, [each.query.text for each in asked], [each.board for each in asked], made, sources
+        )
         if stop := plan.stop if plan and len(answers) < len(keys) else None:
-            self._cut_short(work, len(answers), entries)
+            entries = self._cut_short(work, len(answers), entries)
         if plan or is_listed:
             request = Request(batch.who, len(answers), share=batch.share)
             if is_listed:
@@ -379,7 +371,7 @@ class Coordinator:
             )
         if stop:
             return Reply(answers, stop, self._state.advice())
-        spent = sum([answer.spent for answer in made])
+        spent = sum(made.columns["spent"])
         seen = {
             model for asked in fresh.values() if asked.has_seen_guessing_split for model in asked.query.models
         }
@@ -388,15 +380,15 @@ class Coordinator:
             warnings.append(news)
         return Reply(answers, None, " ".join(warnings) or None)
 
-    def _cut_short(self, work: _Work, at: int, entries: Entries) -> None:
-        """Enter the query at which a batch stopped, if its checks had spent by then."""
+    def _cut_short(self, work: _Work, at: int, entries: Entries) -> Entries:
+        """With the query at which a batch stopped, if its checks had spent by then."""
         spent = sum(check.number > work.last_check for check in self._ledger.spent_checks())
-        spent -= sum(answer.spent for answer in entries.answers)
+        if (spent := spent - sum(answer.spent for answer in entries.answers)) <= 0:
+            return entries
         query, name = work.batch.queries[at], work.batch.names[at]
-        if spent > 0:
-            unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
-            for column, field in zip(entries, (None, query.text, None, unanswered, []), strict=True):
-                column.append(field)
+        unanswered = Answer(query.label, None, 0, 0, "void", (0, 0), spent=spent, name=name)
+        last: Any = None, query.text, None, unanswered, []
+        return Entries._make([*column, field] for column, field in zip(entries, last, strict=True))
 
     def repeat(self, batch: Batch) -> Reply | None:
         """The reply, if all of the batch was answered before and no other writer must be waited for.
@@ -433,7 +425,7 @@ class Coordinator:
         [reply] = self.answer_together([batch], is_last=True)
         if isinstance(reply, errors.HoldoutError):
             raise reply
-        return reply.answers
+        return list(reply.answers)
 
     def preview(self, batch: Batch) -> Preview:
         with self._transaction() as state, self._scanner.within_time():

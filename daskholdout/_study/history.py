@@ -23,6 +23,22 @@ def repeated(answer: Answer, name: str | None) -> Answer:
     return replace(answer, groups=groups, spent=0, name=name, repeat=True)
 
 
+def in_order(
+    keys: Sequence[bytes],
+    names: Sequence[str | None],
+    known: dict[bytes, Answer],
+    new: dict[bytes, Answer],
+    carried: Sequence[bytes],
+) -> list[Answer]:
+    """A batch's answers, up to the first that it lacks. A carried one counts as given before."""
+    known, answers = known | {key: new[key] for key in carried if key in new}, []
+    for key, name in zip(keys, names, strict=True):
+        if key not in known and key not in new:
+            break
+        answers.append(repeated(known[key], name) if key in known else known.setdefault(key, new[key]))
+    return answers
+
+
 def superseded_leader(state: State, submission: Spec) -> Spec | None:
     """The leader of the submission's board, if its score is superseded.
 

@@ -493,7 +493,7 @@ def _deliver(backend: Backend, batch: Batch, queries: Queries) -> Any:
     return _shaped(queries, answers)
 
 
-def _shaped(queries: Queries, answers: list[Answer]) -> AnswerList | AnswerMap[Any]:
+def _shaped(queries: Queries, answers: Sequence[Answer]) -> AnswerList | AnswerMap[Any]:
     if isinstance(queries, Mapping):
         return AnswerMap(zip(queries, answers, strict=False))
     return AnswerList(answers)
