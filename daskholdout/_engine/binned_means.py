@@ -130,7 +130,7 @@ def by_groups(
         tests = [] if more_keys else [test for (test,) in group_conditions(mean.by)]
         if more_keys or (None,) in mean.by.groups or not all(map(_binnable(lowering.types, key), tests)):
             key = _group_number(mean.by)
-            tests = [call("eq", key, literal(number)) for number in range(len(tests))]
+            tests = [call("eq", key, literal(number)) for number in range(len(mean.by.groups))]
         cuts[mean.by] = key, _cut(lowering, key, tests)
     key, cut = cuts[mean.by]
     return BinnedSums(

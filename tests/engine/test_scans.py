@@ -209,9 +209,10 @@ def test_categories_and_extremes_of_the_holdout_stay_inside(make_study):
 
 
 def test_sums_too_large_for_int64_are_merged_exactly():
-    job = Summation([Mean(x._node, None, Range(0.0, 2.0))], Types({"x": FLOAT}), False)
-    part = np.array([2**32, 2**62, 2**62])
-    assert job.finish(job.merge([job.merge([part] * 3), part])) == [Sums(2**34, 2**64, 2**64)]
+    mean, share = Mean(x._node, None, Range(0.0, 2.0)), Mean((x > 0)._node, None, Range(0.0, 1.0))
+    for measure, part in ((mean, np.array([2**32, 2**62, 2**62])), (share, np.array([2**32, 2**32]))):
+        job = Summation([measure], Types({"x": FLOAT}), False)
+        assert job.finish(job.merge([job.merge([part] * 3), part])) == {measure: Sums(2**34, 2**64, 2**64)}
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,8 @@ def summed(table, means):
     """The sums, and the kinds of instruction that made them. A second scan, from kept codes, must agree."""
     reduction = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
     columns = columns_of(table, reduction)
-    first, second = (
-        reduction.finish(reduction.run(program.BoundProgram(reduction.program, columns, len(table))))
-        for _ in range(2)
-    )
+    scans = [reduction.run(program.BoundProgram(reduction.program, columns, len(table))) for _ in range(2)]
+    first, second = (list(reduction.finish(slots).values()) for slots in scans)
     np.testing.assert_equal(first, second)
     assert all(columns[source].codes() for source in reduction.program.codings)
     return first, set(reduction.program.instructions[:, 0])
@@ -105,6 +103,16 @@ def test_many_thresholds_count_as_numpy_does(spread, storage):
         compared, used = summed(table, [Mean((~(x > cut))._node, None, UNIT) for cut in cuts[some]])
         assert shortcut in used
         assert compared == swept[some]
+
+
+@pytest.mark.parametrize("first", [-1000, -140, -127, 110, 1000])
+def test_constants_beyond_a_narrow_columns_type_bin_its_rows_rightly(first):
+    keys = np.arange(-127, 128)
+    table = pa.table({"g": pa.array([*keys.tolist(), None])})
+    cuts = range(first, first + 30)
+    sums, used = summed(table, [Mean((dh.col("g") < cut)._node, None, UNIT) for cut in cuts])
+    assert oc.BIN in used
+    assert [one[:2] for one in sums] == [(len(keys), (keys < cut).sum() * U) for cut in cuts]
 
 
 @pytest.mark.parametrize("share_in_one_bin", [0, 1])
@@ -250,7 +258,7 @@ def test_units_that_span_blocks_are_totalled_as_by_pandas(share, rows):
         else Column(np.pad(units, (0, -rows % oc.BLOCK)), False)
         for source in reduction.program.columns
     }
-    [sums] = reduction.finish(reduction.run(program.BoundProgram(reduction.program, columns, rows)))
+    sums = reduction.finish(reduction.run(program.BoundProgram(reduction.program, columns, rows)))[mean]
     totals = table.to_pandas().assign(unit=units).query("`in`").dropna().groupby("unit").x.sum()
     scaled = [int(total + 4096) * U // 8192 for total in totals]
     assert sums[:3] == (len(scaled), sum(scaled), sum(value**2 // U for value in scaled))

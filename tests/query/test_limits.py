@@ -60,7 +60,7 @@ def test_tables_for_distinct_strings_stay_within_their_memory(monkeypatch, ours,
     finally:
         tracemalloc.stop()
         pa.set_memory_pool(default)
-    assert [each.total // U for each in sums] == [theirs(words, n).sum() for n in range(count)]
+    assert [each.total // U for each in sums.values()] == [theirs(words, n).sum() for n in range(count)]
     # Whole tables of 8 bytes a string would take 7 MB.
     assert peak < 3 << 20
 
@@ -132,7 +132,8 @@ def test_a_chain_visits_each_operand_a_few_times(monkeypatch, evaluate):
         [-5, 1999, 2000],
     ]
     assert sum(map(len, itertools.chain(*calls))) < 10 * 2000
-    assert total._node[1:] == nodes.call("add", *total._node.args)[1:]
+    whole = nodes.call("add", *total._node.args)
+    assert all(getattr(total._node, field) == getattr(whole, field) for field in nodes.Node.__slots__)
     for again in (pickle.loads(pickle.dumps(choice)), copy.deepcopy(choice)):
         assert again.when(x > 0).then(1)._node == choice.when(x > 0).then(1)._node
 

@@ -1,5 +1,6 @@
 import datetime as dt
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -263,6 +264,16 @@ def test_answers_print_and_convert(study):
     assert study.ask_many([]).to_arrow().schema == answers.to_arrow().schema
     assert "&lt;b&gt;all" in answers._repr_html_()
     assert "\x1b" not in repr(answers)
+
+
+def test_a_batchs_table_is_the_same_before_and_after_its_answers_are_looked_at(study):
+    share = dh.mean(x > 0.5)
+    queries = [share, dh.mean(x, by="g"), dh.gate(share, at_least=0.3), dh.mean(x).using(guess=0.9)]
+    answers = study.ask_many(queries)
+    copied, table = pickle.loads(pickle.dumps(answers)), answers.to_arrow()
+    assert answers == copied == study.history() and answers.to_arrow() == table == study.history().to_arrow()
+    answers[0].name = "renamed"
+    assert answers.to_arrow()["name"][0].as_py() == "renamed"
 
 
 def test_printed_ends_are_rounded_outward():
