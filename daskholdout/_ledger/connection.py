@@ -29,8 +29,8 @@ def connect(path: Path, wait_seconds: float, time: str) -> tuple[sqlite3.Connect
         # Mode rw never makes a new ledger, which would refill the budget.
         db = unless_kept.enter_context(closing(_open(f"{path.as_uri()}?mode=rw", wait_seconds)))
         try:
-            # Each batch touches scattered pages of the indexes, so checkpoints are better made seldom.
-            db.executescript("PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 4000")
+            # A checkpoint syncs twice, so one is better made seldom.
+            db.execute("PRAGMA wal_autocheckpoint = 4000")
             # A savepoint's copies of pages would otherwise go to a file.
             db.execute("PRAGMA temp_store = MEMORY")
             # On macOS a plain sync leaves the data in the drive's cache.
