@@ -82,6 +82,10 @@ def test_constants_that_would_break_an_interval_are_refused(changes):
         opened(**changes)
 
 
+def test_the_holdouts_sums_are_not_shown_with_a_tracebacks_variables():
+    assert "123456" not in repr(HoldoutSums({"mean": Sums(123456, 0, 0)}))
+
+
 def test_steps_out_of_turn_are_refused():
     with pytest.raises(ValueError, match="follows its cell"):
         opened().cover(one_cell())
