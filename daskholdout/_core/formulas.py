@@ -102,6 +102,9 @@ def value(formula: Formula, means: Sequence[Floats]) -> Floats:
         return np.where(np.isnan(found[0]), found[1], found[0])
     if operator in _ESTIMATES:
         return _ESTIMATES[operator](*found)
+    if operator == "quantile":
+        # A share that equals the level must reach it, though with units or weights it has been rounded.
+        found[0] = found[0] - 1e-6 * np.minimum(found[0], 1 - found[0])
     low, high = _OPERATORS[operator](*[(each, each) for each in found])
     if operator == "quantile":
         return np.where(np.isnan(found[2]), np.nan, np.minimum(high, found[-2]))

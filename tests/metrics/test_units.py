@@ -163,3 +163,13 @@ def test_ids_longer_than_a_float_are_units_of_their_own(storage, make_study):
     assert study.status().sizes == {"train": 2000, "holdout": 2000}
     answer = study.ask(dh.mean("x", where=dh.col("id") > 0))
     assert (answer.value, answer.verdict) == (pytest.approx(0.25), "confirmed")
+
+
+def test_a_share_that_is_exactly_the_level_gives_the_quantile(make_study):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        return {"id": rng.integers(0, 2000, 6000) + 2000 * seed, "v": rng.permutation(6000) % 16}
+
+    study, levels = make_study(draw(0), draw(1), unit="id"), np.arange(1, 16) / 16
+    answers = study.ask_many([dh.quantile("v", level) for level in levels])
+    assert [answer.guess for answer in answers] == list(range(15))
