@@ -49,7 +49,7 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _NEVER_FAIL = {*COMPARISONS, "and", "or", "not", "xor"}
 
 
-# It is never changed. A frozen class would take thrice as long to build, and a tuple's fields to read.
+# A node is never changed. It is no frozen class, which is slow to build, and no tuple, which is slow to read.
 @dataclass(slots=True, eq=False)
 class Node:
     text: str
@@ -258,8 +258,9 @@ def _plain(value: object) -> object:
     # NaN and NaT are the values that differ from themselves.
     if value is None or (isinstance(value, Real | Decimal | dt.datetime) and value != value):
         return None
-    if isinstance(value, Integral) and abs(int(value)) < 2**63:
-        return int(value)
+    if isinstance(value, Integral) and -(2**63) <= int(value) < 2**63:
+        # The least int64 stands for null in the engine, so it moves up by one, as it does in a column.
+        return max(int(value), 1 - 2**63)
     if isinstance(value, Real | Decimal):
         return float(Decimal(int(value)) if isinstance(value, Integral) else value) + 0.0
     if isinstance(value, dt.datetime):

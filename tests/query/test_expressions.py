@@ -160,6 +160,8 @@ def test_nulls_and_nans(evaluate):
 def test_integers_keep_every_digit(evaluate):
     table = {"x": [2**53, 2**53 + 1, None, -(2**63)]}
     assert evaluate(table, x == 2**53 + 1, x > float(2**53)) == [[False, True, None, False]] * 2
+    least = -(2**63)
+    assert evaluate(table, x == least, x <= least, x.is_in([least])) == [[False, False, None, True]] * 3
 
 
 def test_the_engine_compares_a_float32_exactly_as_stored_measures_and_models_need(evaluate):
