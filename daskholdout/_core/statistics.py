@@ -62,7 +62,7 @@ class Statistics(NamedTuple):
         expected = np.ones(len(counts), np.int64)
         for _, count, checks in self.formulas:
             expected[checks] = count
-        pairs = [side for name in ("variance", "weight", "weight_square") for side in means[name].T]
+        by_class = [side for name in ("variance", "weight", "weight_square") for side in means[name].T]
         faults = {
             "means must be in the order of their checks": (counts != expected).any()
             or not np.array_equal(means["check"], np.repeat(np.arange(len(counts)), counts)),
@@ -78,7 +78,7 @@ class Statistics(NamedTuple):
             "a statistic's range must be in order": ~(self.low <= self.high),
             "a mean's range must lie within its statistic's": self.is_single
             & ((low[self.first] < self.low) | (high[self.first] > self.high)),
-            "a forecast must not be negative": np.array([means["size"], means["disorder"], *pairs]) < 0,
+            "a forecast must not be negative": np.array([means["size"], means["disorder"], *by_class]) < 0,
             "a check's portions must add up to at most 1": ~(means["portion"] >= 0).all()
             or np.bincount(means["check"], means["portion"]).max() > 1 + 1e-9,
         }

@@ -182,8 +182,9 @@ class Moments(NamedTuple):
 
     @classmethod
     def of_measures(cls, measures: Sequence[Any], sums: Mapping[Any, AnySums]) -> "Moments":
-        is_whole = isinstance(sums, SumsTable) and sums.measures == measures
-        return cls.of([sums.columns] if is_whole else [sums[measure] for measure in measures])  # type: ignore[attr-defined]
+        if isinstance(sums, SumsTable) and sums.measures == measures:
+            return cls.of([sums.columns])
+        return cls.of([sums[measure] for measure in measures])
 
     def take(self, columns: Any) -> "Moments":
         if isinstance(columns, np.ndarray) and np.array_equal(columns, np.arange(len(self.mean))):

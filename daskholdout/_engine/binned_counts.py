@@ -46,7 +46,7 @@ class Count:
         self.weights[first] = self.weights[first] + weights if first in self.weights else weights
 
     def in_each_bin(self, slots: NDArray[Any]) -> NDArray[Any]:
-        """For each bin its rows, and twice its true rows."""
+        """For each bin a size, a total and the squares, in rows."""
         flags = [slots[first : first + oc.FLAGS * self.bins].reshape(-1, oc.FLAGS) for first in self.weights]
         return np.asarray(reduce(np.add, map(np.dot, flags, self.weights.values())))
 

@@ -48,6 +48,8 @@ def _run(
     at, known, width = state[0], state[1], state[2]
     live, scratch, chain, frame = memory, memory + _SCRATCH, memory + _CHAIN, memory + _FRAME
     at[NONE], known[NONE] = live, live
+    # These cannot take NONE, and so need no test for a negative index.
+    true_at, known_at = mc.ints(at.ctypes.data), mc.ints(known.ctypes.data)
     chains.clear(chain)
     for start in range(first, stop, BLOCK):
         if flag[0]:
@@ -60,16 +62,11 @@ def _run(
             mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1 if left > 0 else 0
         end_of_loop = 0
         for i in range(len(program)):
-            row = mc.ints(program.ctypes.data + 48 * i)
+            row = mc.ints(program.ctypes.data + program.strides[0] * i)
             op, a, b, c, k = row[0], row[1], row[2], row[3], row[4]
             # Tested first because batches have many. It reads only truths, which no pending chain makes.
             if op == oc.COUNT_AND:
-                # No operand is NONE, so the addresses can be read without NumPy's test for a negative index.
-                slots, true_at, known_at = (
-                    mc.ints(results + 8 * k),
-                    mc.ints(at.ctypes.data),
-                    mc.ints(known.ctypes.data),
-                )
+                slots = mc.ints(results + 8 * k)
                 trues, knowns = (true_at[a], true_at[b], true_at[c]), (known_at[a], known_at[b], known_at[c])
                 if knowns[0] == knowns[1] == knowns[2] == live:
                     slots[0] += rows
