@@ -53,11 +53,11 @@ def _version(db: sqlite3.Connection) -> int:
 
 
 def _bring_up_to_date(db: sqlite3.Connection, path: Path, time: str, is_copy: bool) -> None:
+    _require_whole(db, path)
     version = _version(db)
     if not 0 < version <= VERSION:
         fix = "Upgrade daskholdout." if version > VERSION else "Restore the study's own ledger."
         raise StudyError(f"{path} has format version {version}, but this release reads {VERSION}. {fix}")
-    _require_whole(db, path)
     if version >= _FIRST_FORMAT_WITH_A_LENGTH and length.recorded(path.parent) is None:
         raise length.missing(path.parent)
     if version < VERSION:
