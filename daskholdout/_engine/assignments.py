@@ -110,6 +110,10 @@ class Scanned:
             results[:] = [reduction.merge(results)]
 
 
+# What the tasks that may help each other are scanning.
+Running = dict[Shard | Bucket, BoundProgram]
+
+
 def merge(reduction: Reduction, *parts: Scanned) -> Scanned:
     """One result for each split."""
     merged = Scanned()
@@ -132,8 +136,10 @@ class Assignment:
         """Pickle without the cache, for when Dask moves this or spills it under pressure."""
         return Assignment, (self.parts, self._units, self.resources)
 
-    def scan(self, reduction: Reduction, places: Sequence[int], sources: Sources) -> Scanned:
-        """Run the reduction on the parts at these places."""
+    def scan(
+        self, reduction: Reduction, places: Sequence[int], sources: Sources, running: Running
+    ) -> Scanned:
+        """Run the reduction on the parts at these places, and then help the tasks that are still running."""
         scanned = Scanned()
         stored = [source for source in reduction.program.columns if source.output is None]
         for part in map(self.parts.__getitem__, places):
@@ -164,7 +170,13 @@ class Assignment:
                 self.cache.keep(part, loaded.columns if fits else {})
                 columns |= loaded.columns
             bound = BoundProgram(reduction.program, columns, self._rows.get(part, part.rows))
+            running[part] = bound
             scanned.add(reduction, part.split, reduction.run(bound))
+            del running[part]
+        # Cores differ in speed, and smaller tasks to even that out would slow a short scan.
+        for part, bound in running.copy().items():
+            if (result := bound.help()) is not None:
+                scanned.add(reduction, part.split, result)
         return merge(reduction, scanned)
 
     def _load(self, part: Shard | Bucket, inputs: Sequence[Input], sources: Sources) -> Stretch:

@@ -98,6 +98,7 @@ class Cluster:
 
     # A task costs milliseconds here.
     tasks_to_a_thread = 1
+    tasks_help = False
 
     def __init__(self, client: Client) -> None:
         _forking.note_dask()

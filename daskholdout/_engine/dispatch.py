@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import TaskRef
 
 from daskholdout._engine import shards
-from daskholdout._engine.assignments import Assignment, Carried, Scanned, Sources, merge
+from daskholdout._engine.assignments import Assignment, Carried, Running, Scanned, Sources, merge
 from daskholdout._engine.buckets import Bucket, Runs, Shuffle, Units
 from daskholdout._engine.columns import Input
 from daskholdout._engine.graphs import Graph, Resources, Scheduler, Stranded, succeeded
@@ -106,7 +106,7 @@ class Dispatcher:
         lacking: Mapping[Any, list[Input]] = {}
         shuffled: dict[str, list[Input]] = {}
         while True:
-            graph, scans = Graph(), []
+            graph, scans, running = Graph(), [], Running() if self._scheduler.tasks_help else None
             runs = self._add_shuffles(graph, lacking, shuffled, listed, supplies)
             for seat, supplied, own_runs in zip(self._seats, supplies, runs, strict=True):
                 places = [
@@ -118,7 +118,16 @@ class Dispatcher:
                     len(places), seat.assignment.resources.threads * self._scheduler.tasks_to_a_thread
                 )
                 for first in range(count):
-                    given = seat.held, reduction, places[first::count], listed, shuffled, *supplied, *own_runs
+                    given = (
+                        seat.held,
+                        reduction,
+                        places[first::count],
+                        running,
+                        listed,
+                        shuffled,
+                        *supplied,
+                        *own_runs,
+                    )
                     scans.append(graph.add(_scan, *given, worker=seat.address))
             while len(scans) > _FAN_IN:
                 scans = [
@@ -244,8 +253,11 @@ def _scan(
     assignment: Assignment,
     reduction: Reduction,
     places: list[int],
+    running: Running | None,
     listed: _Listed,
     shuffled: Mapping[str, list[Input]],
     *supplied: Any,
 ) -> Scanned:
-    return assignment.scan(reduction, places, _sources(listed, shuffled, supplied))
+    return assignment.scan(
+        reduction, places, _sources(listed, shuffled, supplied), Running() if running is None else running
+    )

@@ -62,6 +62,8 @@ class Stranded(Exception):
 
 class Scheduler(Protocol):
     tasks_to_a_thread: int
+    # Whether one task may take over rows of another. If a task can be run again, they would count twice.
+    tasks_help: bool
 
     def workers(self) -> Mapping[str, Resources]:
         """The workers, by address. There is at least one."""
@@ -97,6 +99,7 @@ class Threads:
 
     # A task costs little here, and with several a quick thread makes up for a slow one.
     tasks_to_a_thread = 8
+    tasks_help = True
 
     def __init__(self) -> None:
         self._workers = {"": Resources.of(CPU_COUNT, memory_limit())}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -22,6 +22,7 @@ OP, A, K, M = 0, 1, 4, 5  # fields of an instruction
 _EMITTED_BYTES = 16 << 20
 # On a smaller shard, even finding the runs that could be fused takes too long.
 _ROWS_WORTH_FUSING = 50_000
+_STEPS_WORTH_HELPING = 10_000_000  # rows times instructions
 
 
 class Program:
@@ -52,19 +53,30 @@ class Program:
         return fusion.find(self.instructions, self.placed)
 
 
+class _Work(NamedTuple):
+    """A run of the kernel that another thread can join."""
+
+    instructions: Ints
+    rows: int
+    loops: Ints
+    taken: Ints
+    alive: object  # the arrays whose addresses it reads
+
+
 class BoundProgram:
     """A program on one shard's columns. Its `vocabulary` is that of the rows that it last gave."""
 
     def __init__(self, program: Program, columns: Mapping[Input, Column], rows: int) -> None:
         self._program, self._columns, self._rows = program, columns, rows
+        self._shared: _Work | None = None
 
     def _stretches(self) -> Iterator[int]:
         """Bind the program to as many rows at a time as its text leaves room for, and give their number."""
         read = {source: self._columns[source] for source in self._program.columns}
         for columns, rows in text_tables.stretches(self._program.lookups, read, self._rows):
-            alive = self._bind(columns, rows)
+            self._alive: object = columns, self._bind(columns, rows)
             yield rows
-            del alive
+            self._alive = None
 
     def _bind(self, columns: Mapping[Input, Column], rows: int) -> object:
         """Put the arrays' addresses in the program. Returns the arrays that were made for it."""
@@ -118,13 +130,28 @@ class BoundProgram:
             instructions[number, K:] = entries.ctypes.data, null_at
         return texts, tables
 
-    def sums(self, start: int = 0) -> Ints:
-        results = np.full(self._program.slots, start, np.int64)
-        runs = self._program.runs if self._rows >= _ROWS_WORTH_FUSING else {}
-        loops, alive = fusion.bind(runs, len(self._program.instructions), self._rows)
+    def sums(self, start: int = 0, is_shared: bool = False) -> Ints:
+        """If `is_shared`, they lack the rows that other threads take meanwhile through `help`."""
+        results, program = np.full(self._program.slots, start, np.int64), self._program
+        runs = program.runs if self._rows >= _ROWS_WORTH_FUSING else {}
+        loops, alive = fusion.bind(runs, len(program.instructions), self._rows)
         for rows in self._stretches():
-            interpreter.run(self._instructions, self._program.placed, 0, rows, results, loops)
-        del alive
+            work = _Work(self._instructions, rows, loops, np.zeros(1, np.int64), (alive, self._alive))
+            self._shared = work if is_shared else None
+            interpreter.run(work.instructions, program.placed, 0, rows, results, loops, work.taken)
+            self._shared = None
+            del work
+        return results
+
+    def help(self) -> Ints | None:
+        """The sums of some rows that another thread's `sums` has yet to reach, if enough are left."""
+        work = self._shared
+        if work is None or (work.rows - work.taken[0]) * len(work.instructions) < _STEPS_WORTH_HELPING:
+            return None
+        results = np.zeros(self._program.slots, np.int64)
+        interpreter.run(
+            work.instructions, self._program.placed, 0, work.rows, results, work.loops, work.taken
+        )
         return results
 
     def rows(self) -> Iterator[Ints]:

@@ -32,7 +32,7 @@ Summed = Mean | Tally | Placements
 
 class Summation:
     def __init__(self, measures: Sequence[Summed], types: Types, by_unit: bool) -> None:
-        lowering = Lowering(types)
+        self._by_unit, lowering = by_unit, Lowering(types)
         flags, cuts = Flags(lowering), dict[Any, Any]()
         # The table's columns are in the order of the passes, and `_order` puts them in that of the measures.
         self._measures, self._binned = measures, list[BinnedSums]()
@@ -65,11 +65,12 @@ class Summation:
         self._scales = np.concatenate([np.where(ops == oc.COUNT, U, 1), *scales])
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle only the program, which is all that workers need."""
-        return {"program": self.program}
+        """Pickle only what workers need."""
+        return {"program": self.program, "_by_unit": self._by_unit}
 
     def run(self, bound: BoundProgram) -> NDArray[Any]:
-        return bound.sums()
+        # A unit's rows must come in order, to one thread.
+        return bound.sums(is_shared=not self._by_unit)
 
     def merge(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         # A shard's sums fit in int64, but those of ten billion rows need Python's integers.

@@ -3,7 +3,9 @@
 import datetime as dt
 import math
 import operator
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from daskholdout._core.scale import UNIT, Range, U
 from daskholdout._data.columns import canonical, dtype_of
 from daskholdout._engine import assembler, binned_means, fusion, program
 from daskholdout._engine.columns import Column, to_column
+from daskholdout._engine.kernel import interpreter
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.profiling import Extents
 from daskholdout._engine.rankings import Tally
@@ -113,6 +116,33 @@ def test_constants_beyond_a_narrow_columns_type_bin_its_rows_rightly(first):
     sums, used = summed(table, [Mean((dh.col("g") < cut)._node, None, UNIT) for cut in cuts])
     assert oc.BIN in used
     assert [one[:2] for one in sums] == [(len(keys), (keys < cut).sum() * U) for cut in cuts]
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_thread_that_helps_sums_the_rows_that_the_first_leaves(monkeypatch, is_late):
+    monkeypatch.setattr(program, "_STEPS_WORTH_HELPING", 1)
+    rng, rows, helped = np.random.default_rng(0), 300 * oc.BLOCK + 5, []
+    table = pa.table({"g": rng.integers(0, 30, rows), "x": rng.random(rows)})
+    means = [Mean(value._node, (dh.col("g") == g)._node, UNIT) for value in (x, x > 0.5) for g in range(30)]
+    reduction = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
+    bound = program.BoundProgram(reduction.program, columns_of(table, reduction), rows)
+    alone, run = reduction.run(bound), interpreter.run
+
+    def beside_a_helper(instructions, placed, first, stop, *rest):
+        if threading.current_thread() is threading.main_thread():
+            # A first few blocks, so that the helper cannot have them all.
+            run(instructions, placed, first, 16 * oc.BLOCK, *rest)
+            rest[-1][0] = 16 * oc.BLOCK
+            helped.append(pool.submit(bound.help))
+            wait(helped if is_late else [])
+        run(instructions, placed, first, stop, *rest)
+
+    monkeypatch.setattr(interpreter, "run", beside_a_helper)
+    with ThreadPoolExecutor(1) as pool:
+        own = reduction.run(bound)
+    theirs = helped[0].result()
+    assert np.array_equal(own if theirs is None else own + theirs, alone) and bound.help() is None
+    assert not is_late or (own.any() and theirs.any())
 
 
 @pytest.mark.parametrize("share_in_one_bin", [0, 1])

@@ -25,7 +25,7 @@ def stall(monkeypatch):
     scan, stall = Assignment.scan, threading.Event()
     stall.splits, stall.stopped = set(), threading.Event()
 
-    def stalled(self, job, places, sources):
+    def stalled(self, job, places, sources, running):
         while stall.splits & sources.scorers.keys():
             stall.set()
             try:
@@ -34,7 +34,7 @@ def stall(monkeypatch):
                 stall.stopped.set()
                 raise
             time.sleep(0.005)
-        return scan(self, job, places, sources)
+        return scan(self, job, places, sources, running)
 
     monkeypatch.setattr(Assignment, "scan", stalled)
     yield stall

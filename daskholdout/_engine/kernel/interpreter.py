@@ -20,6 +20,8 @@ _CHAIN = _SCRATCH + 8 * BLOCK
 _FRAME = _CHAIN + chains.BYTES
 _REGISTERS = _FRAME + rt.FRAME_BYTES
 
+_BLOCKS_TAKEN = 8  # at a time, since memory is read ahead
+
 # The fields of the frame that a compiled loop gets. All are addresses.
 PARAMETERS, PROGRAM, AT, KNOWN, REGISTERS, COUNTERS, RESULTS = range(7)
 
@@ -37,6 +39,7 @@ def _run(
     memory: int,
     first: int,
     stop: int,
+    taken: Ints,
     results: int,
     all_counters: int,
     routines: Ints,
@@ -51,12 +54,15 @@ def _run(
     # These cannot take NONE, and so need no test for a negative index.
     true_at, known_at = mc.ints(at.ctypes.data), mc.ints(known.ctypes.data)
     chains.clear(chain)
-    for start in range(first, stop, BLOCK):
-        if flag[0]:
-            return
+    following, blocks = first + mc.fetch_add(taken.ctypes.data, _BLOCKS_TAKEN * BLOCK), 0
+    while following < stop and not flag[0]:
+        start, following, blocks = following, following + BLOCK, blocks + 1
+        # Blocks are taken ahead, so that this thread's last is known as such.
+        if blocks % _BLOCKS_TAKEN == 0:
+            following = first + mc.fetch_add(taken.ctypes.data, _BLOCKS_TAKEN * BLOCK)
         rows, counters = BLOCK if stop - start > BLOCK else stop - start, all_counters
-        is_last = start + rows == stop
-        unpacks = is_last or (start - first) // BLOCK % binning.BLOCKS_BETWEEN_UNPACKING == 0
+        is_last = following >= stop
+        unpacks = is_last or blocks % binning.BLOCKS_BETWEEN_UNPACKING == 0
         for w in range(WORDS):
             left = rows - 64 * w
             mc.ints(live)[w] = -1 if left >= 64 else (1 << left) - 1 if left > 0 else 0
@@ -153,10 +159,19 @@ def aligned(size: int) -> NDArray[np.uint8]:
     return memory[-memory.ctypes.data % 64 :][:size]
 
 
-def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints, loops: Ints | None = None) -> None:
+def run(
+    program: Ints,
+    placed: Ints,
+    first: int,
+    stop: int,
+    results: Ints,
+    loops: Ints | None = None,
+    taken: Ints | None = None,
+) -> None:
     """Run rows `first` to `stop`. Every column must be padded to a whole block.
 
     Where `loops` is not 0, a compiled loop does a run of instructions, and that is its parameters' address.
+    Threads that have the same `taken`, a count of rows, run each block once between them.
     """
     memory = aligned(_REGISTERS + int(placed[OFFSETS, -1]))
     counters = aligned(oc.BIN_BYTES * int(placed[READERS, -1]))
@@ -170,6 +185,7 @@ def run(program: Ints, placed: Ints, first: int, stop: int, results: Ints, loops
         memory.ctypes.data,
         first,
         stop,
+        np.zeros(1, np.int64) if taken is None else taken,
         results.ctypes.data,
         counters.ctypes.data,
         rt.addresses(program[:, 0]),

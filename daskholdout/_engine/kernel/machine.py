@@ -89,6 +89,12 @@ as_float = instruction(types.float64, 1, lambda b, bits: b.bitcast(bits, F64))
 as_bits = intrinsic(lambda _, x: (types.int64(x), lambda _, b, __, args: b.bitcast(args[0], I64)))
 # x * y + z rounded once, on every processor.
 fma = intrinsic(lambda _, x, y, z: (x(x, y, z), lambda _, b, __, args: b.fma(*args)))
+# Adds to the integer at an address in one step that no other thread can split, and gives what was there.
+fetch_add = instruction(
+    types.int64,
+    2,
+    lambda b, at, step: b.atomic_rmw("add", b.inttoptr(at, I64.as_pointer()), step, "monotonic"),
+)
 lowest_bit = instruction(types.int64, 1, lambda b, word: b.cttz(word, cgutils.true_bit))
 product_overflows = instruction(
     types.boolean, 2, lambda b, x, y: b.extract_value(b.smul_with_overflow(x, y), 1)
