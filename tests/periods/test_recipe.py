@@ -5,16 +5,20 @@ from contextlib import chdir
 import manual
 import pytest
 
+import daskholdout as dh
 from benchmarks import splitting
 from benchmarks.validity import renewal
 
 
-def test_the_manuals_recipe(tmp_path):
+def test_the_manuals_recipe(tmp_path, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: 1)
     names = manual.run("periods.md", {}, tmp_path, slice(1))
     with chdir(tmp_path), names["study"]:
-        gates = [names["run"](number) for number in (1, 2, 3)]
+        # Each gate is of other trees, which may differ more or less, so one fixed query shows the narrowing.
+        weeks = [(names["run"](number), names["study"].ask(dh.rate("late"))) for number in (1, 2, 3)]
+    gates, rates = zip(*weeks, strict=True)
     assert [gate.window for gate in gates] == [(1, 1), (1, 2), (1, 3)]
-    assert gates[-1].high - gates[-1].low < gates[0].high - gates[0].low
+    assert rates[-1].high - rates[-1].low < rates[0].high - rates[0].low
 
 
 @pytest.mark.filterwarnings("ignore:The study is spending fast")
