@@ -6,15 +6,10 @@ and F1 do.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import reduce
 from operator import and_
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from daskholdout._arrays import Ints
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
@@ -28,51 +23,43 @@ _BOTH_KNOWN = 0b000_011_011
 _DEEPEST = 3
 
 
-@dataclass
-class Count:
+# A slot of the first bin, and how many times it counts toward the size, the total and the squares.
+Term = tuple[int, int, int, int]
+# The rows of each set of cases, from the known rows and the true ones. Bit 0 is true, and bit 1 false.
+_FROM_FLAGS = (0, 0), (0, 1), (1, -1), (1, 0)
+
+
+class Count(NamedTuple):
     truth: int
     within: Sequence[int]
     has_bin: int
     bin_of_row: int
     bins: int
-    # Sums of flags give the rows and the true rows. For each byte of flags, by its first slot, a matrix
-    # takes the flags' counts to a size, a total and the squares, in rows.
-    weights: dict[int, Ints] = field(default_factory=dict)
+    terms: list[Term]
 
-    def add_pair(self, slot: tuple[int, int], counted: int, true: int) -> None:
-        """Count rows by a pair of flags. In a set of cases, bit 0 is its true rows and bit 1 its false."""
-        first, place = slot
-        weights = _weights(place, counted & 0b11, true & 0b11)
-        self.weights[first] = self.weights[first] + weights if first in self.weights else weights
-
-    def in_each_bin(self, slots: NDArray[Any]) -> NDArray[Any]:
-        """For each bin a size, a total and the squares, in rows."""
-        flags = [slots[first : first + oc.FLAGS * self.bins].reshape(-1, oc.FLAGS) for first in self.weights]
-        return np.asarray(reduce(np.add, map(np.dot, flags, self.weights.values())))
-
-
-@cache
-def _weights(place: int, counted: int, true: int) -> Ints:
-    # The false rows are the known ones, less the true.
-    of_cases = np.array([[0, 1], [1, -1], [1, 0]])
-    rows, true_rows = (of_cases[cases - 1] * bool(cases) for cases in (counted, true))
-    weights = np.zeros((oc.FLAGS, 3), np.int64)
-    weights[place : place + 2] = np.transpose([rows, true_rows, true_rows])
-    return weights
+    def add_pair(self, slot: int, counted: int, true: int) -> None:
+        """Count the rows of two sets of cases, by a pair of flags."""
+        (size, more), (total, more_true) = _FROM_FLAGS[counted & 0b11], _FROM_FLAGS[true & 0b11]
+        self.terms.extend([(slot, size, total, total), (slot + 1, more, more_true, more_true)])
 
 
 class Flags:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
         self._counts: list[Count] = []
-        self._slots: dict[tuple[int, ...], tuple[int, int]] = {}
+        self._slots: dict[tuple[int, ...], int] = {}
         # For each way to bin, the byte that is being filled: its first slot, its flags and the next place.
         self._open: dict[tuple[int, int], tuple[int, int, int]] = {}
 
-    def count(self, truth: int, within: Sequence[int], has_bin: int, bin_of_row: int, bins: int) -> Count:
-        """Among the rows where all of `within` hold, those where the truth is known, and where it is true."""
-        self._counts.append(Count(truth, within, has_bin, bin_of_row, bins))
-        return self._counts[-1]
+    def count(
+        self, truth: int, within: Sequence[int], has_bin: int, bin_of_row: int, bins: int
+    ) -> list[Term]:
+        """Among the rows where all of `within` hold, those where the truth is known, and where it is true.
+
+        `lower` fills in the terms.
+        """
+        self._counts.append(Count(truth, within, has_bin, bin_of_row, bins, []))
+        return self._counts[-1].terms
 
     def lower(self) -> None:
         program = self._lowering.assembler.so_far() if self._counts else []
@@ -92,14 +79,14 @@ class Flags:
             if counted >> shift & 0b11:
                 count.add_pair(self._pair(count, second, [side]), counted >> shift, true >> shift)
 
-    def _pair(self, count: Count, truth: int, within: Sequence[int]) -> tuple[int, int]:
-        """The byte and the flag for the chosen rows where the truth is known. That for true rows follows."""
+    def _pair(self, count: Count, truth: int, within: Sequence[int]) -> int:
+        """The slot for the chosen rows where the truth is known. That for true rows follows."""
         assembler, bins = self._lowering.assembler, (count.bin_of_row, count.bins)
         chosen = conditions.join(self._lowering, oc.AND, [count.has_bin, *within])
         if (key := (truth, chosen, *bins)) not in self._slots:
             first, flags, place = self._open.get(bins) or (assembler.reserve(oc.FLAGS * count.bins), NONE, 0)
             self._open[bins] = first, assembler.add(oc.FLAG, flags, truth, chosen, place), place + 2
-            self._slots[key] = first, place
+            self._slots[key] = first + place
             if place + 2 == oc.FLAGS:
                 self._close(bins)
         return self._slots[key]

@@ -4,9 +4,12 @@ The constants cut the compared value into bins. The kernel sums each bin, and a 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from operator import attrgetter
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +33,7 @@ from daskholdout._query.typecheck import Types
 # With fewer members than these, a pass for each is quicker.
 _FEWEST_COUNTS, _FEWEST_SUMS = 24, 6
 _BINS_TO_AN_EDGE = 4
+_MOST_CONDITIONS = 16  # of a slice. The time to find its families grows with their square
 _AT, _ABOVE, _LEAST, _MOST = range(4)
 # Each comparison holds from one of these and below another: its constant, the next float, or an infinity.
 _CUTS = {
@@ -39,8 +43,8 @@ _CUTS = {
     "gt": (_ABOVE, _MOST),
     "ge": (_AT, _MOST),
 }
-# A slice's comparison that could cut it, its other conditions, and a name for all but the constant.
-_Way = tuple[Node, tuple[Node, ...], str]
+_TEXT = attrgetter("text")
+_NUMBERS = {int, float, NoneType}
 
 
 class Family(NamedTuple):
@@ -51,7 +55,7 @@ class Family(NamedTuple):
     others: tuple[Node, ...]  # the rest of the slice's conditions
 
 
-@dataclass
+@dataclass(eq=False)
 class Cut:
     instruction: int  # that gives each row's bin
     bins: int
@@ -61,17 +65,13 @@ class Cut:
     def reads_first_bin(self) -> bool:
         return not self.runs[0].all()
 
-    @cached_property
-    def _single_bins(self) -> Ints | None:
-        return self.runs[0] if (self.runs[1] - self.runs[0] == 1).all() else None
-
     def over_runs(self, by_bin: NDArray[Any]) -> NDArray[Any]:
-        """From a row for each bin to one for each comparison."""
-        if self._single_bins is not None:
-            return by_bin.take(self._single_bins, axis=0)
-        # Python's integers cannot overflow.
-        before = np.cumsum(np.insert(by_bin, 0, 0, axis=0), axis=0, dtype=object)
-        return np.asarray(before[self.runs[1]] - before[self.runs[0]])
+        """On the last axis, from a sum for each bin to one for each comparison."""
+        firsts, stops = self.runs
+        if (stops - firsts == 1).all():
+            return by_bin.take(firsts, axis=-1)
+        before = np.cumsum(np.insert(by_bin, 0, 0, axis=-1), axis=-1)
+        return np.asarray(before[..., stops] - before[..., firsts])
 
 
 class BinnedSums:
@@ -79,41 +79,23 @@ class BinnedSums:
 
     def __init__(self, lowering: Lowering, flags: Flags, family: Family, cut: Cut) -> None:
         key, value, span, is_open, others = family
-        self._cut, self._has_value, self._excess = cut, value is not None, None
+        self.cut, self.has_value, self.is_count = cut, value is not None, lowering.is_count(value, span)
+        self.excess: slice | None = None  # the slots of what is clipped
         has_bin, within = lowering.known(key), list(map(lowering.truth, others))
-        self.count, self.is_count = cut.runs.shape[1], lowering.is_count(value, span)
         if value is None or self.is_count:
             truth = NONE if value is None else lowering.truth(value)
-            self._count = flags.count(truth, within, has_bin, cut.instruction, cut.bins)
+            self.terms = flags.count(truth, within, has_bin, cut.instruction, cut.bins)
             return
         chosen = conditions.join(lowering, oc.AND, [has_bin, *within])
         real = lowering.to_be_rounded(value)
         scaled = lowering.quantised(real, span)
         # Rows without a key are summed in bin 0, which does no harm unless some mean reads it.
         summed = chosen if within or cut.reads_first_bin else NONE
-        self._first = lowering.assembler.reduce(
-            oc.SUM_BY, 3 * cut.bins, scaled, summed, cut.instruction, cut.bins
-        )
+        first = lowering.assembler.reduce(oc.SUM_BY, 3 * cut.bins, scaled, summed, cut.instruction, cut.bins)
+        self.terms = [(first, 1, 0, 0), (first + 1, 0, 1, 0), (first + 2, 0, 0, 1)]
         if is_open:
-            self._excess = clipping.lower(lowering, real, span, chosen, cut.instruction, cut.bins)
-
-    def _by_bin(self, slots: NDArray[Any], first: int, stride: int) -> NDArray[Any]:
-        return slots[first : first + stride * self._cut.bins].reshape(-1, stride)
-
-    def table(self, slots: NDArray[Any]) -> NDArray[Any]:
-        """A row of sums for each comparison. Those of a count are in rows, and not yet on the scale."""
-        by_bin = self._count.in_each_bin(slots) if self.is_count else self._by_bin(slots, self._first, 3)
-        table = self._cut.over_runs(by_bin)
-        if not self._has_value:
-            table[:, 0] = by_bin[:, 0].sum()
-        return table
-
-    def excess(self, slots: NDArray[Any]) -> NDArray[Any] | None:
-        """A row of slots for each comparison, if anything was clipped."""
-        if self._excess is None:
-            return None
-        excess = self._by_bin(slots, self._excess, oc.EXCESS_SLOTS)
-        return self._cut.over_runs(excess) if np.count_nonzero(excess) else None
+            first = clipping.lower(lowering, real, span, chosen, cut.instruction, cut.bins)
+            self.excess = slice(first, first + oc.EXCESS_SLOTS * cut.bins)
 
 
 def by_groups(
@@ -128,7 +110,7 @@ def by_groups(
     if mean.by not in cuts:
         key, *more_keys = mean.by.keys
         tests = [] if more_keys else [test for (test,) in group_conditions(mean.by)]
-        if more_keys or (None,) in mean.by.groups or not all(map(_binnable(lowering.types, key), tests)):
+        if more_keys or (None,) in mean.by.groups or not all(_can_bin(lowering.types, key, tests)):
             key = _group_number(mean.by)
             tests = [call("eq", key, literal(number)) for number in range(len(mean.by.groups))]
         cuts[mean.by] = key, _cut(lowering, key, tests)
@@ -165,35 +147,37 @@ def find(lowering: Lowering, flags: Flags, means: Mapping[int, Mean]) -> list[tu
     # Families often share their comparisons.
     cuts: dict[tuple[str, ...], Cut] = {}
     for family, members in sorted(_families(means), key=lambda item: -len(item[1])):
-        can_bin = _binnable(types, family.key)
-        free = {at: test for at, test in members.items() if at not in taken and can_bin(test)}
-        if len(free) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
-            if (texts := tuple([test.text for test in free.values()])) not in cuts:
-                cuts[texts] = _cut(lowering, family.key, list(free.values()))
-            families.append((list(free), BinnedSums(lowering, flags, family, cuts[texts])))
-            taken.update(free)
+        places = [at for at in members if at not in taken]
+        tests = list(map(members.__getitem__, places))
+        if not all(can_bin := _can_bin(types, family.key, tests)):
+            places, tests = list(compress(places, can_bin)), list(compress(tests, can_bin))
+        if len(places) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
+            if (texts := tuple(map(_TEXT, tests))) not in cuts:
+                cuts[texts] = _cut(lowering, family.key, tests)
+            families.append((places, BinnedSums(lowering, flags, family, cuts[texts])))
+            taken.update(places)
     return families
 
 
 def _families(means: Mapping[int, Mean]) -> list[tuple[Family, dict[int, Node]]]:
     """Each family of some size, with the comparison of each member under that member's place."""
+    # Texts stand for nodes, which are slow to hash.
     found: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[int, Node]]] = {}
-    # Texts stand for nodes, which are slow to hash. A batch's slices and values come again and again.
-    ways_of_slice: dict[str, list[_Way]] = {}
     for at, (value, where, span, is_open, _, _, _) in means.items():
         if where is None and value.op not in _CUTS:
             continue
-        ways = ways_of_slice.get(where.text) if where else []
-        if ways is None:
-            ways = ways_of_slice[where.text] = _ways(conjuncts(where))  # type: ignore[union-attr]
-        for cut, others, name in ways:
-            if (entry := found.get(whole := (name, value.text, span, is_open))) is None:
-                entry = found[whole] = (cut.args[0], value, span, is_open, others), {}
-            entry[1][at] = cut
+        tests = conjuncts(where)
+        for place, test in enumerate(tests if len(tests) <= _MOST_CONDITIONS else ()):
+            if _is_cut(test):
+                key, others = test.args[0], tests[:place] + tests[place + 1 :]
+                name = key.text, value.text, span, is_open, *map(_TEXT, others)
+                if (entry := found.get(name)) is None:
+                    entry = found[name] = (key, value, span, is_open, others), {}
+                entry[1][at] = test
         if value.op in _CUTS and span == UNIT and _is_cut(value):
             key = value.args[0]
             if (entry := found.get(counted := (key.text, where and where.text))) is None:
-                entry = found[counted] = (key, None, span, False, conjuncts(where)), {}
+                entry = found[counted] = (key, None, span, False, tests), {}
             entry[1][at] = value
     return [(Family(*family), members) for family, members in found.values() if len(members) >= _FEWEST_SUMS]
 
@@ -202,32 +186,24 @@ def _is_cut(node: Node) -> bool:
     return node.op in _CUTS and node.args[1].op == "lit" and not isinstance(node.args[1].value, bool)
 
 
-def _ways(conditions: tuple[Node, ...]) -> list[_Way]:
-    ways = []
-    for place, cut in enumerate(conditions):
-        if _is_cut(cut):
-            others = conditions[:place] + conditions[place + 1 :]
-            name = cut.args[0].text
-            for other in others:
-                name += f" {other.text}"
-            ways.append((cut, others, name))
-    return ways
+def _constants(types: Types, comparisons: Sequence[Node]) -> list[Any]:
+    return [
+        value
+        if type(value := test.args[1].value) in _NUMBERS
+        else constants.as_number(value, types.common(test.args))
+        for test in comparisons
+    ]
 
 
-def _constant(types: Types, comparison: Node) -> float:
-    value = comparison.args[1].value
-    return value if type(value) in (int, float) else constants.as_number(value, types.common(comparison.args))
-
-
-def _binnable(types: Types, key: Node) -> Callable[[Node], bool]:
-    """The test of whether a comparison of this key with a constant can be binned."""
+def _can_bin(types: Types, key: Node, comparisons: Sequence[Node]) -> list[bool]:
+    """Of each comparison of this key with a constant, whether it can be binned."""
     dtype = types.of(key)
     if key.op == "lit" or dtype in (NULL, BOOLEAN):
-        return lambda _: False
+        return [False] * len(comparisons)
     if dtype == TEXT:
-        return lambda test: test.op == "eq" and test.args[1].value is not None
+        return [test.op == "eq" and test.args[1].value is not None for test in comparisons]
     # Integers bin as floats, which is exact for constants below 2**53.
-    return lambda test: test.args[1].value is not None and abs(_constant(types, test)) < 2**53
+    return [value is not None and abs(value) < 2**53 for value in _constants(types, comparisons)]
 
 
 def _cut(lowering: Lowering, key: Node, comparisons: Sequence[Node]) -> Cut:
@@ -251,7 +227,7 @@ def _cut(lowering: Lowering, key: Node, comparisons: Sequence[Node]) -> Cut:
 
 def _stretches(types: Types, comparisons: Sequence[Node]) -> Floats:
     """Where each comparison holds: from the first row, and below the second unless that is infinite."""
-    at = np.array([_constant(types, each) for each in comparisons], np.float64)
+    at = np.array(_constants(types, comparisons), np.float64)
     ends = np.array([at, np.nextafter(at, np.inf), np.full(len(at), -np.inf), np.full(len(at), np.inf)])
     chosen = pairs([_CUTS[each.op] for each in comparisons]).astype(np.int64)
     return np.asarray(ends[chosen, np.arange(len(at))])

@@ -3,24 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskholdout._arrays import Ints, ranges
-from daskholdout._core.scale import U
+from daskholdout._arrays import Ints
 from daskholdout._core.sums import SumsTable
 from daskholdout._engine import binned_means, clipping, rankings
 from daskholdout._engine.binned_counts import Flags
-from daskholdout._engine.binned_means import BinnedSums
 from daskholdout._engine.kernel import opcodes as oc
 from daskholdout._engine.kernel.opcodes import NONE
 from daskholdout._engine.lowering import conditions
 from daskholdout._engine.lowering.core import Lowering
 from daskholdout._engine.program import BoundProgram
 from daskholdout._engine.rankings import Placements, Tally
+from daskholdout._engine.table_layout import Binned, Slots, TableLayout
 from daskholdout._query.dtypes import INTEGER
 from daskholdout._query.measures import Mean
 from daskholdout._query.requests import Cells
@@ -34,35 +32,20 @@ class Summation:
     def __init__(self, measures: Sequence[Summed], types: Types, by_unit: bool) -> None:
         self._by_unit, lowering = by_unit, Lowering(types)
         flags, cuts = Flags(lowering), dict[Any, Any]()
-        # The table's columns are in the order of the passes, and `_order` puts them in that of the measures.
-        self._measures, self._binned = measures, list[BinnedSums]()
-        places, widths, ungrouped = [], np.ones(len(measures), np.int64), dict[int, Mean]()
+        binned, ungrouped = list[Binned](), dict[int, Mean]()
         for at, mean in enumerate(measures):
             if type(mean) is not Mean or mean.of_units:
                 continue
             if mean.by:
-                widths[at] = len(mean.by.groups)
-                self._binned.append(binned_means.by_groups(lowering, flags, mean, cuts))
-                places.append(at)
+                binned.append(([at], binned_means.by_groups(lowering, flags, mean, cuts)))
             else:
                 ungrouped[at] = mean
-        for members, sums in binned_means.find(lowering, flags, ungrouped):
-            self._binned.append(sums)
-            places += members
+        binned += binned_means.find(lowering, flags, ungrouped)
         flags.lower()
-        others = sorted(set(range(len(measures))).difference(places))
+        others = sorted(set(range(len(measures))).difference(*[places for places, _ in binned]))
         _lower_shared(lowering, ungrouped.values())
-        slots = [_lower(lowering, measures[at]) for at in others]
-        self.program = lowering.assembler.finish()
-        self._starts, in_passes = widths.cumsum() - widths, np.array(others + places)
-        self._order = ranges(self._starts[in_passes], widths[in_passes]).argsort(kind="stable")
-        ops, firsts, more = np.fromiter(chain.from_iterable(slots), np.int64).reshape(-1, 3).T
-        self._slots = firsts[:, None] + np.where((ops == oc.COUNT)[:, None], (0, 1, 1), (0, 1, 2))
-        [self._clipped] = ((ops == oc.SUM) & (more != NONE)).nonzero()
-        self._excess = more[self._clipped, None] + np.arange(oc.EXCESS_SLOTS)
-        self._tallies = {others[at]: slots[at][1:] for at in (ops == oc.TALLY).nonzero()[0].tolist()}
-        scales = [np.full(sums.count, U if sums.is_count else 1) for sums in self._binned]
-        self._scales = np.concatenate([np.where(ops == oc.COUNT, U, 1), *scales])
+        alone = {at: _lower(lowering, measures[at]) for at in others}
+        self.program, self._layout = lowering.assembler.finish(), TableLayout(measures, alone, binned)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle only what workers need."""
@@ -78,24 +61,7 @@ class Summation:
         return np.asarray(reduce(np.add, parts[1:], parts[0] if fits else parts[0].astype(object)))
 
     def finish(self, whole: NDArray[Any]) -> SumsTable:
-        tables = [whole.take(self._slots, mode="clip"), *[sums.table(whole) for sums in self._binned]]
-        table = np.concatenate(tables).T
-        moved, end = np.zeros(table.shape), len(self._slots)
-        if len(rows := self._clipped):
-            moved[:, rows] = clipping.moved(whole[self._excess], table[0, rows])
-        for sums in self._binned:
-            own = slice(end, end := end + sums.count)
-            if (excess := sums.excess(whole)) is not None:
-                moved[:, own] = clipping.moved(excess, table[0, own])
-        # On the scale, a count of ten billion rows needs Python's integers too.
-        table = table if table[0].max() < 2**63 // U else table.astype(object)
-        table[1:] *= self._scales
-        tallies = {
-            place: whole[first : first + 2 * bins].reshape(2, -1).astype(np.float64)
-            for place, (first, bins) in self._tallies.items()
-        }
-        table, moved = table.take(self._order, axis=1), moved.take(self._order, axis=1)
-        return SumsTable(self._measures, self._starts, table, moved, tallies)
+        return self._layout.read(whole)
 
 
 def _lower_shared(lowering: Lowering, means: Iterable[Mean]) -> None:
@@ -107,8 +73,7 @@ def _lower_shared(lowering: Lowering, means: Iterable[Mean]) -> None:
     lowering.truths(sorted(shared, key=lambda test: test.args[:1]))
 
 
-def _lower(lowering: Lowering, request: Summed) -> tuple[int, int, int]:
-    """An instruction, its first slot, and a tally's number of bins or the first slot of what is clipped."""
+def _lower(lowering: Lowering, request: Summed) -> Slots:
     if not isinstance(request, Mean):
         if isinstance(request, Tally):
             return oc.TALLY, *rankings.lower_tally(lowering, request)

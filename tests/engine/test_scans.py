@@ -213,6 +213,12 @@ def test_sums_too_large_for_int64_are_merged_exactly():
     for measure, part in ((mean, np.array([2**32, 2**62, 2**62])), (share, np.array([2**32, 2**32]))):
         job = Summation([measure], Types({"x": FLOAT}), False)
         assert job.finish(job.merge([job.merge([part] * 3), part])) == {measure: Sums(2**34, 2**64, 2**64)}
+    # Each bin's sums fit in int64, and those of a slice of several bins do not.
+    job = Summation(
+        below := [mean._replace(where=(x < at)._node) for at in range(8)], Types({"x": FLOAT}), False
+    )
+    found = job.finish(np.tile([2**32, 2**62, 2**62], job.program.slots // 3))
+    assert [found[each].total for each in below] == [2**62 * bins for bins in range(1, 9)]
 
 
 @pytest.mark.parametrize(
