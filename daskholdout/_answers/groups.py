@@ -54,4 +54,4 @@ def column_of(groups: Mapping[Any, Any], field: str, default: Any = None) -> Seq
 def varying(listed: Iterable[Mapping[Any, Any]], fields: Sequence[str]) -> set[str]:
     """Those of the fields for which some of these have no one value that all their groups share."""
     own = [groups.columns if type(groups) is Groups and groups.names else fields for groups in listed]
-    return set().union(*own)
+    return set().union(*own).intersection(fields)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from array import array
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,7 @@ _FIELDS = {
     "limit": "float64",
     "direction": "string",
     "window": "int64",
-    "time": "string",
+    "time": "timestamp[s]",
 }
 
 
@@ -57,22 +58,21 @@ class Tabular:
         answers = self._answers()
         fields = columns_of(answers, [*_FIELDS, "groups"])
         grouped = [groups for groups in fields.pop("groups") if groups is not None]
-        rows = pa.array(zip(*fields.values(), strict=True), _record(), size=len(answers))
-        columns = dict(zip(_FIELDS, rows.flatten(), strict=True))
-        columns["time"] = columns["time"].cast(pa.timestamp("s", "UTC"))
-        group = pa.nulls(len(answers), pa.string())
+        times = {time: time and datetime.fromisoformat(time) for time in set(fields["time"])}
+        fields["time"] = list(map(times.__getitem__, fields["time"]))
+        columns, places = {}, None
         if grouped:
             places = pa.array(np.arange(len(answers)).repeat(list(map(_rows, answers))))
-            group, varied = _group_texts(answers), varying(grouped, _OF_A_PART)
-            for name, column in columns.items():
-                if name not in _OF_A_PART:
-                    columns[name] = column.take(places)
-                elif name in varied:
-                    columns[name] = _of_parts(answers, name, column.type)
-                else:
-                    columns[name] = pa.array(_shared(answers, name), column.type).take(places)
-        table = {"name": columns.pop("name"), "query": columns.pop("query"), "group": group}
-        for name, column in columns.items():
+            for name in varying(grouped, _OF_A_PART):
+                columns[name] = _of_parts(answers, name, _types()[name])
+            fields |= {name: _shared(answers, name) for name in _OF_A_PART if name not in columns}
+        count = len(answers) if places is None else len(places)
+        for name in fields.keys() - columns.keys():
+            columns[name] = _column(fields[name], _types()[name], places, count)
+        group = _group_texts(answers) if grouped else pa.nulls(count, pa.string())
+        table = dict.fromkeys(["name", "query"]) | {"group": group}
+        for name in _FIELDS:
+            column = columns[name]
             table |= zip(_PAIRS[name], column.flatten(), strict=True) if name in _PAIRS else {name: column}
         return pa.table(table)
 
@@ -106,11 +106,22 @@ class Tabular:
 
 
 @cache
-def _record() -> pa.DataType:
+def _types() -> dict[str, pa.DataType]:
     import pyarrow as pa
 
-    pairs = {name: pa.struct([(end, _FIELDS[name]) for end in ends]) for name, ends in _PAIRS.items()}
-    return pa.struct((_FIELDS | pairs).items())
+    types = {name: pa.type_for_alias(alias) for name, alias in _FIELDS.items()}
+    pairs = {name: pa.struct([(end, types[name]) for end in ends]) for name, ends in _PAIRS.items()}
+    return types | pairs | {"time": pa.timestamp("s", "UTC")}
+
+
+def _column(values: list[Any], kind: pa.DataType, places: Any, count: int) -> pa.Array:
+    """A value for each answer, at these places. Most fields are the same for all of a batch."""
+    import pyarrow as pa
+
+    if values and values[0] == values[-1] and values.count(values[0]) == len(values):
+        return pa.nulls(count, kind) if values[0] is None else pa.repeat(pa.scalar(values[0], kind), count)
+    column = pa.array(values, kind)
+    return column if places is None else column.take(places)
 
 
 def _rows(answer: Answer) -> int:

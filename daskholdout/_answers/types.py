@@ -207,6 +207,8 @@ class AnswerMap(Tabular, Mapping[Key, Answer], Generic[Key]):
         return list(self._dict.values())
 
     def __getitem__(self, key: Key) -> Answer:
+        if isinstance(key, slice):
+            raise UsageError("A dict's answers are found by key. To slice them, take list(answers.values()).")
         return self._dict[key]
 
     def __iter__(self) -> Iterator[Key]:
