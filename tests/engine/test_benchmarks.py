@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, nullcontext
 from functools import partial
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,8 @@ import pyarrow as pa
 import pytest
 from cli.invoking import cli
 from distributed import get_task_stream
+from matplotlib.image import imread
+from service.processes import installed
 from threadpoolctl import threadpool_limits
 
 from benchmarks import model_check, nightly, private, report, trees
@@ -22,7 +25,8 @@ from benchmarks.scale import clusters, parts
 from benchmarks.scale.__main__ import PARTS
 from benchmarks.speed import __main__ as speed
 from benchmarks.speed import workloads
-from benchmarks.speed.table import Table
+from benchmarks.speed.table import FEATURES, Table
+from daskholdout._answers.types import AnswerList
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +82,14 @@ def test_the_suite_agrees_with_duckdb_while_its_scans_are_timed_apart(table, tim
         speed.check(each, work.rewritten["DuckDB"]())
 
 
+def test_the_scans_beside_memory_have_duckdbs_means(table, timed):
+    speed.scan_beside_memory(table, 60_000, SimpleNamespace(random=partial(next, count(0.5, 1e-6))))
+    features = ", ".join(f"avg({name})" for name in FEATURES)
+    means = np.array(table.duckdb.execute(f"SELECT {features} FROM train").fetchone())
+    first = next(result for result in timed if isinstance(result, AnswerList))
+    assert [answer.guess for answer in first] == pytest.approx(means * (0.5 + 1e-6 * np.arange(len(means))))
+
+
 def test_the_command_of_speed_prints_and_draws_what_it_checked(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(speed, "MORE_ROUNDS", {})
     speed.main(["one", "--rows=200000", "--rounds=1", "--quick", f"--chart={tmp_path}/speed.png"])
@@ -94,6 +106,9 @@ def test_the_pictured_report_shows_the_broken_carrier(tmp_path, monkeypatch, fli
         report.run_nightly(tmp_path)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert "UA" in {fall["group"] for fall in results["falls"]}
+    installed("chromium")
+    report.photograph(tmp_path / "out" / "report.html", tmp_path / "report.png")
+    assert imread(tmp_path / "report.png").shape[1] == 1880
 
 
 def test_the_nightly_job_holds_the_scripts_figures(tmp_path, monkeypatch):

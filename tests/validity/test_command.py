@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 from benchmarks.validity import __main__ as command
-from benchmarks.validity import rare, real_tables, tasks
+from benchmarks.validity import commits, rare, real_tables, tasks
 
 TINY = {
     "feature_selection": {"n": 2_000, "features": 2_000},
@@ -41,6 +41,16 @@ def test_the_attacks_break_a_plain_holdout_and_not_ours(tmp_path, monkeypatch, c
     )
     assert "1 of 1" in plain and ours == {"0 of 1"}
     assert (tmp_path / "validity.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_gates_on_commits_decide_none_wrongly(monkeypatch, capsys):
+    for name, value in {"THEIR_ROWS": 20_000, "COMMITS": 2, "DISTANCES": {"far": (0.05, 0.0)}}.items():
+        monkeypatch.setattr(commits, name, value)
+    monkeypatch.setattr(commits, "planned_rows", lambda: 30_000)
+    monkeypatch.setattr("sys.argv", ["validity", "gated_commits", "--quick"])
+    command.main()
+    found = [(row["decided"], row["wrongly"]) for row in rows_of(capsys.readouterr().out)]
+    assert found == [("2 of 2", "0")] * 2
 
 
 def test_the_table_of_rare_events_has_the_known_auc_and_decides_the_clear_comparison(
