@@ -34,6 +34,7 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     return np.asarray(np.arange(ends[-1] if len(ends) else 0) + (starts - ends + counts).repeat(counts))
 
 
-def copied(records: NDArray[Any]) -> NDArray[Any]:
-    """NumPy would copy the fields one by one, which takes twenty times as long."""
-    return records.view(f"V{records.itemsize}").copy().view(records.dtype)
+def as_slice(places: Ints) -> slice | Ints:
+    """For places that rise, an index that takes no copy if they have no gap."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first == len(places) - 1 else places

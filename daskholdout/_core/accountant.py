@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskholdout._arrays import Flags, Floats, Ints, copied
+from daskholdout._arrays import Flags, Floats, Ints
 from daskholdout._core import bands, intervals, menus
 from daskholdout._core.account import Account
 from daskholdout._core.bands import BandAccount
-from daskholdout._core.claims import Claims
 from daskholdout._core.intervals import RANKS
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Private, Statistics
 from daskholdout._core.sums import GroupSums, Moments
+from daskholdout._core.tables import Claims
 
 if TYPE_CHECKING:
     from daskholdout._core.holdout import HoldoutSums
@@ -74,14 +74,10 @@ class Accountant:
         """
         if self.has_looked:
             raise ValueError("An accountant serves one batch.")
-        statistics = statistics._replace(means=copied(statistics.means))
+        statistics = statistics._replace(means=statistics.means.copy())
         statistics.require_sound()
-        claims = self._claims = Claims.blank(len(statistics.first))
-        claims["range"] = claims["interval"] = np.transpose([statistics.low, statistics.high])
-        claims["reach"] = np.inf
-        claims["limits"] = -np.inf, np.inf
-        claims["is_screen"] = is_screen
-        tests = 2 * int((~claims["is_screen"]).sum())
+        self._claims = _untold(np.array([statistics.low, statistics.high]).T, is_screen)
+        tests = 2 * int((~self._claims["is_screen"]).sum())
         if is_last:
             self._most_level = self._opening.last_level(tests)
         else:
@@ -105,9 +101,19 @@ class Accountant:
         is_in_turn = self._covered == start and not self._decided
         self._require(is_in_turn and start + len(offered) <= len(self._claims), "Checks come one by one")
         menus.require_sound_cells(offered)
-        claims: Claims = self._claims[start : start + len(offered)].copy()
+        run = self._claims[start : start + len(offered)]
+        try:
+            self._locate(run, offered)
+        finally:
+            # What was found of the checks that are discarded must not reach their later claims.
+            if len(rest := run[self._located - start :]):
+                rest[:] = _untold(rest["range"], rest["is_screen"])
+        claims: Claims = self._claims[start : self._located].read_only()
+        return claims
+
+    def _locate(self, claims: Claims, offered: Claims) -> None:
         claims.fill(menus.CELL_MENU, offered)
-        claims["cell"] = menus.cell_of(claims, self._values[start : start + len(claims)])
+        claims["cell"] = menus.cell_of(claims, self._values[self._located : self._located + len(claims)])
         claims = claims[: _through_first(menus.is_away(claims))]
         is_wrong = menus.is_outside_band(claims) | claims["always_spends"]
         claims["spent"] = np.where(np.isnan(claims["cell"]), claims["void_spends"], is_wrong)
@@ -115,19 +121,17 @@ class Accountant:
         if usual := len(claims) - int(menus.is_away(claims[-1:])[0]):
             prices[:usual] += self._widen(claims[:usual], offered[:usual], prices[:usual])
         count = _through_first(menus.is_widened(claims) | claims["moved"])
-        # A view would keep the outcomes that are discarded.
-        claims = claims[:count].copy() if count < len(offered) else claims
-        self._release(slice(start, start + count), claims, prices[:count])
+        self._pay(claims[:count], prices[:count])
         self._located += count
         self._covered += min(count, usual)
-        return claims
 
     @_silent
     def cover(self, offered: Claims) -> Claims:
         """Tell how the cell that `locate` stopped at is widened."""
         self._require(self._covered < self._located and len(offered) == 1, "A widening follows its cell")
         claims: Claims = self._claims[self._covered : self._located].copy()
-        self._release(slice(self._covered, self._located), claims, self._widen(claims, offered, np.zeros(1)))
+        self._pay(claims, self._widen(claims, offered, np.zeros(1)))
+        self._claims[self._covered : self._located] = claims
         self._covered += 1
         return claims
 
@@ -179,7 +183,8 @@ class Accountant:
         claims = claims[:count].copy()
         claims["interval"] = menus.interval(claims)
         claims["turn"] = self._decided + 1 + np.arange(count)
-        self._release(rows[:count], claims, prices[:count])
+        self._pay(claims, prices[:count])
+        self._claims[rows[:count]] = claims
         self._decided += count
         return claims
 
@@ -216,12 +221,20 @@ class Accountant:
         if not (self.has_looked and is_in_turn) or self.is_last:
             raise ValueError(f"{rule}, in a batch that is open and not the last.")
 
-    def _release(self, rows: slice | Ints, claims: Claims, prices: Floats) -> None:
+    def _pay(self, claims: Claims, prices: Floats) -> None:
         if not np.isfinite(prices).all():
             raise ValueError("An outcome that its menu gave no chance cannot be released.")
         claims["price"] += prices
-        self._claims[rows] = claims
         self._account = self._account.paying(float(prices.sum()))
+
+
+def _untold(ranges: Floats, is_screen: Flags) -> Claims:
+    claims = Claims.blank(len(ranges))
+    claims["range"] = claims["interval"] = ranges
+    claims["reach"] = np.inf
+    claims["limits"] = -np.inf, np.inf
+    claims["is_screen"] = is_screen
+    return claims
 
 
 def _through_first(marked: Any) -> int:

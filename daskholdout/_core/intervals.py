@@ -4,32 +4,20 @@ They hold given a slice's number of rows, so it needs no floor. Nothing here is 
 by `finish`. Values are shares of the range, and an upper end is the lower end of the mirror image.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betainc
 
-from daskholdout._arrays import Floats, clip, where_true
+from daskholdout._arrays import Flags, Floats, clip, where_true
 from daskholdout._core import precisions
 from daskholdout._core.formulas import Bounds
 from daskholdout._core.inequalities import bernstein, best_bet, binomial, chernoff, penalty
 from daskholdout._core.scale import ROUNDING
 from daskholdout._core.sums import Moments
+from daskholdout._core.tables import Means
 
 # The methods. SIGNS is BOUNDED for values of -1, 0 and 1, which also have a sign test. Then come two for
 # AUCs, and one for a difference of average precisions.
 COUNT, BOUNDED, SIGNS, RANKS, WEIGHTED_RANKS, PRECISIONS = METHODS = range(6)
-# One mean of one check, with its method's constants. All are fixed before the batch. One without a portion
-# stands for rows of a kind that only the holdout has: it is 0, and `Statistics.private` covers their count.
-MEAN = np.dtype(
-    [("check", "<i4"), ("method", "<i4")]
-    + [(name, "<f8") for name in ("portion", "low", "high", "centre")]
-    # Forecasts of the sample's `Moments`. They affect only the width.
-    + [(name, "<f4") for name in ("size", "disorder")]
-    + [(name, "<f4", 2) for name in ("variance", "weight", "weight_square")]
-)
-Records = NDArray[Any]
 
 # Portions of an end's chance to miss: for the fallback, and for each bound that an AUC's main one rests on.
 _CHERNOFF_PORTION, _AUXILIARY_PORTION = 0.03, 0.025
@@ -50,12 +38,12 @@ def wins_and_losses(sample: Moments) -> Floats:
     return np.rint([(differing + lead) / 2, (differing - lead) / 2])
 
 
-def sign_test(wins: Floats, losses: Floats, level: Floats) -> Records:
+def sign_test(wins: Floats, losses: Floats, level: Floats) -> Flags:
     """Whether a fair coin would win so often with probability below exp(-level)."""
     return np.asarray((wins > 0) & (betainc(np.maximum(wins, 1), losses + 1, 0.5) < np.exp(-level)))
 
 
-def _hidden_spread(means: Records, sample: Moments, spread: Floats, level: Floats) -> Floats:
+def _hidden_spread(means: Means, sample: Moments, spread: Floats, level: Floats) -> Floats:
     """A bound on the second class's mean square, had it been ranked against all of the first class.
 
     Its root is the mean, over the first class, of a projection whose mean in the sample is at most the root
@@ -88,7 +76,7 @@ def _hidden_spread(means: Records, sample: Moments, spread: Floats, level: Float
     return np.asarray((np.sqrt(spread) + reach) ** 2)
 
 
-def _least_lead(means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
+def _least_lead(means: Means, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
     """A lower bound on the mean over pairs of both weights times the lead over the centre, and on its mirror.
 
     Given the second class, that is a mean over the first, and what remains is a mean over the second. One bet
@@ -117,14 +105,12 @@ def _least_lead(means: Records, at: Floats, sample: Moments, spreads: Floats, le
     return np.asarray(np.fmax(lead - main / bet - bet * (first / sizes[0] + second / sizes[1]), fallback))
 
 
-def two_sample(means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
+def two_sample(means: Means, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
     """The lower ends of an AUC without weights and of its mirror image."""
     return np.array([means["centre"], 1 - means["centre"]]) + _least_lead(means, at, sample, spreads, level)
 
 
-def weighted_two_sample(
-    means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats
-) -> Floats:
+def weighted_two_sample(means: Means, at: Floats, sample: Moments, spreads: Floats, level: Floats) -> Floats:
     """As `two_sample`, with weights. An AUC is above a point if its weighted lead over it is positive.
 
     Fixed points are tested in rising order, up to the first that fails. Only the one next above the truth can
@@ -140,7 +126,7 @@ def weighted_two_sample(
     return np.asarray((in_order * np.array([points, 1 - points[:, ::-1]])).max(axis=2))
 
 
-def _rarer_first(means: Records, sample: Moments, spreads: Floats) -> tuple[Records, Moments, Floats]:
+def _rarer_first(means: Means, sample: Moments, spreads: Floats) -> tuple[Means, Moments, Floats]:
     """Order an AUC's classes. Its bound holds given their sizes, so it may look at those."""
     swap, means = sample.size[0] > sample.size[1], means.copy()
     for name in ("variance", "weight", "weight_square"):
@@ -150,7 +136,7 @@ def _rarer_first(means: Records, sample: Moments, spreads: Floats) -> tuple[Reco
     return means, sample._replace(**swapped), np.where(swap, spreads[::-1], spreads)
 
 
-def _reach_of_precisions(mean: Any, sample: Moments, spreads: Floats, level: float, exact: bool) -> Floats:
+def _reach_of_precisions(mean: Means, sample: Moments, spreads: Floats, level: float, exact: bool) -> Floats:
     """For one difference of average precisions, whose range is 2 long."""
     if not sample.size.all():
         return np.ones(2)
@@ -165,7 +151,7 @@ def _reach_of_precisions(mean: Any, sample: Moments, spreads: Floats, level: flo
 
 
 def mean_bounds(
-    means: Records, at: Floats, sample: Moments, spreads: Floats, level: Floats, exact: bool = True
+    means: Means, at: Floats, sample: Moments, spreads: Floats, level: Floats, exact: bool = True
 ) -> Bounds:
     """Each mean's private interval, in its own units.
 
@@ -175,15 +161,15 @@ def mean_bounds(
     # A ranking that lacks a class has no curves, and keeps its whole range.
     ends = np.zeros((2, len(means)))
     if len(rows := where_true(method == COUNT)):
-        ends[:, rows] = binomial(at[:, rows], sample.size[0, rows], level[rows], exact)
+        ends[0, rows], ends[1, rows] = binomial(at.take(rows, 1), sample.size[0][rows], level[rows], exact)
     if len(rows := where_true((method == BOUNDED) | (method == SIGNS))):
-        size, centre = sample.size[0, rows], means["centre"][rows]
-        forecasts = means["variance"][rows, 0].astype(np.float64), means["size"][rows]
-        main = level[rows] - np.log1p(-_CHERNOFF_PORTION)
-        reach = bernstein(np.array([centre, 1 - centre]), size, spreads[0, rows], main, *forecasts)
+        size, centre, its_level = sample.size[0][rows], means["centre"][rows], level[rows]
+        forecasts = means["variance"][:, 0][rows].astype(np.float64), means["size"][rows]
+        main, its_at = its_level - np.log1p(-_CHERNOFF_PORTION), at.take(rows, 1)
+        reach = bernstein(np.array([centre, 1 - centre]), size, spreads[0][rows], main, *forecasts)
         # A wrong forecast ruins the bet, so a little of the chance goes to a bound that needs none.
-        fallback = chernoff(at[:, rows], size, level[rows] - np.log(_CHERNOFF_PORTION))
-        ends[:, rows] = np.fmax(at[:, rows] - reach, fallback)
+        fallback = chernoff(its_at, size, its_level - np.log(_CHERNOFF_PORTION))
+        ends[0, rows], ends[1, rows] = np.fmax(its_at - reach, fallback)
     for kind, bound in ((RANKS, two_sample), (WEIGHTED_RANKS, weighted_two_sample)):
         alike = where_true(method == kind)
         for start in range(0, len(alike), _AUCS_AT_ONCE):

@@ -15,8 +15,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from daskholdout._arrays import Flags, Floats, clip, where_true
-from daskholdout._core.claims import Claims
 from daskholdout._core.formulas import Bounds
+from daskholdout._core.tables import Claims
 
 CELL_MENU = [
     *("centre_cell", "band", "span", "spread", "width", "mean", "guess"),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, clip, ranges, where_true
+from daskholdout._arrays import Flags, Floats, Ints, clip, ranges, where_true
 from daskholdout._core import formulas
 from daskholdout._core.formulas import Bounds, Formula
 from daskholdout._core.intervals import (
@@ -14,12 +14,12 @@ from daskholdout._core.intervals import (
     PRECISIONS,
     RANKS,
     SIGNS,
-    Records,
     mean_bounds,
     wins_and_losses,
 )
 from daskholdout._core.scale import ROUNDING
 from daskholdout._core.sums import Moments
+from daskholdout._core.tables import Means
 
 _MATERIAL = 0.25  # of a private interval's width
 
@@ -27,27 +27,27 @@ _MATERIAL = 0.25  # of a private interval's width
 class Private(NamedTuple):
     low: Floats
     high: Floats
-    is_moved: Records  # whether covering what clipping or binning moved widened it materially
+    is_moved: Flags  # whether covering what clipping or binning moved widened it materially
 
 
 class Statistics(NamedTuple):
     """A check that no formula lists is its one mean."""
 
-    means: Records  # of MEAN, in the order of their checks. A check's portions add up to at most 1
+    means: Means  # in the order of their checks. A check's portions add up to at most 1
     first: Ints  # each check's first mean
     formulas: Sequence[tuple[Formula, int, Ints]]  # each with its number of means, and its checks
     low: Floats  # the least and the most that each statistic can be
     high: Floats
 
     @property
-    def is_single(self) -> Records:
+    def is_single(self) -> Flags:
         is_single = np.ones(len(self.first), bool)
         for _, _, checks in self.formulas:
             is_single[checks] = False
         return is_single
 
     @property
-    def has_signs(self) -> Records:
+    def has_signs(self) -> Flags:
         return np.asarray(self.is_single & (self.means["method"][self.first] == SIGNS))
 
     def _counts(self) -> Ints:
@@ -57,12 +57,12 @@ class Statistics(NamedTuple):
     def require_sound(self) -> None:
         """Refuse constants with which a private interval would not hold."""
         means, counts = self.means, self._counts()
-        method, centre, low, high = (means[name].copy() for name in ("method", "centre", "low", "high"))
+        method, centre, low, high = (means[name] for name in ("method", "centre", "low", "high"))
         is_unit, is_signed = (low == 0) & (high == 1), (low == -1) & (high == 1)
         expected = np.ones(len(counts), np.int64)
         for _, count, checks in self.formulas:
             expected[checks] = count
-        by_class = [side for name in ("variance", "weight", "weight_square") for side in means[name].T]
+        forecasts = (means[name] for name in ("size", "disorder", "variance", "weight", "weight_square"))
         faults = {
             "means must be in the order of their checks": (counts != expected).any()
             or not np.array_equal(means["check"], np.repeat(np.arange(len(counts)), counts)),
@@ -78,7 +78,7 @@ class Statistics(NamedTuple):
             "a statistic's range must be in order": ~(self.low <= self.high),
             "a mean's range must lie within its statistic's": self.is_single
             & ((low[self.first] < self.low) | (high[self.first] > self.high)),
-            "a forecast must not be negative": np.array([means["size"], means["disorder"], *by_class]) < 0,
+            "a forecast must not be negative": any(np.count_nonzero(each < 0) for each in forecasts),
             "a check's portions must add up to at most 1": ~(means["portion"] >= 0).all()
             or np.bincount(means["check"], means["portion"]).max() > 1 + 1e-9,
         }
@@ -90,7 +90,7 @@ class Statistics(NamedTuple):
         """Refuse sums that show a method to be the wrong one for its measure."""
         method, has_rows = self.means["method"], sample.size[0] > 0
         is_wrong = (method == COUNT) & (sample.square[0] != sample.mean)
-        is_wrong |= (method >= RANKS) != (sample.size[1] > 0)
+        is_wrong |= (method >= RANKS) != (sample.size[1:] > 0).any(axis=0)
         is_wrong |= (method == RANKS) & (sample.weight != 1).any(axis=0)
         is_wrong |= (method == PRECISIONS) != (sample.curves.astype(bool) if sample.curves.size else False)
         if len(rows := where_true(method == SIGNS)):

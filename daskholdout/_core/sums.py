@@ -136,7 +136,8 @@ class SumsTable(Mapping[Any, Any]):
 class Moments(NamedTuple):
     """Sums as shares of the range, with a column for each mean.
 
-    The fields of `ClassMoments` have a row for each class of an AUC. A plain mean uses the first.
+    The fields of `ClassMoments` have a row for each class of an AUC. A plain mean uses the first, which is
+    the only one if there is no AUC.
     """
 
     mean: Floats  # NaN without units
@@ -169,7 +170,7 @@ class Moments(NamedTuple):
         size, total, squares = table
         scale = np.where(size > 0, size * U, np.nan)
         mean, disorder = total / scale, np.zeros(count)
-        classes = np.zeros((5, 2, count))
+        classes = np.zeros((5, 1 + bool(rankings), count))
         classes[:3, 0] = size, squares / scale, mean
         classes[3:] = 1
         curves = np.empty(count, object) if any(one.curves for one in rankings.values()) else _NO_CURVES

@@ -20,9 +20,8 @@ from daskholdout._core import bands, formulas, menus
 from daskholdout._core.account import RULE, Account
 from daskholdout._core.accountant import Accountant
 from daskholdout._core.bands import BandAccount
-from daskholdout._core.claims import Claims
-from daskholdout._core.intervals import MEAN
 from daskholdout._core.statistics import Statistics
+from daskholdout._core.tables import Claims, Means
 from daskholdout._ledger import encoding
 from daskholdout._ledger.revisions import Revision, in_key, of_round
 from daskholdout._ledger.store import Ledger
@@ -164,7 +163,7 @@ class Audit:
             number,
         )
         measures, columns, packed_means, packed_ends = map(encoding.unpacked, arrays)
-        means, ends = np.frombuffer(packed_means, MEAN), np.frombuffer(packed_ends).reshape(2, -1)
+        means, ends = Means.from_bytes(packed_means), np.frombuffer(packed_ends).reshape(2, -1)
         stored = self._read_claims(number)
         formulas_of = [
             (formulas.from_data(formula), size, np.array(its)) for formula, size, its in json.loads(listed)
@@ -176,7 +175,7 @@ class Audit:
         accountant = self._new_accountant(revision, self._measures(texts), account, BandAccount(self._delta))
         is_screen = np.isin(checks, json.loads(screens))
         accountant.open(
-            statistics, range(len(texts)), np.frombuffer(columns, "<i4").astype(int), is_screen, is_last
+            statistics, range(len(texts)), np.frombuffer(columns, "<i4").cumsum(), is_screen, is_last
         )
         accountant.reveal() if is_last else _offer_again(accountant, stored)
         claims = accountant.claims
@@ -243,7 +242,8 @@ class Audit:
                 answer.verdict == min((part.verdict for part in parts), key=WORST_FIRST.index),
             ]
             if number > self._sealed["answers"]:
-                is_sound += [self._follows(*pair) for pair in zip(parts, json.loads(sources), strict=True)]
+                listed = encoding.sources_from(sources, len(parts))
+                is_sound += [self._follows(*pair) for pair in zip(parts, listed, strict=True)]
             if not all(is_sound):
                 raise mismatch(f"The answer to {answer.query} is not what the data gives")
             count, spent = count + 1, spent + answer.spent
@@ -266,8 +266,7 @@ class Audit:
                 formulas.from_data(formula), span, ranges, shares, source.get("outer"), part.verdict
             )
         else:
-            listed: list[Any] = source if isinstance(source, list) else [None, source]
-            link, *numbers = listed
+            link, *numbers = source
             values, lows, highs, spent = zip(*[self._claim(at, part.window) for at in numbers], strict=True)
             low, high = max(lows), min(highs)
             value, has_spent = min(max(values[0], low), high), spent[0]

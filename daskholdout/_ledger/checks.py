@@ -214,13 +214,17 @@ def _columns(made: Round) -> list[Any]:
     formulas = [(formula, count, checks.tolist()) for formula, count, checks in statistics.formulas]
     expressions, measures = encoding.measures_to_lines(made.measures)
     ends = np.array([statistics.low, statistics.high], "<f8")
-    arrays = measures, made.columns.astype("<i4"), statistics.means.view(np.uint8), ends
+    steps = made.columns.astype("<i4")
+    steps[1:] -= made.columns[:-1]
     return [
         to_json(formulas).decode(),
         expressions,
-        *map(encoding.packed, arrays),
+        encoding.packed(measures),
+        encoding.packed(steps),
+        encoding.packed(*statistics.means.buffers()),
+        encoding.packed(ends),
         json.dumps(made.screens),
-        encoding.packed(made.claims.to_bytes()),
+        encoding.packed(*made.claims.buffers()),
     ]
 
 

@@ -2,8 +2,10 @@
 
 import base64
 import json
+import struct
 from array import array
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from daskholdout._answers.groups import NUMBERS, Groups
 from daskholdout._answers.runs import Purpose, RunHeader
 from daskholdout._answers.types import Answer
 from daskholdout._arrays import Ints, pairs
-from daskholdout._core.claims import Claims
 from daskholdout._core.scale import Range
+from daskholdout._core.tables import Claims
 from daskholdout._query.decoding import FindModel, decode
 from daskholdout._query.measures import Binned, Grouping, Mean, Measure, Ranking, Weighing
 from daskholdout._query.nodes import deriving
@@ -35,20 +37,30 @@ _FIELDS = (
     *("name", "kind", "limit", "direction", "resolution", "window", *_FLAGS),
 )
 _OF_UNITS = ',"of_units":true'
-_LZ4 = pa.Codec("lz4_raw")
+_LZ4, _LENGTHS = pa.Codec("lz4_raw"), struct.Struct("<II")
 
 
-def packed(data: Any) -> bytes:
+def packed(*buffers: Any) -> bytes:
     """A round's arrays repeat much from check to check, and a byte takes longer to sync than to pack."""
-    return b"".join([memoryview(data).nbytes.to_bytes(4, "little"), _LZ4.compress(data)])
+    parts: list[Any] = []
+    for buffer in buffers:
+        block = _LZ4.compress(buffer)
+        parts += _LENGTHS.pack(memoryview(buffer).nbytes, block.size), block
+    return b"".join(parts)
 
 
 def unpacked(data: bytes) -> bytes:
+    """The buffers, end to end."""
+    parts, rest = [], memoryview(data)
     try:
-        return bytes(_LZ4.decompress(data[4:], int.from_bytes(data[:4], "little"), asbytes=True))
-    except OSError:
+        while rest:
+            (size, length), rest = _LENGTHS.unpack_from(rest), rest[_LENGTHS.size :]
+            parts.append(_LZ4.decompress(rest[:length], size))
+            rest = rest[length:]
+    except (OSError, struct.error):
         # Arrow calls damaged data an error of the system.
         raise ValueError("An array of the ledger cannot be unpacked.") from None
+    return b"".join(parts)
 
 
 def claims_from(data: bytes) -> Claims:
@@ -120,14 +132,31 @@ def measures_from_lines(expressions: str, table: bytes) -> list[str]:
     ]
 
 
-def _groups_to_row(groups: Any) -> tuple[str | None, bytes | None]:
+def sources_to_json(sources: Sequence[Any]) -> list[Any]:
+    """A number is its own JSON, once it is in a column of text."""
+    return [source if type(source) is int else to_json(source).decode() for source in sources]
+
+
+def sources_from(text: str, rows: int) -> list[Any]:
+    """An entry for each of an answer's rows. See `Sources.to_data`."""
+    if isinstance(sources := json.loads(text), list):
+        return sources
+    run: Any = sources if isinstance(sources, dict) else {"link": None, "first": sources}
+    return [[run["link"], run["first"] + row] for row in range(rows)]
+
+
+def _groups_to_row(groups: Any, spelled: dict[int, str]) -> tuple[str | None, bytes | None]:
+    """`spelled` keeps the JSON of the names, which a batch's answers often share."""
     if groups is None:
         return None, None
     shared = {name: value for name, value in groups.shared.items() if name not in _OF_THE_WHOLE}
     columns, numbers = dict(groups.columns), None
     if all(type(columns[name]) is array for name in NUMBERS):
-        numbers = b"".join(map(columns.pop, NUMBERS))
-    return to_json([groups.names, columns, shared]).decode(), numbers
+        values, lows, highs, guesses = map(bytes, map(columns.pop, NUMBERS))
+        numbers = values + lows + highs + guesses * (guesses != values)
+    if id(groups.names) not in spelled:
+        spelled[id(groups.names)] = to_json(groups.names).decode()
+    return f"[{spelled[id(groups.names)]},{to_json([columns, shared]).decode()[1:]}", numbers
 
 
 def _groups_from_row(text: str, numbers: bytes | None, of_the_whole: dict[str, Any]) -> Groups[Answer]:
@@ -135,6 +164,7 @@ def _groups_from_row(text: str, numbers: bytes | None, of_the_whole: dict[str, A
     if numbers:
         floats, count = array("d", numbers), len(names)
         columns |= {name: floats[at * count : (at + 1) * count] for at, name in enumerate(NUMBERS)}
+        columns["guess"] = columns["guess"] or columns["value"]
     if "range" in columns:
         columns["range"] = list(map(tuple, columns["range"]))
     elif "range" in shared:
@@ -163,7 +193,7 @@ def answers_to_columns(answers: Sequence[Answer]) -> dict[str, Sequence[Any]]:
     if windows.count((1, 1)) < len(windows):
         columns["first_period"], columns["last_period"] = zip(*windows, strict=True)
     if any(own is not None for own in groups):
-        columns["groups"], columns["numbers"] = zip(*map(_groups_to_row, groups), strict=True)
+        columns["groups"], columns["numbers"] = zip(*map(_groups_to_row, groups, repeat({})), strict=True)
     return columns | {name: own for name, own in fields.items() if name not in _FLAGS or any(own)}
 
 

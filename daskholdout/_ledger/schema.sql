@@ -63,13 +63,13 @@ CREATE TABLE IF NOT EXISTS answers (
     gate_limit REAL,
     direction TEXT,
     withheld INTEGER,  -- 1 if it left out too many rows for a decision
-    sources TEXT,  -- JSON: for each part, the checks that it rests on. Null in format 1
+    sources TEXT,  -- JSON: see `_mechanisms.plans.Sources.to_data`. Null in format 1
     edition TEXT,  -- see `_query.identity.Editions`. Its key is the hash of its query, this and its periods
     resolution REAL,
     first_period INTEGER,  -- null if the study had only its first
     last_period INTEGER,
     drifts INTEGER,
-    numbers BLOB  -- float64: the groups' values, lows, highs and guesses, unless `groups` has them
+    numbers BLOB  -- float64: the groups' values, lows and highs, unless `groups` has them, and any other guesses
 );
 CREATE INDEX IF NOT EXISTS submissions ON answers (board) WHERE board IS NOT NULL;
 CREATE INDEX IF NOT EXISTS spent_answers ON answers (id) WHERE spent > 0;
@@ -91,13 +91,13 @@ CREATE TABLE IF NOT EXISTS rounds (
     work BLOB,  -- a hash of its queries
     formulas TEXT,  -- JSON: each formula, its number of means and its checks
     expressions TEXT,  -- a line of JSON for each
-    -- Each of these BLOBs is its own length in four bytes, and then an LZ4 block.
+    -- Each of these BLOBs is some LZ4 blocks. Before each come its lengths unpacked and packed, as uint32.
     measures BLOB,  -- for each, five float64: the lines of its value, its slice and its groups, or -1, and its range
-    columns BLOB,  -- for each mean, an int32: its place among the measures' groups
-    means BLOB,  -- records of `_core.intervals.MEAN`
+    columns BLOB,  -- for each mean, an int32: its place among the measures' groups, less that of the one before
+    means BLOB,  -- a table of `_core.tables.Means`
     ends BLOB,  -- float64: the least that each check's statistic can be, and then the most
     screens TEXT,  -- JSON: the checks that claim nothing
-    claims BLOB  -- a table of `_core.claims.Claims`: the menus, the outcomes and the price
+    claims BLOB  -- a table of `_core.tables.Claims`: the menus, the outcomes and the price
 );
 CREATE INDEX IF NOT EXISTS rounds_by_check ON rounds (first_check);
 CREATE INDEX IF NOT EXISTS rounds_by_work ON rounds (work);

@@ -6,8 +6,6 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from daskholdout._answers.runs import LATEST_RUNS, RunHeader, StoppedBy
 from daskholdout._answers.selection import Selection
 from daskholdout._answers.types import Answer
@@ -34,7 +32,7 @@ class Entries(NamedTuple):
     queries: Sequence[str] = ()
     boards: Sequence[str | None] = ()
     answers: Sequence[Answer] = ()
-    sources: Sequence[Sequence[Any]] = ()
+    sources: Sequence[Any] = ()
 
 
 class Request(NamedTuple):
@@ -215,7 +213,7 @@ class Ledger(CheckTables):
             "query": entries.queries,
             "edition": [edition or None for edition in editions.of_each(entries.queries)],
             "board": entries.boards,
-            "sources": list(map(bytes.decode, map(to_json, entries.sources))),
+            "sources": encoding.sources_to_json(entries.sources),
         }
         shared = {"batch": batch, "last_check": self.last_check()}
         self._insert_answers(shared, columns | encoding.answers_to_columns(entries.answers))

@@ -126,19 +126,21 @@ class BandPlan:
 
     def results(self) -> Results:
         unpaid = {key for key, check in self._made.items() if check.outcome.verdict != "confirmed"}
-        rows: list[Result] = []
+        rows, checks = list[Result](), dict[int, Any]()
         for reached, question in enumerate(self._questions):
             for part in question.parts:
                 keys = self._keys(part)
                 if not all(key in self._outcomes for key in keys.values()):
-                    return Results.of_rows(rows, self._questions[:reached])
+                    return Results.of_rows(rows, self._questions[:reached], checks)
                 spent, unpaid = len(unpaid.intersection(keys.values())), unpaid.difference(keys.values())
-                rows.append(
-                    self._result(part, keys)._replace(spent=spent) if keys else Result.unchecked(part)
+                result, checks[len(rows)] = (
+                    self._result(part, keys) if keys else (Result.unchecked(part), None)
                 )
-        return Results.of_rows(rows, self._questions)
+                rows.append(result._replace(spent=spent))
+        return Results.of_rows(rows, self._questions, checks)
 
-    def _result(self, part: Statistic, keys: dict[Measure, bytes]) -> Result:
+    def _result(self, part: Statistic, keys: dict[Measure, bytes]) -> tuple[Result, dict[str, Any]]:
+        """The result, and what it rests on."""
         outcomes = [self._outcomes[keys[each]] if each in keys else None for each in part.measures]
         values, guesses = [], []
         for measure, outcome in zip(part.measures, outcomes, strict=True):
@@ -167,7 +169,7 @@ class BandPlan:
         value = min(max(value, low), high) if math.isfinite(value) and verdict != "void" else math.nan
         guess = linked(part.link, guess, low, high)[0]
         remark = _VOID_IF_MOVED if verdict == "void" and part.if_moved else None
-        return Result(*linked(part.link, value, low, high), verdict, guess, source=source, remark=remark)
+        return Result(*linked(part.link, value, low, high), verdict, guess, remark=remark), source
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,6 @@
 """Tolerances and floors, and the lectures' bounds. All come from public figures."""
 
-from math import comb, log, sqrt
+from math import comb, floor, log, sqrt
 from typing import Any
 
 
@@ -27,7 +27,16 @@ def default_tolerance(variance: Any, n_guess: Any, n: Any) -> Any:
     return 5 * (variance * noise) ** 0.5 + 12.5 * noise
 
 
-def slice_floor(count: Any, n_guess: int, n: int) -> Any:
-    """The size that a slice of `count` guessing units all but surely reaches on the holdout."""
+def _least_size(count: Any, n_guess: int, n: int) -> Any:
     share = count / n_guess
-    return n * (share - default_tolerance(share * (1 - share), n_guess, n)) // 1
+    return n * (share - default_tolerance(share * (1 - share), n_guess, n))
+
+
+def slice_floor(count: int, n_guess: int, n: int) -> int:
+    """The size that a slice of `count` guessing units all but surely reaches on the holdout."""
+    return floor(_least_size(count, n_guess, n))
+
+
+def is_sure_of_rows(count: Any, n_guess: int, n: int) -> Any:
+    """Whether that size is at least 1. It takes arrays too."""
+    return _least_size(count, n_guess, n) >= 1

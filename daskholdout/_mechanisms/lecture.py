@@ -39,7 +39,7 @@ class TrainGuesser:
     def floor(self, measure: Measure) -> int:
         if measure.covers_every_row:
             return self._n
-        return int(bounds.slice_floor(self.guessed(measure).size, self._settings.sizes["train"], self._n))
+        return bounds.slice_floor(self.guessed(measure).size, self._settings.sizes["train"], self._n)
 
     def tolerance(self) -> int:
         return math.floor(U * self._tolerance)

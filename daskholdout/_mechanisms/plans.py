@@ -13,9 +13,9 @@ from daskholdout._arrays import Flags, Floats, Ints
 from daskholdout._core import bands
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.claims import Claims
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._query.decisions import Traits
 from daskholdout._query.measures import Mean, Measure
@@ -95,7 +95,6 @@ class Result(NamedTuple):
     verdict: Verdict
     guess: float = math.nan
     spent: int = 0
-    source: Any = None  # the checks that it rests on, as JSON data for the audit
     is_moved: bool = False  # whether clipping or binning mattered
     resolution: float = math.nan  # about how far from a limit the value must be for a decision
     remark: str | None = None
@@ -107,6 +106,42 @@ class Result(NamedTuple):
         return cls(float("nan"), *statistic.bounds, "too_small", remark=reason)
 
 
+class Sources(NamedTuple):
+    """What each result rests on, for the audit."""
+
+    claims: Ints  # the number of a claim, or 0
+    more: dict[int, Any]  # by row: the numbers of more claims, or else the checks under the lectures' rule
+
+    def to_data(self, questions: Sequence[Question], starts: Ints, stops: Ints) -> list[Any]:
+        """JSON data for each of the answers that have these rows.
+
+        If each row has the claim after that of the row before, it is the first one's number, perhaps under
+        `first` and beside a `link`. Otherwise it is a list, with an entry for each row: a link and the
+        numbers of claims, or the checks under the lectures' rule, or null.
+        """
+        is_odd = self.claims <= 0
+        is_odd[list(self.more)] = True
+        is_break = is_odd.copy()
+        is_break[1:] |= self.claims[1:] != self.claims[:-1] + 1
+        breaks = is_break.cumsum()
+        is_no_run = is_odd[starts] | (breaks[starts] < breaks[stops - 1])
+        data: list[Any] = self.claims[starts].tolist()
+        for at, (question, is_so) in enumerate(zip(questions, is_no_run.tolist(), strict=True)):
+            if is_so or len(question.parts) > 1:
+                data[at] = self._of_rows(question, int(starts[at]))
+            elif question.parts[0].link is not None:
+                data[at] = {"link": question.parts[0].link, "first": data[at]}
+        return data
+
+    def _of_rows(self, question: Question, start: int) -> list[Any]:
+        links = [part.link for part in question.parts for _ in range(part.count)]
+        claims = self.claims[start : start + len(links)].tolist()
+        return [
+            [link, claim, *self.more.get(row, ())] if claim else self.more.get(row)
+            for row, (link, claim) in enumerate(zip(links, claims, strict=True), start)
+        ]
+
+
 class Results(NamedTuple):
     """A batch's results: a column for each field of `Result`, and a row for each part of each question."""
 
@@ -116,24 +151,27 @@ class Results(NamedTuple):
     verdict: NDArray[np.object_]
     guess: Floats
     spent: Ints
-    source: NDArray[np.object_]
     is_moved: Flags
     resolution: Floats
     remark: NDArray[np.object_]
     questions: Sequence[Question]  # with their screens, up to where the batch stopped
+    sources: Sources
 
     @classmethod
-    def of_rows(cls, rows: Sequence[Result], questions: Sequence[Question]) -> "Results":
-        kinds = float, float, float, object, float, np.int64, object, bool, float, object
+    def of_rows(
+        cls, rows: Sequence[Result], questions: Sequence[Question], checks: Mapping[int, Any]
+    ) -> "Results":
+        """`checks` has, by row, those under the lectures' rule."""
+        kinds = float, float, float, object, float, np.int64, bool, float, object
         columns = [np.fromiter((row[at] for row in rows), kind) for at, kind in enumerate(kinds)]
-        return cls._make([*columns, questions])
+        return cls._make([*columns, questions, Sources(np.zeros(len(rows), np.int64), dict(checks))])
 
     def rows(self, rows: slice) -> list[Result]:
-        columns: Any = self[:-1]
+        columns: Any = self[: len(Result._fields)]
         return list(map(Result, *[column[rows].tolist() for column in columns]))
 
     def put(self, at: int, result: Result) -> None:
-        columns: Any = self[:-1]
+        columns: Any = self[: len(Result._fields)]
         for column, field in zip(columns, result, strict=True):
             column[at] = field
 

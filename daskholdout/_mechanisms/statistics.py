@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,6 +60,10 @@ class Statistic:
     is_read_off: bool = False  # whether it is estimated from a grid of thresholds, as a quantile is
     is_zero: bool = False  # whether it is known without a check, as a difference from itself is
     _compiled: Compiled | None = field(default=None, init=False)
+
+    def with_tree(self, tree: Tree) -> "Statistic":
+        # `replace` would take ten times as long.
+        return Statistic(tree, *_all_but_the_tree(self))
 
     @property
     def by(self) -> Grouping | None:
@@ -121,6 +126,9 @@ class Statistic:
         # Beyond the range any rising continuation will do.
         within = min(max(number, low), high)
         return _LINKS[self.link][1](within) + (number - within)
+
+
+_all_but_the_tree = attrgetter(*[each.name for each in fields(Statistic)[1:] if each.init])
 
 
 def linked(link: Link, value: Number, low: Number, high: Number) -> tuple[Number, Number, Number]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -35,7 +35,7 @@ from daskholdout.errors import QueryError
 
 Built = Statistic | Grouped
 
-_SCOPE = ("where", "by", "sample_weight")
+_SCOPE = {"where", "by", "sample_weight"}
 _MAX_PARTS, _MAX_POINTS = 10 * MAX_GROUPS, 100_000
 _DECIDING = ("gate", "compare", "ladder")
 
@@ -49,6 +49,7 @@ class Parts:
 
     statistics: list[Statistic]
     names: Sequence[tuple[Any, ...]] | None = None
+    screens: Sequence[left_out.Screen] = ()
 
 
 def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
@@ -56,15 +57,29 @@ def build(query: Spec, profile: Profile, groups_together: bool) -> Parts:
 
     With `groups_together`, one statistic stands for all the groups of a mean wherever that is possible.
     """
+    return _of_query(as_meant(query, profile), profile, groups_together)
+
+
+def screened(query: Spec, profile: Profile, groups_together: bool) -> Parts:
+    """As `build`, with the screens."""
+    query = as_meant(query, profile)
+    if not (query.kind in _DECIDING or '"label":' in query.text or '"sample_weight":' in query.text):
+        return _of_query(query, profile, groups_together)
+    parts, screens = together(
+        partial(_of_query, query, profile, groups_together), partial(_screens, query, profile)
+    )
+    return Parts(parts.statistics, parts.names, screens)
+
+
+def _of_query(query: Spec, profile: Profile, groups_together: bool) -> Parts:
     if has_window(query.text):
         profile.require_units("dh.unit_size() counts the rows of a unit")
     rows = Rows(profile, DEFAULT, None, None, None, query.kind in _DECIDING)
-    parts = _build(as_meant(query, profile), rows, groups_together and not profile.has_units)
-    return _counting_units(parts, rows) if profile.has_units else parts
-
-
-def _counting_units(parts: Parts, rows: Rows) -> Parts:
-    return Parts(each(lambda part: counting_units(part, rows), parts.statistics), parts.names)
+    if not profile.has_units:
+        return _build(query, rows, groups_together)
+    # Counting units takes several more scans, after each of which this runs again.
+    parts = profile.once(("over rows", query.text), partial(_build, query, rows, groups_together=False))
+    return Parts(each(partial(counting_units, rows=rows), parts.statistics), parts.names)
 
 
 def _build(query: Spec, asked: Rows, groups_together: bool) -> Parts:
@@ -123,15 +138,11 @@ def _for_all_groups(query: Spec, asked: Rows, by: Grouping) -> Statistic | None:
     return statistic
 
 
-def may_need_screens(query: Spec) -> bool:
-    return query.kind in _DECIDING or '"label":' in query.text or '"sample_weight":' in query.text
-
-
-def screens(query: Spec, profile: Profile) -> list[left_out.Screen]:
+def _screens(query: Spec, profile: Profile) -> list[left_out.Screen]:
     """The checks that must precede an answer: whether the holdout has too many rows that it leaves out."""
-    query, rows = as_meant(query, profile), Rows(profile, DEFAULT, is_decided_on=query.kind in _DECIDING)
+    rows = Rows(profile, DEFAULT, None, None, None, query.kind in _DECIDING)
     of_metrics = each(lambda metric: left_out.screens(metric, rows.scoped(metric)), _metrics_in(query))
-    screens = [screen for listed in of_metrics for screen in listed]
+    screens = list(chain(*of_metrics))
     if query.kind == "gate" and (keys := grouping(query)):
         rows = rows.scoped(_first_metric(query))
         by = profile.grouping(keys, rows.where)
@@ -253,9 +264,9 @@ def _of_metric(query: Spec, asked: Rows, group: Group = ()) -> Built:
 
 
 def _metric(query: Spec, rows: Rows) -> Built:
-    given = {**query.arguments}
-    for name in _SCOPE:
-        given.pop(name, None)
+    given = query.arguments
+    if not _SCOPE.isdisjoint(given):
+        given = {name: value for name, value in given.items() if name not in _SCOPE}
     built: Built = metrics()[query.kind].recipe(rows, **given)
     return built
 

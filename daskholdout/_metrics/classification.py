@@ -218,7 +218,8 @@ def false_positive_rate(
 
 def _f1(rows: Rows, actual: Expr, predicted: Expr) -> Statistic:
     jaccard = rows.within(actual | predicted).mean(as_node(actual & predicted))
-    return replace(jaccard, link="f1")
+    jaccard.link = "f1"
+    return jaccard
 
 
 @metric(_per_class_recipe(_f1, overlap=2), better="higher", is_share=True)

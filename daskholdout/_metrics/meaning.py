@@ -11,10 +11,13 @@ from daskholdout._query.query import Spec
 
 def as_meant(query: Spec, profile: Profile) -> Spec:
     """The query with its expressions rewritten for this study. Its text, and so its key, stays the same."""
+    return _mapped(query, rewrite) if (rewrite := rewriter_for(query, profile)) else query
+
+
+def rewriter_for(query: Spec, profile: Profile) -> Callable[[Node], Node] | None:
     singles = profile.singles
-    if singles and (singles.columns or query.models or '"to_single"' in query.text):
-        return _mapped(query, singles.rewritten)
-    return query
+    is_needed = singles and (singles.columns or query.models or '"to_single"' in query.text)
+    return singles.rewritten if singles and is_needed else None
 
 
 def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:

@@ -31,7 +31,8 @@ __all__ = ["brier_score", "log_loss"]
 _LN_2 = 0.6931471805599453  # spelled out, since the C library's may differ between machines
 
 
-def _surprise(outcomes: Sequence[tuple[Expr, Expr]], bits: int, is_unsure: bool) -> Expr:
+def _surprise(outcomes: Sequence[tuple[Expr, Expr]], bits: int, is_unsure: bool) -> tuple[Expr, Node]:
+    """A row's loss, and the probability that it gives to its true class."""
     if len(outcomes) == 1:
         [(actual, probability)] = outcomes
         of_truth: Expr = when(actual).then(probability).when(~actual).then(1 - probability)
@@ -39,7 +40,8 @@ def _surprise(outcomes: Sequence[tuple[Expr, Expr]], bits: int, is_unsure: bool)
         of_truth = sum((actual * probability for actual, probability in outcomes), lit(0))
     loss = -of_truth.clip(2.0**-bits, 1.0).log()
     # The holdout alone may have a score that is no probability, and clipping would reward it.
-    return when(abs(of_truth - 0.5) > 0.5 + SLACK).then(HUGE).otherwise(loss) if is_unsure else loss
+    loss = when(abs(of_truth - 0.5) > 0.5 + SLACK).then(HUGE).otherwise(loss) if is_unsure else loss
+    return loss, as_node(of_truth)
 
 
 def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -> Statistic:
@@ -49,8 +51,13 @@ def _log_loss(rows: Rows, label: Node, cap: float | None = None, **given: Any) -
         bits = 23 if all(rows.profile.is_float32(as_node(score)) for _, score in outcomes) else 52
         is_unsure = not all(is_probability(as_node(score)) for _, score in outcomes)
         key = "log loss", *[as_node(part) for outcome in outcomes for part in outcome]
-        loss = rows.profile.once(key, lambda: _surprise(outcomes, bits, is_unsure))
-        statistic = rows.loss(loss, "loss", cap, bits * _LN_2)
+        loss, of_truth = rows.profile.once(key, lambda: _surprise(outcomes, bits, is_unsure))
+
+        def largest() -> float:
+            # This scan takes no logarithms.
+            return -math.log(min(1.0, max(2.0**-bits, rows.profile.extent(of_truth, is_bounded=True)[0])))
+
+        statistic = rows.loss(loss, "loss", cap, bits * _LN_2, largest)
         if is_unsure and statistic.outer:
             statistic.if_moved = either(statistic.if_moved, NO_PROBABILITIES)
         return cautions.on_probability(statistic, rows, label, as_node(outcomes[0][1]))

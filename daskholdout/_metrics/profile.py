@@ -25,10 +25,11 @@ Splits = tuple[str, ...]
 _ROOM = 0.05  # of a default range's width, at each end
 _FEW_UNITS = 20_000
 _LONGEST_NAME = 200
+_UNBUILT: Any = object()
 # Operations that give a value if their operands have one. On floats these do too, short of an overflow.
 _ARITHMETIC = {"add", "sub", "mul", "neg", "abs"}
 _KEEP_VALUES = {*COMPARISONS, "and", "or", "not", "xor", "to_single", "when"}
-# In a slice it stands for any one group of `by=`, so that one run of a recipe can serve them all.
+# It stands for any one group of `by=`, or any `where=`, so that one run of a recipe can serve them all.
 IN_GROUP = Node('"\\0in group"', "lit", value=True, never_null=True)
 
 
@@ -96,7 +97,7 @@ class Profile:
         self._wanted: dict[Splits, dict[Any, None]] = {}
         self._has_nulls: dict[str, bool] = {}
         self._built: dict[Hashable, Any] = {}
-        self._awaited: set[str] = set()  # the values whose nulls the next scan will tell
+        self._awaited: set[Hashable] = set()  # what cannot be built before the next scan
 
     def fetch(self, compute: Scan) -> None:
         for splits, requests in self._wanted.items():
@@ -110,15 +111,22 @@ class Profile:
 
     def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
         """Keep what is built: a recipe runs again after each scan, and a batch's queries share much."""
-        if key not in self._built:
-            self._built[key] = build()
-        built: Built = self._built[key]
+        built: Built = self._built.get(key, _UNBUILT)
+        if built is _UNBUILT:
+            if key in self._awaited:
+                raise Pending
+            try:
+                built = self._built[key] = build()
+            except Pending:
+                self._awaited.add(key)
+                raise
         return built
 
     def _get(self, request: Any, splits: Splits) -> tuple[Any, ...]:
         known = self._known.setdefault(splits, {})
         if (result := known.get(request)) is None:
-            if request.where and IN_GROUP.text in request.where.text:
+            nodes = request.where, isinstance(request, Extent) and request.value
+            if any(node and IN_GROUP.text in node.text for node in nodes):
                 raise DependsOnGroup
             if (result := self._recall(request, splits)) is None:
                 self._wanted.setdefault(splits, {})[request] = None
@@ -161,7 +169,7 @@ class Profile:
         """Whether the holdout all but surely has some rows for each."""
         sizes = self._sizes.get(self._guesses_from, 0), self._sizes["holdout"]
         return self.is_on_domain or all(
-            bounds.slice_floor(size, *sizes) >= 1 for size in self.units_in(measures)
+            bounds.is_sure_of_rows(size, *sizes) for size in self.units_in(measures)
         )
 
     def effective_size(self, rows: float) -> float:
@@ -193,15 +201,12 @@ class Profile:
         is_square = value.op == "pow" and value.args[1].text == "2"
         if (value.op in _ARITHMETIC or is_square) and self.types.of(value) == FLOAT:
             return self.have_nulls(value.args)
-        if value.text in self._awaited:
-            raise Pending
+        return self.once(("null", value.text), lambda: self._is_ever_null(value))
+
+    def _is_ever_null(self, value: Node) -> bool:
         # Arithmetic makes a null of an infinity.
         probe = Expr(value) * 0 if self.types.of(value) == FLOAT else Expr(value)
-        try:
-            [extent] = self._get(Extent(as_node(probe.is_null().cast(float))), (self._guesses_from,))
-        except Pending:
-            self._awaited.add(value.text)
-            raise
+        [extent] = self._get(Extent(as_node(probe.is_null().cast(float))), (self._guesses_from,))
         return bool(extent and extent[1])
 
     def range(self, value: Node) -> Range:

@@ -1,7 +1,7 @@
 """The rows that a statistic covers, and its means over them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from daskholdout._core import formulas
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
 from daskholdout._metrics.profile import Profile, each, together
+from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.measures import HUGE, Grouping, Mean, group_conditions
 from daskholdout._query.nodes import Node, call, chain, literal
@@ -67,11 +68,11 @@ class Rows:
         given = metric.arguments
         if "where" not in given and "sample_weight" not in given:
             return self
-        types, where, own_where = self.profile.types, self.where, self.own_where
+        where, own_where = self.where, self.own_where
         if weight := given.get("sample_weight"):
-            types.expect(weight, NUMBERS, "sample_weight=")
+            self.profile.types.expect(weight, NUMBERS, "sample_weight=")
         if own := given.get("where"):
-            types.expect(own, ("boolean",), "where=", "Give it a comparison, such as dh.col('age') > 30.")
+            require_condition(own, self.profile)
             where, own_where = (_and(where, own), _and(own_where, own)) if where else (own, own)
         return Rows(self.profile, self.options, where, weight, own_where, self.is_decided_on, self.shared)
 
@@ -167,18 +168,25 @@ class Rows:
             return f"a unit's total {name} counts only as far as those of train and validation reach"
         return f"each row's {name} {limit}"
 
-    def loss(self, loss: Expr, name: str, cap: float | None, most: float = math.inf) -> Statistic:
+    def loss(
+        self,
+        loss: Expr,
+        name: str,
+        cap: float | None,
+        most: float = math.inf,
+        largest: Callable[[], float] | None = None,
+    ) -> Statistic:
         """The mean of a loss from 0 to `most`, clipped at the user's cap.
 
         Without one the cap comes from the analyst's splits, and the interval widens to cover whatever it
-        clips.
+        clips. `largest` is a quicker way to find the largest loss on those splits.
         """
         is_open = cap is None
         if self.shared:
             cap, is_open = self.shared.range.high, self.shared.is_open
         elif cap is None:
-            largest = self.profile.extent(as_node(loss), is_bounded=most < math.inf)[1] or 1.0
-            cap = min(most, self.profile.with_room(0, largest).high)
+            seen = largest() if largest else self.profile.extent(as_node(loss), is_bounded=most < math.inf)[1]
+            cap = min(most, self.profile.with_room(0, seen or 1.0).high)
         if cap == math.inf:
             raise QueryError(
                 "The cap is too large for a float to hold. Set a lower cap=, or rescale the values."
@@ -211,6 +219,13 @@ class Rows:
         formula, measures, *_ = compile_tree(statistic.whole)
         with np.errstate(all="ignore"):
             return float(formulas.value(formula, list(np.array(self.profile.guesses(measures)))).item())
+
+
+def require_condition(where: Node, profile: Profile) -> None:
+    if profile.types.of(where) is not BOOLEAN:
+        profile.types.expect(
+            where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30."
+        )
 
 
 def _and(where: Node | None, condition: Node) -> Node:

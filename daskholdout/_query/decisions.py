@@ -12,7 +12,6 @@ from daskholdout._query.registry import Direction, metrics, named_in_json
 from daskholdout.errors import QueryError
 
 DECISIONS = ("compare", "gap", "gate", "ladder")
-WITH_A_LIMIT = ("compare", "gate")
 
 
 class Traits(NamedTuple):
@@ -25,7 +24,7 @@ class Traits(NamedTuple):
     @property
     def has_limit(self) -> bool:
         """Whether the interval is held against a number: a gate's limit, or a comparison's zero."""
-        return self.kind in WITH_A_LIMIT
+        return self.kind in ("compare", "gate")
 
     @classmethod
     def of(cls, kind: str, given: Mapping[str, Any]) -> "Traits":

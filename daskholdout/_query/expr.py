@@ -29,10 +29,6 @@ def apply(op: str, *operands: object) -> Expr:
     return Expr(call(op, *map(as_node, operands)))
 
 
-def _chain(op: str, left: object, right: object) -> Expr:
-    return Expr(chain(op, as_node(left), as_node(right)))
-
-
 _Method = Callable[["Expr", object], "Expr"]
 
 
@@ -109,10 +105,10 @@ class Expr:
         return Expr(call("ne", self._node, _compared(other)))
 
     def __sub__(self, other: object) -> Expr:
-        return _chain("add", self, apply("neg", other))
+        return self + apply("neg", other)
 
     def __rsub__(self, other: object) -> Expr:
-        return _chain("add", other, -self)
+        return Expr(chain("add", as_node(other), call("neg", self._node)))
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
@@ -133,7 +129,7 @@ class Expr:
 
     def fill_null(self, value: object) -> Expr:
         """Replace nulls with a constant, or with the value of another expression."""
-        return _chain("fill_null", self, value)
+        return Expr(chain("fill_null", self._node, as_node(value)))
 
     def is_in(self, values: Iterable[object]) -> Expr:
         """True where the value is one of these constants.

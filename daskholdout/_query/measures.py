@@ -167,6 +167,10 @@ Measure = Mean | Ranking
 
 
 def models_of(measures: Iterable[Measure]) -> tuple[Any, ...]:
-    # Most means are of a value alone, and most values have no model.
-    others = [one for one in measures if type(one) is not Mean or one.value.models or one.where or one.by]
+    # Most batches have no model.
+    others = [
+        one
+        for one in measures
+        if type(one) is not Mean or one.value.models or one.by or (one.where and one.where.models)
+    ]
     return models_in(node for measure in others for node in measure.nodes if node.models)

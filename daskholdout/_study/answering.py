@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,9 @@ from daskholdout._mechanisms.plans import (
     with_screens,
 )
 from daskholdout._mechanisms.statistics import Statistic, joined
-from daskholdout._metrics.build import build, check_options, family, may_need_screens, screens
-from daskholdout._metrics.profile import Pending, Profile, together
+from daskholdout._metrics import any_slice
+from daskholdout._metrics.build import check_options, family, screened
+from daskholdout._metrics.profile import Pending, Profile
 from daskholdout._query.decisions import DECISIONS, Traits, of_metric
 from daskholdout._query.identity import board_of
 from daskholdout._query.measures import Measure
@@ -96,21 +98,16 @@ def build_recipes(
 
 
 def _build(question: Question, profile: Profile, groups_together: bool) -> None:
-    query, screened = question.query, None
-    if may_need_screens(query):
-        parts, screened = together(
-            partial(build, query, profile, groups_together), partial(screens, query, profile)
-        )
-        question.family = family(query)
-    else:
-        parts = build(query, profile, groups_together)
+    query = question.query
+    parts = (groups_together and any_slice.build(query, profile)) or screened(query, profile, groups_together)
     if not (statistics := parts.statistics):
         raise question.undefined()
     check_options(query.kind, statistics)
-    if screened and not all(part.left_out or part.is_zero for part in statistics):
+    if parts.screens and not all(part.left_out or part.is_zero for part in statistics):
         question.screens = [
-            Question(query, Traits(SCREEN, limit, "lower"), parts=[share]) for share, limit in screened
+            Question(query, Traits(SCREEN, limit, "lower"), parts=[share]) for share, limit in parts.screens
         ]
+    question.family = family(query)
     question.parts, question.groups = statistics, parts.names
 
 
@@ -143,11 +140,13 @@ class Answers:
         self._numbers = {name: array("d", getattr(results, name).tobytes()) for name in NUMBERS}
 
     def made(self, time: str | None = None, who: str | None = None) -> tuple[Columns[Answer], list[Any]]:
-        """The answers, and for each the sources of its parts."""
+        """The answers, and what each rests on."""
         results, asked = self._results, self._results.questions
-        places = [at for at, question in enumerate(asked) if question.traits.kind != SCREEN]
+        places = np.array(
+            [at for at, question in enumerate(asked) if question.traits.kind != SCREEN], np.int64
+        )
         ends = np.array([0, *[question.count for question in asked]]).cumsum()
-        questions, starts, stops = [asked[at] for at in places], ends[places], ends[1:][places]
+        questions, starts, stops = [asked[at] for at in places.tolist()], ends[places], ends[1:][places]
         # Nearly all the results of a large batch need no words of their own, and are entered as they are.
         is_odd = (results.verdict != "confirmed") | results.is_moved | np.isnan(results.value + results.guess)
         odd_before = np.concatenate([[0], is_odd.cumsum()])
@@ -157,29 +156,25 @@ class Answers:
         columns["name"] = [question.name for question in questions]
         columns["range"], columns["note"] = [part.range for part in parts], [part.note for part in parts]
         traits = [question.traits for question in questions]
-        columns |= zip(Traits._fields, map(list, zip(*traits, strict=True)), strict=False)
+        columns |= {name: list(map(attrgetter(name), traits)) for name in Traits._fields}
         window = self._past.revision.ends
         answers: Columns[Answer] = Columns(
             Answer, len(places), columns, verdict="confirmed", time=time, who=who, window=window
         )
         are_usual = (odd_before[starts] == odd_before[stops]).tolist()
-        spans = list(map(slice, starts.tolist(), stops.tolist()))
         for at, question in enumerate(questions):
-            reason = self._withheld_by(question.screens, spans[at].start) if question.screens else None
+            reason = self._withheld_by(question.screens, starts[at]) if question.screens else None
             is_usual = are_usual[at] and question.traits.kind not in DECISIONS and not reason
             is_usual = is_usual and parts[at].options is DEFAULT and len(question.parts) == 1
             if question.groups is not None:
-                own = (
-                    self._confirmed(question, spans[at])
-                    if is_usual
-                    else self._grouped(question, spans[at], reason)
-                )
+                rows = slice(starts[at], stops[at])
+                own = self._confirmed(question, rows) if is_usual else self._grouped(question, rows, reason)
                 answers.put(at, {"value": None, "guess": None, "note": None, **own})
             elif not is_usual:
-                answers.put(at, self._single(question, spans[at], reason))
+                answers.put(at, self._single(question, slice(starts[at], stops[at]), reason))
             if question.drift:
                 answers.put(at, {"drifts": True, "note": joined(answers.columns["note"][at], question.drift)})
-        return answers, list(map(results.source.tolist().__getitem__, spans))
+        return answers, results.sources.to_data(questions, starts, stops)
 
     def _withheld_by(self, screens: Sequence[Question], start: int) -> str | None:
         """The note of the last of these screens to find too many rows. Their results end at `start`."""
@@ -240,7 +235,7 @@ class Answers:
         self, question: Question, statistic: Statistic, result: Result, reason: str | None
     ) -> _Worded:
         """`reason` is why a screen withholds the answer."""
-        value, low, high, verdict, guess, _, _, is_moved, _, remark = result
+        value, low, high, verdict, guess, _, is_moved, _, remark = result
         traits, decided, left_out = question.traits, None, statistic.left_out or reason
         note = joined(statistic.note, statistic.if_moved) if is_moved else statistic.note
         if verdict == "too_small":

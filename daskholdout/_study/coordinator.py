@@ -196,7 +196,8 @@ class Coordinator:
         state, fresh, carried = self._state, dict[bytes, Question](), list[bytes]()
         keys = state.keys_of(batch.queries, FINAL * is_last)
         known = self._ledger.answers(keys)
-        questions = [] if history.replay(state, batch) else answering.questions_of(batch)
+        is_repeat = history.replay(state, batch) or all(map(known.__contains__, keys))
+        questions = [] if is_repeat else answering.questions_of(batch)
         for key, question in zip(keys, questions, strict=False):
             if key in known or key in fresh:
                 continue
@@ -342,7 +343,7 @@ class Coordinator:
     def _reply(self, work: _Work, may_write: bool = True) -> Reply:
         batch, keys, fresh, known, plan = work.batch, work.keys, work.fresh, work.known, work.plan
         is_listed = may_write and self._is_listed(work)
-        time, results = now(), plan.results() if plan else Results.of_rows([], [])
+        time, results = now(), plan.results() if plan else Results.of_rows([], [], {})
         made, sources = answering.Answers(results, self._ledger).made(time, batch.who)
         new, asked = list(fresh)[: len(made)], list(fresh.values())[: len(made)]
         answers = (

@@ -137,7 +137,7 @@ class Study:
         Args:
             queries: one bad query refuses them all, for free. `Query.using` gives each its own options.
             request_id: a name for this batch. Sending it again replays the reply.
-            max_spend: stop once the batch has spent this much.
+            max_spend: stop once the batch has spent this much. It is at least 1, since any check may spend.
 
         Raises:
             BudgetExhausted: with the answers given so far in `.answers`.

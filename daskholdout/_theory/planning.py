@@ -10,10 +10,11 @@ import numpy as np
 
 from daskholdout import _arguments as arguments
 from daskholdout._core.account import Account, schedule
-from daskholdout._core.intervals import BOUNDED, COUNT, MEAN
+from daskholdout._core.intervals import BOUNDED, COUNT
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import Moments, Sums
+from daskholdout._core.tables import Means
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
@@ -98,7 +99,7 @@ def _reach(goal: Goal, n: int, is_gate: bool) -> float:
         cells = 1 + goal.parts / (2 * math.sqrt(2 * goal.variance / n))
         paid += wrong * math.log(3 * cells * (cells + 1)) + (wrong - 1) * (math.log(goal.queries / wrong) + 2)
         paid -= math.log(policy.least_doubt(share_of_batch)[0])
-    means, share = np.zeros(1, MEAN), goal.mean or 0.5
+    means, share = Means.blank(1), goal.mean or 0.5
     means["method"], means["portion"] = BOUNDED if goal.disagreement else COUNT, 1
     means["low"], means["high"] = 1 - goal.parts, 1
     square = goal.variance / goal.parts**2 + share**2

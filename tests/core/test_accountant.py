@@ -8,19 +8,19 @@ from scipy import stats
 
 from daskholdout._core.account import Account
 from daskholdout._core.accountant import NEXT_TO_ZERO, Accountant
-from daskholdout._core.claims import Claims
 from daskholdout._core.holdout import HoldoutSums
-from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RANKS, SIGNS
+from daskholdout._core.intervals import BOUNDED, COUNT, RANKS, SIGNS
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import Sums
+from daskholdout._core.tables import Claims, Means
 
 HEADS = Sums(1000, 600 * U, 600 * U)
 HALVES = Sums(1000, 500 * U, 250 * U)
 
 
 def opened(sums=HEADS, checks=1, is_last=False, account=None, **changes):
-    means = np.zeros(checks, MEAN)
+    means = Means.blank(checks)
     usual = {
         "check": np.arange(checks),
         "portion": 1,
@@ -130,6 +130,20 @@ def test_a_check_pays_for_the_outcomes_before_it_and_for_none_after_it():
     opening = Account(0.05).going_on().level
     assert claims["level"] == pytest.approx(opening + np.log([2, 8, 80]))
     assert accountant.account.level == pytest.approx(claims["level"][-1])
+
+
+def test_nothing_is_kept_of_the_checks_that_an_unusual_outcome_discards():
+    """All three need widening, so the first ends the run. The second then misses its new centre cell."""
+    offered, elsewhere = one_cell(3), one_cell()
+    offered["centre_cell"], offered["reach"], offered["reach_doubt"] = (0.59, 0.61), 1e-3, 0.5
+    elsewhere["centre_cell"], elsewhere["cell_doubt"] = (0.1, 0.2), 0.5
+    first = (accountant := opened(checks=3)).locate(offered)
+    assert len(first) == 1 and first["widenings"].all()
+    second = accountant.locate(elsewhere)
+    assert second["cell"] == 1 and second["interval"].tolist() == [[0, 1]]
+    assert not (second["widenings"].any() or second["level"].any())
+    with pytest.raises(ValueError, match="read-only"):
+        second["price"] = 0
 
 
 def test_the_reserve_caps_levels_and_not_prices():

@@ -110,7 +110,13 @@ def grow(kind, holdouts, past, account, told):
             continue
         made, results = plan.made(accountant), plan.results()
         view = repr(
-            [results.rows(slice(None)), plan.stop, made.memory, made.claims.to_bytes(), accountant.closing()]
+            [
+                results.rows(slice(None)),
+                plan.stop,
+                made.memory,
+                b"".join(made.claims.buffers()),
+                accountant.closing(),
+            ]
         )
         outcome = [made.claims[name].tolist() for name in ("cell", "widenings", "moved", "side")]
         branches[view if is_last else repr(outcome)].append((at, view, made, accountant.closing(), results))

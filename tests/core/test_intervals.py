@@ -11,10 +11,11 @@ import pytest
 from scipy import optimize, special, stats
 
 from daskholdout._core import inequalities, intervals
-from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, RANKS, WEIGHTED_RANKS
+from daskholdout._core.intervals import BOUNDED, COUNT, RANKS, WEIGHTED_RANKS
 from daskholdout._core.scale import U
 from daskholdout._core.statistics import Statistics
-from daskholdout._core.sums import Moments, Sums
+from daskholdout._core.sums import ClassMoments, Moments, RankSums, Sums
+from daskholdout._core.tables import Means
 
 LEVELS = (1.0, 2.0, 3.0)
 RUNS = 1000
@@ -23,7 +24,7 @@ RUNS = 1000
 def private(sample, level, **constants):
     """Each sample's value and ends, as checks of one batch."""
     count = len(sample.mean)
-    means = np.zeros(count, MEAN)
+    means = Means.blank(count)
     usual = {"check": np.arange(count), "portion": 1, "high": 1, "weight": 1, "weight_square": 1}
     for name, value in (usual | constants).items():
         means[name] = value
@@ -133,7 +134,9 @@ def test_a_bounded_mean_with_half_the_reach_would_miss():
 
 @pytest.mark.parametrize("method", [COUNT, BOUNDED, RANKS, WEIGHTED_RANKS])
 def test_no_rows_give_the_whole_range(method):
-    found = private(Moments.of([Sums(0, 0, 0)]), 2.0, method=method, centre=0.3, variance=0.1, size=50)
+    nothing = ClassMoments(0, 0, 0)
+    sums = RankSums(np.nan, nothing, nothing, 0) if method >= RANKS else Sums(0, 0, 0)
+    found = private(Moments.of([sums]), 2.0, method=method, centre=0.3, variance=0.1, size=50)
     np.testing.assert_equal(np.ravel(found), [np.nan, 0, 1])
 
 
@@ -242,10 +245,10 @@ def formulas():
 def formula_misses(name, size, level, off=0.0, shrink=1.0, runs=300):
     formula, columns, truth = formulas()[name]
     counts = np.random.default_rng(2).multinomial(size, np.full(60, 1 / 60), runs)
-    means, samples = np.zeros((runs, len(columns)), MEAN), []
-    means["check"], means["portion"] = np.arange(runs)[:, None], 1 / len(columns)
-    for own, column in zip(means.T, columns, strict=True):
-        known = ~np.isnan(column)
+    means, samples = Means.blank(runs * len(columns)), []
+    means["check"], means["portion"] = np.arange(runs).repeat(len(columns)), 1 / len(columns)
+    for at, column in enumerate(columns):
+        own, known = means[at :: len(columns)], ~np.isnan(column)
         own["low"], own["high"] = low, high = min(0, column[known].min()), float(column[known].max())
         shares = (column[known] - low) / (high - low)
         own["method"], own["size"] = COUNT if column.dtype == bool else BOUNDED, size * known.mean()
@@ -254,9 +257,7 @@ def formula_misses(name, size, level, off=0.0, shrink=1.0, runs=300):
     fields = (np.stack(each, axis=-1) for each in zip(*(one[:-1] for one in samples), strict=True))
     sample = Moments(*(each.reshape(*each.shape[:-2], -1) for each in fields))
     checks, far = np.arange(runs), np.full(runs, np.inf)
-    statistics = Statistics(
-        means.ravel(), checks * len(columns), [(formula, len(columns), checks)], -far, far
-    )
+    statistics = Statistics(means, checks * len(columns), [(formula, len(columns), checks)], -far, far)
     found = value_and_ends(statistics, sample, level)
     with np.errstate(all="ignore"):
         missed = (found[1] > truth, found[2] < truth) if shrink == 1 else misses(found, truth, shrink)
@@ -272,7 +273,7 @@ def test_a_formula_misses_no_more_than_it_may(name):
 def test_the_lower_end_of_a_square_at_zero_misses_no_more_than_it_may():
     """It misses if either end of its mean does, so each may have only half the chance."""
     events = np.arange(401)
-    means = np.zeros(len(events), MEAN)
+    means = Means.blank(len(events))
     means["check"], means["portion"], means["high"] = events, 1, 1
     formula = "square", ("add", -0.5, ("mean", 0))
     statistics = Statistics(means, events, [(formula, 1, events)], means["low"], means["high"])

@@ -9,7 +9,7 @@ import pytest
 
 import daskholdout as dh
 from daskholdout._core import menus
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._ledger.encoding import claims_from
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskholdout.errors.HoldoutWarning")

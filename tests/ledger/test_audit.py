@@ -108,7 +108,7 @@ def test_an_edited_claim_is_detected(copied, client, name, step):
     def change(db):
         claims = claims_from(db.execute("SELECT claims FROM rounds").fetchone()[0]).copy()
         claims[name][0] += step
-        db.execute("UPDATE rounds SET claims = ? WHERE id = 1", (packed(claims.to_bytes()),))
+        db.execute("UPDATE rounds SET claims = ? WHERE id = 1", (packed(*claims.buffers()),))
 
     edit(copied, change)
     assert_detected(copied, client)
@@ -133,6 +133,8 @@ def narrow_a_group(db):
         "UPDATE answers SET value = value + 1e-4 WHERE name = 'mean'",
         "UPDATE answers SET low = low + 1e-4, sources = '[]' WHERE name = 'mean'",
         "UPDATE answers SET low = low + 1e-4, sources = NULL WHERE name = 'mean'",
+        "UPDATE answers SET sources = sources + 1 WHERE name = 'mean'",
+        "UPDATE answers SET sources = replace(sources, 'f1', 'sqrt') WHERE name = 'f1'",
         "UPDATE answers SET verdict = 'confirmed' WHERE name = 'wrong'",
         "UPDATE answers SET decision = 'failed' WHERE name = 'gate'",
         "UPDATE answers SET decision = 'passed' WHERE name = 'groups'",
@@ -156,7 +158,7 @@ def test_an_edited_or_deleted_row_is_detected(copied, client, change):
 def test_edited_numbers_of_groups_are_detected(copied, client):
     def change(db):
         [[data]] = db.execute("SELECT numbers FROM answers WHERE numbers NOT NULL")
-        numbers = np.frombuffer(data).reshape(4, -1).copy()
+        numbers = np.frombuffer(data).reshape(3, -1).copy()
         numbers[1, 0] += 1e-3
         db.execute("UPDATE answers SET numbers = ? WHERE numbers NOT NULL", (numbers.tobytes(),))
 

@@ -6,8 +6,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import daskholdout as dh
-from daskholdout._core.intervals import MEAN, PRECISIONS, mean_bounds
+from daskholdout._core.intervals import PRECISIONS, mean_bounds
 from daskholdout._core.sums import ClassMoments, Moments, RankSums
+from daskholdout._core.tables import Means
 from daskholdout._metrics import precisions
 from daskholdout._query.identity import Editions
 from daskholdout._query.query import spec_of
@@ -107,8 +108,9 @@ def test_otherwise_each_side_has_its_own_bands(make_study, rows, options):
 
 
 def test_a_class_that_the_holdout_lacks_keeps_its_whole_range():
-    means = np.zeros(1, MEAN)
-    means[["method", "portion", "low", "high", "centre"]] = PRECISIONS, 1, -1, 1, 0.5
+    means = Means.blank(1)
+    means["method"], means["portion"], means["centre"] = PRECISIONS, 1, 0.5
+    means["low"], means["high"] = -1, 1
     nothing = ClassMoments(0, 0, 0)
     sample = Moments.of([RankSums(np.nan, nothing, nothing, 0)])
     at, spreads, level = np.array([sample.mean] * 2), sample.spreads(0.5), np.array([3.0])

@@ -160,8 +160,8 @@ def test_one_stray_value_is_neither_told_nor_dear(make_study):
 
 
 def test_a_batch_of_too_many_parts_is_refused_before_it_is_laid_out(make_study, looks, monkeypatch):
-    study, built, build = make_study(rows(0, 8000), rows(1, 8000)), [], answering.build
-    monkeypatch.setattr(answering, "build", lambda *given: built.append(made := build(*given)) or made)
+    study, built, build = make_study(rows(0, 8000), rows(1, 8000)), [], answering.screened
+    monkeypatch.setattr(answering, "screened", lambda *given: built.append(made := build(*given)) or made)
     with pytest.raises(errors.QueryError, match="more than 100,000 parts"):
         study.ask_many([dh.rate(x > at / 1000, by=dh.col("id") % 2000) for at in range(1000)])
     assert not looks and len(built) == 51

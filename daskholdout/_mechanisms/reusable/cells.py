@@ -5,9 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from daskholdout._arrays import Flags, Floats, Ints, clip, pairs, where_true
+from daskholdout._arrays import Flags, Floats, Ints, as_slice, clip, pairs, where_true
 from daskholdout._core.account import Account, schedule
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.plans import digest
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.checks import Checks
@@ -257,7 +257,11 @@ class CellMenus:
         return is_needed
 
     def offer(self, rows: Ints, memory: policy.Memory, paid: float) -> Claims:
-        offered: Claims = self.menus[rows]
+        """It may be a view of `menus`, so every offer must set whatever an earlier one did.
+
+        The rows must rise.
+        """
+        offered: Claims = self.menus[as_slice(rows)]
         spread = np.where(self._is_open.take(rows, axis=1), np.inf, offered["spread"].T)
         half = np.maximum(policy.centre_z(self._shares[rows], paid), memory.least_z) * spread
         refined = clip(offered["mean"] + SIDES * half, *offered["band"].T)
@@ -268,7 +272,7 @@ class CellMenus:
 
     def offer_at_miss(self, at: int, miss: policy.Miss, memory: policy.Memory, paid: float) -> Claims:
         """A menu with one likely cell beyond the band, around where the check's family has been."""
-        offered, deviation = self.offer(np.array([at]), memory, paid), self.deviation[at]
+        offered, deviation = self.offer(np.array([at]), memory, paid).copy(), self.deviation[at]
         sign = 1 if miss.low + miss.high > 0 else -1
         tolerance = abs(offered["band"][0, (sign + 1) // 2] - offered["guess"][0]) / deviation
         if tolerance < math.inf:

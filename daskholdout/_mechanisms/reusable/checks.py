@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints
+from daskholdout._arrays import Floats, Ints, ranges
 from daskholdout._core.accountant import NEXT_TO_ZERO
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.plans import SCREEN, Past, Question, digest
 from daskholdout._mechanisms.statistics import Statistic
-from daskholdout._query.decisions import WITH_A_LIMIT
 from daskholdout._query.query import DEFAULT, Options
 
 # A tiny relative gap at a limit, so that strict inequalities survive rounding, as in RMSE's square root.
@@ -60,52 +59,32 @@ class Checks:
         keys, counts = list(map(_key, parts, askers, repeat(is_last))), [part.count for part in parts]
         # Each part's first row among the sources, and then their number.
         self.starts = list(accumulate(counts, initial=0))
-        self.sources = np.empty(self.starts[-1], np.int64)  # for each part of each answer
         self._earlier = self._past.claims_by_key(keys)
-        first_places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-        # Most parts are new and nothing more. Those between two others are added together.
-        others = [
-            at
-            for at, key in enumerate(keys)
-            if first_places[key] < at
-            or key in self._earlier
-            or askers[at].traits.kind in WITH_A_LIMIT
-            or is_last
-            or parts[at].options is not DEFAULT
-        ]
-        asker, first_new = None, 0
-        for before, at in pairwise([-1, *others, len(parts)]):
-            if before + 1 < at:
-                new = slice(before + 1, at)
-                first = self.count
-                self._add_new(keys[new], parts[new], askers[new], counts[new])
-                self.sources[self.starts[new.start] : self.starts[at]] = np.arange(first, self.count)
-            if at == len(parts):
-                break
-            key, part, question, start = keys[at], parts[at], askers[at], self.starts[at]
+        firsts, known_before, asker, first_new = [], {}, None, 0
+        for key, part, question, count, start in zip(keys, parts, askers, counts, self.starts, strict=False):
+            firsts.append(first := self.count)
             if question is not asker:
-                asker, first_new = question, self.count
-            self.sources[start : start + part.count] = self._resolve(key, part, question, range(part.count))
-            if question.traits.has_limit and not is_last:
-                self._add_limits(key, part, question, start, first_new)
+                asker, first_new = question, first
+            if key in self._known or key in self._earlier:
+                sources = known_before[start] = self._resolve(key, part, question, range(count))
+            else:
+                sources = self._known[key] = range(first, first + count)
+                self._add_entry(key, part, question, count)
+            if not is_last and question.traits.has_limit:
+                self._add_limits(key, part, question, sources, start, first_new)
             if is_last or part.options.precise:
-                self._add_claims_so_far(part, question, start)
+                self._add_claims_so_far(part, question, sources, start)
+        # For each part of each answer.
+        self.sources = ranges(np.array(firsts, np.int64), np.array(counts, np.int64))
+        for start, sources in known_before.items():
+            self.sources[start : start + len(sources)] = sources
 
-    def _add_new(
-        self, keys: list[bytes], parts: list[Statistic], askers: list[Question], counts: list[int]
-    ) -> None:
-        ends = list(accumulate(counts, initial=self.count))
-        self._known.update(zip(keys, map(range, ends, ends[1:]), strict=True))
-        self._add_entries(keys, parts, askers, counts)
-
-    def _add_entries(
-        self, keys: list[bytes], parts: list[Statistic], askers: list[Question], sizes: list[int]
-    ) -> None:
-        self.keys += keys
-        self.statistics += parts
-        self.askers += askers
-        self._sizes += sizes
-        self.count += sum(sizes)
+    def _add_entry(self, key: bytes, part: Statistic, question: Question, size: int) -> None:
+        self.keys.append(key)
+        self.statistics.append(part)
+        self.askers.append(question)
+        self._sizes.append(size)
+        self.count += size
 
     def for_each(self, of_entries: Sequence[Any], dtype: Any = np.float64) -> Any:
         """Repeat each entry's value for each of its checks."""
@@ -149,16 +128,22 @@ class Checks:
         if missing := [group for group in wanted if sources[group] is None]:
             for check, group in enumerate(missing, self.count):
                 sources[group], self._some_groups[check] = check, group
-            self._add_entries([key], [part], [question], [len(missing)])
+            self._add_entry(key, part, question, len(missing))
         return [sources[group] for group in wanted]
 
     def _add_limits(
-        self, key: bytes, part: Statistic, question: Question, start: int, first_new: int
+        self,
+        key: bytes,
+        part: Statistic,
+        question: Question,
+        sources: Sequence[Source],
+        start: int,
+        first_new: int,
     ) -> None:
         if part.is_zero:
             return
         limits, open_groups = _limits(question, part), []
-        for group, source in enumerate(self.sources[start : start + part.count].tolist()):
+        for group, source in enumerate(sources):
             if source < 0:
                 claim = self._claims[-source - 1]
                 is_tested = tuple(claim["limits"][0]) == limits
@@ -179,9 +164,11 @@ class Checks:
         ):
             self.also[start + group] = [side]
             if side >= first_side:
-                self.follows[side], self.limits[side] = int(self.sources[start + group]), limits
+                self.follows[side], self.limits[side] = sources[group], limits
 
-    def _add_claims_so_far(self, part: Statistic, question: Question, start: int) -> None:
+    def _add_claims_so_far(
+        self, part: Statistic, question: Question, sources: Sequence[Source], start: int
+    ) -> None:
         """A new interval may be cut to the earlier ones of the same statistic, as all hold at once."""
         keys = [
             _key(replace(part, options=options), question, False)
@@ -192,7 +179,7 @@ class Checks:
         self._earlier |= self._past.claims_by_key(keys)
         for key in filter(self._earlier.__contains__, keys):
             for group, source in enumerate(self._sources_of(key, part.count)):
-                if source is not None and source < 0 and source != self.sources[start + group]:
+                if source is not None and source < 0 and source != sources[group]:
                     self.also.setdefault(start + group, []).append(source)
 
 

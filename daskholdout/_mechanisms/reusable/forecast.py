@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from daskholdout._arrays import Floats, Ints, clip, pairs
 from daskholdout._core import intervals
 from daskholdout._core.formulas import Formula
-from daskholdout._core.intervals import BOUNDED, COUNT, MEAN, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
+from daskholdout._core.intervals import BOUNDED, COUNT, PRECISIONS, RANKS, SIGNS, WEIGHTED_RANKS
 from daskholdout._core.scale import UNIT
 from daskholdout._core.statistics import Statistics
 from daskholdout._core.sums import AnySums, Moments
+from daskholdout._core.tables import Means
 from daskholdout._mechanisms import bounds
 from daskholdout._mechanisms.reusable.checks import Checks
 from daskholdout._mechanisms.statistics import Tree
@@ -73,7 +75,7 @@ class Layout(NamedTuple):
         taken, counts = sizes.repeat(per_entry), per_entry.repeat(sizes)
         widths = np.array([len(measure.by.groups) if measure.by else 1 for measure in measures])
         columns = (widths.cumsum() - widths).repeat(taken) + checks.group_of.repeat(counts)
-        means = np.zeros(len(columns), MEAN)
+        means = Means.blank(len(columns))
         means["check"], means["portion"] = np.arange(len(counts)).repeat(counts), portions.repeat(taken)
         means["method"] = np.array(list(map(guesses.method, measures))).repeat(taken)
         means["low"], means["high"] = pairs([measure.range for measure in measures]).repeat(taken, axis=1)
@@ -184,7 +186,7 @@ class Forecast:
         half = scale * slope * (self._n / (self._n + self._n_guess) / 2)
         return np.asarray(half + np.sqrt(half * half + scale * self._variance))
 
-    def _of_means(self, of_checks: Floats) -> Floats:
+    def _of_means(self, of_checks: NDArray[Any]) -> NDArray[Any]:
         return of_checks[..., self.statistics.means["check"]] if self.statistics.formulas else of_checks
 
     def _z_of_means(self, z: Floats) -> Floats:
@@ -251,7 +253,7 @@ class Forecast:
             needed = checks.statistic(check).compiled.is_needed
             is_needed[first[check] : first[check] + len(needed)] = needed
         chance = is_needed * np.exp(-self._size * np.log1p(self._n / self._n_guess))
-        is_sure = ~is_needed | (bounds.slice_floor(self._size, self._n_guess, self._n) >= 1)
+        is_sure = ~is_needed | bounds.is_sure_of_rows(self._size, self._n_guess, self._n)
         # The points of a curve share their slices, so a sum would count each many times.
         chance = np.minimum(self._over_means(np.add, chance), 4 * self._over_means(np.maximum, chance))
         return chance, self._over_means(np.logical_and, is_sure)

@@ -10,7 +10,7 @@ from daskholdout._arrays import Ints, where_true
 from daskholdout._core import menus
 from daskholdout._core.account import Account, schedule
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.plans import (
     TOO_FEW_ROWS,
     Allowance,

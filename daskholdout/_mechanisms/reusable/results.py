@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskholdout._arrays import Floats, Ints, clip, where_true
+from daskholdout._arrays import Floats, Ints, clip, ranges, where_true
 from daskholdout._core import menus
-from daskholdout._core.claims import Claims
-from daskholdout._mechanisms.plans import SCREEN, TOO_FEW_ROWS, Result, Results
+from daskholdout._core.tables import Claims
+from daskholdout._mechanisms.plans import SCREEN, TOO_FEW_ROWS, Result, Results, Sources
 from daskholdout._mechanisms.reusable.checks import Checks
 from daskholdout._mechanisms.reusable.forecast import has_signs
 from daskholdout._mechanisms.statistics import linked
@@ -65,7 +65,7 @@ def read(checks: Checks, told: Told, why_unchecked: WhyUnchecked) -> Results:
     for row, others in checks.also.items():
         for other in others:
             is_unreached[row] |= numbers[other] == _UNREACHED
-            if numbers[other] > 0 and table.source[row]:
+            if numbers[other] > 0 and of_rows[row]:
                 _cut(table, row, claims["interval"][other], int(numbers[other]))
         if told.untested.intersection(others):
             table.remark[row] = UNTESTED
@@ -92,12 +92,12 @@ def _of_claims(claims: Claims, numbers: Ints, sources: Ints) -> Results:
         verdict=_VERDICTS[2 * np.isnan(claims["cell"][sources]) + is_wrong],
         guess=claims["guess"][sources],
         spent=spent,
-        source=numbers.astype(object),
         is_moved=claims["moved"][sources],
         # Half of the private interval's width, as far as the outcomes tell it.
         resolution=np.fmin(menus.reach(claims).sum(axis=1)[sources], high - low) / 2,
         remark=np.empty(len(sources), object),
         questions=(),
+        sources=Sources(numbers, {}),
     )
 
 
@@ -106,29 +106,25 @@ def _cut(table: Results, row: int, interval: Floats, number: int) -> None:
     table.low[row] = max(table.low[row], interval[0])
     table.high[row] = min(table.high[row], interval[1])
     table.value[row] = min(max(table.value[row], table.low[row]), table.high[row])
-    source = table.source[row]
-    table.source[row] = [*(source if isinstance(source, list) else [None, source]), number]
+    table.sources.more.setdefault(row, []).append(number)
 
 
 def _as_asked(table: Results, checks: Checks) -> None:
     """Apply each statistic's last step, and the sign test's shorter reach."""
-    starts, by_link = checks.starts, dict[Any, list[int]]()
+    starts, by_link = checks.starts, dict[Any, list[tuple[int, int]]]()
     for at, (part, question) in enumerate(zip(checks.parts, checks.askers_of_parts, strict=True)):
         if part.link is not None:
-            by_link.setdefault(part.link, []).extend(range(starts[at], starts[at + 1]))
+            by_link.setdefault(part.link, []).append((starts[at], part.count))
         if question.traits.has_limit and not question.traits.limit and has_signs(part.tree):
             table.resolution[starts[at] : starts[at + 1]] *= _SIGNS_REACH
     for link, listed in by_link.items():
-        rows = np.array(listed)
+        rows = ranges(*np.array(listed).T)
         low, high = table.low[rows], table.high[rows]
         table.guess[rows] = linked(link, table.guess[rows], low, high)[0]
         table.value[rows], table.low[rows], table.high[rows] = linked(link, table.value[rows], low, high)
         if isinstance(link, str):
             growth = (table.high[rows] - table.low[rows]) / (high - low)
             table.resolution[rows] *= np.where((low < high) & (high < np.inf), growth, 1)
-        own = table.source[rows].tolist()
-        sources = [(link, *each[1:]) if type(each) is list else (link, each) for each in own]
-        table.source[rows] = np.fromiter(sources, object, len(rows))
 
 
 def as_final(table: Results) -> Results:
@@ -138,6 +134,8 @@ def as_final(table: Results) -> Results:
             for row in range(start, start := start + part.count):
                 if math.isnan(table.value[row]) and question.traits.kind != SCREEN:
                     table.put(row, Result.unchecked(part, TOO_FEW_ROWS))
+                    table.sources.claims[row] = 0
+                    table.sources.more.pop(row, None)
                     continue
                 table.verdict[row] = "final"
                 table.guess[row] = math.nan

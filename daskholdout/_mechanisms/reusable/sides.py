@@ -6,7 +6,7 @@ from scipy.special import entr, ndtr, ndtri_exp
 from daskholdout._arrays import Floats, Ints, clip
 from daskholdout._core import menus
 from daskholdout._core.accountant import NEXT_TO_ZERO
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.plans import Question
 from daskholdout._mechanisms.reusable.forecast import SIDES, Forecast
 from daskholdout._mechanisms.statistics import Statistic

@@ -5,7 +5,7 @@ import numpy as np
 from daskholdout._arrays import Flags, Floats, Ints
 from daskholdout._core import menus
 from daskholdout._core.accountant import Accountant
-from daskholdout._core.claims import Claims
+from daskholdout._core.tables import Claims
 from daskholdout._mechanisms.reusable import policy
 from daskholdout._mechanisms.reusable.cells import CellMenus
 from daskholdout._mechanisms.reusable.checks import Checks
