@@ -6,7 +6,7 @@ import html
 from array import array
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,7 @@ class Tabular:
             fields |= {name: _shared(answers, name) for name in _OF_A_PART if name not in columns}
         count = len(answers) if places is None else len(places)
         for name in fields.keys() - columns.keys():
-            columns[name] = _column(fields[name], _types()[name], places, count)
+            columns[name] = _column(name, fields[name], places, count)
         group = _group_texts(answers) if grouped else pa.nulls(count, pa.string())
         table = dict.fromkeys(["name", "query"]) | {"group": group}
         for name in _FIELDS:
@@ -114,14 +114,23 @@ def _types() -> dict[str, pa.DataType]:
     return types | pairs | {"time": pa.timestamp("s", "UTC")}
 
 
-def _column(values: list[Any], kind: pa.DataType, places: Any, count: int) -> pa.Array:
+def _column(name: str, values: list[Any], places: Any, count: int) -> pa.Array:
     """A value for each answer, at these places. Most fields are the same for all of a batch."""
     import pyarrow as pa
 
     if values and values[0] == values[-1] and values.count(values[0]) == len(values):
-        return pa.nulls(count, kind) if values[0] is None else pa.repeat(pa.scalar(values[0], kind), count)
-    column = pa.array(values, kind)
+        return _repeated(name, values[0], count)
+    column = pa.array(values, _types()[name])
     return column if places is None else column.take(places)
+
+
+@lru_cache(maxsize=2 * len(_FIELDS))
+def _repeated(name: str, value: Any, count: int) -> pa.Array:
+    """They are often the same for the next batch too."""
+    import pyarrow as pa
+
+    kind = _types()[name]
+    return pa.nulls(count, kind) if value is None else pa.repeat(pa.scalar(value, kind), count)
 
 
 def _rows(answer: Answer) -> int:

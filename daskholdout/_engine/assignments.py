@@ -13,7 +13,7 @@ from daskholdout._engine import buckets, shards
 from daskholdout._engine.buckets import Bucket, Runs, Units
 from daskholdout._engine.columns import UNIT_IDS, Column, Input
 from daskholdout._engine.graphs import Resources
-from daskholdout._engine.program import BoundProgram
+from daskholdout._engine.program import BoundProgram, Running
 from daskholdout._engine.scorers import AnyScorer
 from daskholdout._engine.shards import Shard, Stretch
 from daskholdout._engine.tasks import Reduction
@@ -110,10 +110,6 @@ class Scanned:
             results[:] = [reduction.merge(results)]
 
 
-# What the tasks that may help each other are scanning.
-Running = dict[Shard | Bucket, BoundProgram]
-
-
 def merge(reduction: Reduction, *parts: Scanned) -> Scanned:
     """One result for each split."""
     merged = Scanned()
@@ -137,9 +133,9 @@ class Assignment:
         return Assignment, (self.parts, self._units, self.resources)
 
     def scan(
-        self, reduction: Reduction, places: Sequence[int], sources: Sources, running: Running
+        self, reduction: Reduction, places: Sequence[int], sources: Sources, running: Mapping[str, Running]
     ) -> Scanned:
-        """Run the reduction on the parts at these places, and then help the tasks that are still running."""
+        """Run the reduction on the parts at these places. Tasks with the same `running` help each other."""
         scanned = Scanned()
         stored = [source for source in reduction.program.columns if source.output is None]
         for part in map(self.parts.__getitem__, places):
@@ -169,14 +165,9 @@ class Assignment:
                 self._rows[part] = loaded.rows
                 self.cache.keep(part, loaded.columns if fits else {})
                 columns |= loaded.columns
-            bound = BoundProgram(reduction.program, columns, self._rows.get(part, part.rows))
-            running[part] = bound
+            rows = self._rows.get(part, part.rows)
+            bound = BoundProgram(reduction.program, columns, rows, running.get(part.split))
             scanned.add(reduction, part.split, reduction.run(bound))
-            del running[part]
-        # Cores differ in speed, and smaller tasks to even that out would slow a short scan.
-        for part, bound in running.copy().items():
-            if (result := bound.help()) is not None:
-                scanned.add(reduction, part.split, result)
         return merge(reduction, scanned)
 
     def _load(self, part: Shard | Bucket, inputs: Sequence[Input], sources: Sources) -> Stretch:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from daskholdout._engine.kernel import coding
-from daskholdout._engine.kernel.interpreter import aligned
 from daskholdout._engine.kernel.opcodes import BLOCK
 from daskholdout._query.dtypes import UNSUPPORTED, DType
 
@@ -81,7 +80,10 @@ class Column:
 
 
 def padded(rows: int, dtype: DTypeLike) -> NDArray[Any]:
-    values = aligned(-(-rows // BLOCK) * BLOCK * np.dtype(dtype).itemsize).view(dtype)
+    """Room for whole blocks, from the start of a cache line."""
+    size = -(-rows // BLOCK) * BLOCK * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    values = memory[-memory.ctypes.data % 64 :][:size].view(dtype)
     values[rows:] = 0
     return values
 

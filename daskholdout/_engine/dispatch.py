@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from dask.task_spec import TaskRef
 
 from daskholdout._engine import shards
-from daskholdout._engine.assignments import Assignment, Carried, Running, Scanned, Sources, merge
+from daskholdout._engine.assignments import Assignment, Carried, Scanned, Sources, merge
 from daskholdout._engine.buckets import Bucket, Runs, Shuffle, Units
 from daskholdout._engine.columns import Input
 from daskholdout._engine.graphs import Graph, Resources, Scheduler, Stranded, succeeded
+from daskholdout._engine.program import Running
 from daskholdout._engine.scorers import AnyScorer, KeptScorer, Scorer
 from daskholdout._engine.shards import Shard, stored_for
 from daskholdout._engine.tasks import Reduction
@@ -106,7 +107,8 @@ class Dispatcher:
         lacking: Mapping[Any, list[Input]] = {}
         shuffled: dict[str, list[Input]] = {}
         while True:
-            graph, scans, running = Graph(), [], Running() if self._scheduler.tasks_help else None
+            graph, scans = Graph(), []
+            running = {split: Running() for split in scorers if self._scheduler.tasks_help}
             runs = self._add_shuffles(graph, lacking, shuffled, listed, supplies)
             for seat, supplied, own_runs in zip(self._seats, supplies, runs, strict=True):
                 places = [
@@ -253,11 +255,9 @@ def _scan(
     assignment: Assignment,
     reduction: Reduction,
     places: list[int],
-    running: Running | None,
+    running: Mapping[str, Running],
     listed: _Listed,
     shuffled: Mapping[str, list[Input]],
     *supplied: Any,
 ) -> Scanned:
-    return assignment.scan(
-        reduction, places, _sources(listed, shuffled, supplied), Running() if running is None else running
-    )
+    return assignment.scan(reduction, places, _sources(listed, shuffled, supplied), running)

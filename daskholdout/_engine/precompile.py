@@ -15,7 +15,7 @@ from daskholdout._query.nodes import column
 
 def main() -> None:
     program = np.array([[oc.SKIP, oc.NONE, oc.NONE, oc.NONE, 0, 0]])
-    interpreter.run(program, registers.layout(program), 0, 1, np.zeros(1, np.int64))
+    interpreter.run([interpreter.Work.of(program, 0, 1)], registers.layout(program), np.zeros(1, np.int64))
     routines.addresses(np.arange(oc.SKIP))
     bitmaps.list_rows(np.zeros(1, np.int64), np.zeros(1, np.int64))
     floats = Column(padded(0, np.float64), False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from daskholdout._engine import fusion, text, text_tables
 from daskholdout._engine.columns import Column, Input
 from daskholdout._engine.kernel import bitmaps, interpreter
 from daskholdout._engine.kernel import opcodes as oc
+from daskholdout._engine.kernel.interpreter import Work
 from daskholdout._engine.kernel.opcodes import BLOCK
 from daskholdout._engine.loops import Shape
 from daskholdout._engine.text_tables import Formatted, TextLookup
@@ -22,7 +23,6 @@ OP, A, K, M = 0, 1, 4, 5  # fields of an instruction
 _EMITTED_BYTES = 16 << 20
 # On a smaller shard, even finding the runs that could be fused takes too long.
 _ROWS_WORTH_FUSING = 50_000
-_STEPS_WORTH_HELPING = 10_000_000  # rows times instructions
 
 
 class Program:
@@ -53,22 +53,17 @@ class Program:
         return fusion.find(self.instructions, self.placed)
 
 
-class _Work(NamedTuple):
-    """A run of the kernel that another thread can join."""
-
-    instructions: Ints
-    rows: int
-    loops: Ints
-    taken: Ints
-    alive: object  # the arrays whose addresses it reads
+# The work on one split that threads have in hand, and that another may join.
+Running = dict[int, Work]
 
 
 class BoundProgram:
     """A program on one shard's columns. Its `vocabulary` is that of the rows that it last gave."""
 
-    def __init__(self, program: Program, columns: Mapping[Input, Column], rows: int) -> None:
-        self._program, self._columns, self._rows = program, columns, rows
-        self._shared: _Work | None = None
+    def __init__(
+        self, program: Program, columns: Mapping[Input, Column], rows: int, running: Running | None = None
+    ) -> None:
+        self._program, self._columns, self._rows, self._running = program, columns, rows, running
 
     def _stretches(self) -> Iterator[int]:
         """Bind the program to as many rows at a time as its text leaves room for, and give their number."""
@@ -131,28 +126,24 @@ class BoundProgram:
         return texts, tables
 
     def sums(self, start: int = 0, is_shared: bool = False) -> Ints:
-        """If `is_shared`, they lack the rows that other threads take meanwhile through `help`."""
+        """If `is_shared`, the threads that have the same `running` take over each other's rows.
+
+        Only the total of their sums is then right.
+        """
         results, program = np.full(self._program.slots, start, np.int64), self._program
-        runs = program.runs if self._rows >= _ROWS_WORTH_FUSING else {}
-        loops, alive = fusion.bind(runs, len(program.instructions), self._rows)
-        for rows in self._stretches():
-            work = _Work(self._instructions, rows, loops, np.zeros(1, np.int64), (alive, self._alive))
-            self._shared = work if is_shared else None
-            interpreter.run(work.instructions, program.placed, 0, rows, results, loops, work.taken)
-            self._shared = None
-            del work
+        running = self._running if is_shared and self._running is not None else {}
+        interpreter.run(self._works(running), program.placed, results)
         return results
 
-    def help(self) -> Ints | None:
-        """The sums of some rows that another thread's `sums` has yet to reach, if enough are left."""
-        work = self._shared
-        if work is None or (work.rows - work.taken[0]) * len(work.instructions) < _STEPS_WORTH_HELPING:
-            return None
-        results = np.zeros(self._program.slots, np.int64)
-        interpreter.run(
-            work.instructions, self._program.placed, 0, work.rows, results, work.loops, work.taken
-        )
-        return results
+    def _works(self, running: Running) -> Iterator[Work]:
+        runs = self._program.runs if self._rows >= _ROWS_WORTH_FUSING else {}
+        loops, alive = fusion.bind(runs, len(self._program.instructions), self._rows)
+        for rows in self._stretches():
+            running[id(self)] = Work.of(self._instructions, 0, rows, loops, (alive, self._alive))
+            yield running[id(self)]
+            del running[id(self)]
+        # Cores differ in speed and start at different times. Smaller tasks would slow a short scan.
+        yield from running.copy().values()
 
     def rows(self) -> Iterator[Ints]:
         """The emitted values, one to a row of the array, for a bounded stretch of the shard at a time."""
@@ -171,7 +162,7 @@ class BoundProgram:
         self._instructions[emitted + selections, K] = starts[:-1]
         for first in range(0, bound_rows or 1, stretch):
             rows, results = min(bound_rows - first, stretch), np.empty(starts[-1], np.int64)
-            interpreter.run(self._instructions, self._program.placed, first, first + rows, results)
+            interpreter.run([Work.of(self._instructions, first, first + rows)], self._program.placed, results)
             values, words = np.split(results, [starts[len(emitted)]])
             yield values.reshape(-1, stretch)[:, :rows], _positions(words.reshape(-1, stretch // 64), rows)
 

@@ -143,10 +143,10 @@ def test_the_kernel_leaves_its_loop_when_it_is_told_to(evaluate, monkeypatch):
     assert evaluate({"x": [1.5]}, x * 2) == [[3.0]]
     token, seen, run = interpreter.stop_flag.set(np.ones(1, np.int64)), [], interpreter.run
 
-    def noted(program, placed, first, stop, results, *loops):
+    def noted(works, placed, results):
         results[:] = 7
         with pytest.raises(InterruptedError):
-            run(program, placed, first, stop, results)
+            run(works, placed, results)
         seen.extend(results.ravel())
 
     monkeypatch.setattr(interpreter, "run", noted)

@@ -120,29 +120,33 @@ def test_constants_beyond_a_narrow_columns_type_bin_its_rows_rightly(first):
 
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_thread_that_helps_sums_the_rows_that_the_first_leaves(monkeypatch, is_late):
-    monkeypatch.setattr(program, "_STEPS_WORTH_HELPING", 1)
-    rng, rows, helped = np.random.default_rng(0), 300 * oc.BLOCK + 5, []
-    table = pa.table({"g": rng.integers(0, 30, rows), "x": rng.random(rows)})
+    """The helper's own shard has a column of another width, and nulls."""
+    rng, rows, helped, running = np.random.default_rng(0), 300 * oc.BLOCK + 5, [], {}
+    long = pa.table({"g": rng.integers(0, 30, rows), "x": rng.random(rows)})
+    short = pa.table({"g": [1, 1000, None, 2], "x": [0.25, 0.5, 0.75, None]})
     means = [Mean(value._node, (dh.col("g") == g)._node, UNIT) for value in (x, x > 0.5) for g in range(30)]
-    reduction = Summation(means, Types({field.name: dtype_of(field.type) for field in table.schema}), False)
-    bound = program.BoundProgram(reduction.program, columns_of(table, reduction), rows)
-    alone, run = reduction.run(bound), interpreter.run
+    reduction = Summation(means, Types({field.name: dtype_of(field.type) for field in long.schema}), False)
+    first, second = (
+        program.BoundProgram(reduction.program, columns_of(table, reduction), len(table), running)
+        for table in (long, short)
+    )
+    alone, run = [reduction.run(first), reduction.run(second)], interpreter._run
 
-    def beside_a_helper(instructions, placed, first, stop, *rest):
-        if threading.current_thread() is threading.main_thread():
+    def beside_a_helper(instructions, start, stop, loops, taken, *rest):
+        if threading.current_thread() is threading.main_thread() and not helped:
             # A first few blocks, so that the helper cannot have them all.
-            run(instructions, placed, first, 16 * oc.BLOCK, *rest)
-            rest[-1][0] = 16 * oc.BLOCK
-            helped.append(pool.submit(bound.help))
+            run(instructions, start, 16 * oc.BLOCK, loops, taken, *rest)
+            taken[0] = 16 * oc.BLOCK
+            helped.append(pool.submit(reduction.run, second))
             wait(helped if is_late else [])
-        run(instructions, placed, first, stop, *rest)
+        run(instructions, start, stop, loops, taken, *rest)
 
-    monkeypatch.setattr(interpreter, "run", beside_a_helper)
+    monkeypatch.setattr(interpreter, "_run", beside_a_helper)
     with ThreadPoolExecutor(1) as pool:
-        own = reduction.run(bound)
+        own = reduction.run(first)
     theirs = helped[0].result()
-    assert np.array_equal(own if theirs is None else own + theirs, alone) and bound.help() is None
-    assert not is_late or (own.any() and theirs.any())
+    assert np.array_equal(own + theirs, sum(alone)) and not running
+    assert not is_late or (own.any() and (theirs > alone[1]).any())
 
 
 @pytest.mark.parametrize("share_in_one_bin", [0, 1])

@@ -1,6 +1,8 @@
 """Runs a program's instructions, block by block."""
 
+from collections.abc import Iterable
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +16,13 @@ from daskholdout._engine.kernel.opcodes import BLOCK, NONE, WORDS
 from daskholdout._engine.kernel.registers import OFFSETS, READERS
 from daskholdout._engine.kernel.truths import BITMAP_BYTES
 
-# The working memory begins with the bitmap of the rows that exist.
+# After the counters of bins, the working memory begins with the bitmap of the rows that exist.
 _SCRATCH = BITMAP_BYTES
 _CHAIN = _SCRATCH + 8 * BLOCK
 _FRAME = _CHAIN + chains.BYTES
 _REGISTERS = _FRAME + rt.FRAME_BYTES
 
+_LINE = 64  # bytes of the processor's cache
 _BLOCKS_TAKEN = 8  # at a time, since memory is read ahead
 
 # The fields of the frame that a compiled loop gets. All are addresses.
@@ -30,27 +33,52 @@ _NEVER_SET = np.zeros(1, np.int64)
 stop_flag: ContextVar[Ints] = ContextVar("stop_flag", default=_NEVER_SET)
 
 
+class Work(NamedTuple):
+    """A program on rows `first` to `stop`. Every column must be padded to a whole block."""
+
+    program: Ints
+    first: int
+    stop: int
+    # Where it is not 0, a compiled loop does a run of instructions, and this is its parameters' address.
+    loops: Ints
+    # A count of rows. Threads that run the same work take each block once between them.
+    taken: Ints
+    alive: object  # the arrays whose addresses it reads
+
+    @classmethod
+    def of(
+        cls, program: Ints, first: int, stop: int, loops: Ints | None = None, alive: object = None
+    ) -> "Work":
+        loops = np.zeros(len(program), np.int64) if loops is None else loops
+        return cls(program, first, stop, loops, np.zeros(1, np.int64), alive)
+
+
 @mc.entry_point
 def _run(
     program: Ints,
-    placed: Ints,
-    loops: Ints,
-    state: Ints,
-    memory: int,
     first: int,
     stop: int,
+    loops: Ints,
     taken: Ints,
-    results: int,
-    all_counters: int,
+    placed: Ints,
+    state: Ints,
+    workspace: NDArray[np.uint8],
+    result_slots: Ints,
     routines: Ints,
     flag: Ints,
 ) -> None:
     offsets, readers = placed[OFFSETS], placed[READERS]
+    all_counters = (int(np.int64(workspace.ctypes.data)) + _LINE - 1) & -_LINE
+    memory, results = all_counters + oc.BIN_BYTES * readers[-1], int(np.int64(result_slots.ctypes.data))
+    for w in range((memory - all_counters) // 8):
+        mc.ints(all_counters)[w] = 0
     # For each instruction: its result's address, that of its known rows, and its bytes per row.
     # The last entries stand for NONE, the truth that holds on every row.
     at, known, width = state[0], state[1], state[2]
     live, scratch, chain, frame = memory, memory + _SCRATCH, memory + _CHAIN, memory + _FRAME
     at[NONE], known[NONE] = live, live
+    for i in range(len(width)):
+        width[i] = 8
     # These cannot take NONE, and so need no test for a negative index.
     true_at, known_at = mc.ints(at.ctypes.data), mc.ints(known.ctypes.data)
     chains.clear(chain)
@@ -153,45 +181,17 @@ def _run(
         chains.finish(chain)
 
 
-def aligned(size: int) -> NDArray[np.uint8]:
-    """Allocate uninitialised bytes that start on a cache line."""
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size]
-
-
-def run(
-    program: Ints,
-    placed: Ints,
-    first: int,
-    stop: int,
-    results: Ints,
-    loops: Ints | None = None,
-    taken: Ints | None = None,
-) -> None:
-    """Run rows `first` to `stop`. Every column must be padded to a whole block.
-
-    Where `loops` is not 0, a compiled loop does a run of instructions, and that is its parameters' address.
-    Threads that have the same `taken`, a count of rows, run each block once between them.
-    """
-    memory = aligned(_REGISTERS + int(placed[OFFSETS, -1]))
-    counters = aligned(oc.BIN_BYTES * int(placed[READERS, -1]))
-    counters.fill(0)
-    state = np.full((3, len(program) + 1), 8, np.int64)
-    _run(
-        program,
-        placed,
-        np.zeros(len(program), np.int64) if loops is None else loops,
-        state,
-        memory.ctypes.data,
-        first,
-        stop,
-        np.zeros(1, np.int64) if taken is None else taken,
-        results.ctypes.data,
-        counters.ctypes.data,
-        rt.addresses(program[:, 0]),
-        stop_flag.get(),
-    )
-    raise_if_stopped()
+def run(works: Iterable[Work], placed: Ints, results: Ints) -> None:
+    """Add all to the same results. They must be one program, though it may be bound to different columns."""
+    counters, registers = oc.BIN_BYTES * placed.item(READERS, -1), placed.item(OFFSETS, -1)
+    workspace = np.empty(_LINE + counters + _REGISTERS + registers, np.uint8)
+    state, routines = np.empty((3, placed.shape[1]), np.int64), None
+    for work in works:
+        routines = rt.addresses(work.program[:, 0]) if routines is None else routines
+        _run(*work[:-1], placed, state, workspace, results, routines, stop_flag.get())
+        raise_if_stopped()
+        # Its tables can be freed before the next one's are made.
+        del work
 
 
 def raise_if_stopped() -> None:
