@@ -10,7 +10,7 @@ from daskholdout._metrics.operands import By, Operand, predicted, scope
 from daskholdout._metrics.rows import Rows
 from daskholdout._metrics.sums import as_mean
 from daskholdout._metrics.variance import RSquared, divided_by_variance
-from daskholdout._query.expr import Expr, when
+from daskholdout._query.expr import Expr, as_node, when
 from daskholdout._query.measures import HUGE
 from daskholdout._query.nodes import Node
 from daskholdout._query.query import Query, make
@@ -125,7 +125,15 @@ def _percentage(rows: Rows, label: Node, prediction: Node, cap: float | None = N
     loss = error / size.clip(_LEAST_LABEL)
     # Labels near 0 give vast errors, which must not set the cap once they are left out.
     loss = when(Expr(rows.own_where)).then(loss) if rows.own_where else loss
-    statistic = rows.loss(loss, "relative error", cap)
+
+    def largest() -> float:
+        try:
+            return rows.profile.extent(as_node(loss))[1]
+        except QueryError:
+            # The slice is empty, which is said later in the analyst's own terms.
+            return 0.0
+
+    statistic = rows.loss(loss, "relative error", cap, largest=largest)
     if cap is None and rows.has_any(size == 0):
         statistic.note = joined(
             "some labels are 0, which makes their errors vast: leave them out with where=", statistic.note

@@ -179,7 +179,7 @@ class Rows:
         """The mean of a loss from 0 to `most`, clipped at the user's cap.
 
         Without one the cap comes from the analyst's splits, and the interval widens to cover whatever it
-        clips. `largest` is a quicker way to find the largest loss on those splits.
+        clips. `largest` finds the largest loss on those splits, if the recipe has a better way.
         """
         is_open = cap is None
         if self.shared:

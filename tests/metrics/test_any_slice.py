@@ -84,6 +84,12 @@ def test_a_recipe_runs_no_more_often_for_many_slices_than_for_one(make_study, mo
     assert [answer.guess for answer in answers] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("metric", [dh.mean_absolute_error, dh.mean_absolute_percentage_error])
+def test_an_empty_slice_is_called_so(make_study, metric):
+    with pytest.raises(errors.QueryError, match=r"2 of 2: .*where=g == 7.* slice is too small"):
+        make_study(rows(1), rows(2)).ask_many([metric("amount", p, where=g == at) for at in (0, 7)])
+
+
 def test_a_bad_slice_is_refused_beside_good_ones(make_study):
     with pytest.raises(errors.QueryError, match="2 of 2: where= needs boolean, but g is integer"):
         make_study(rows(1), rows(2)).ask_many([dh.mean(p, where=g == 0), dh.mean(p, where=g)])
