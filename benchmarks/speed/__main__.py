@@ -123,7 +123,7 @@ def beside_workers(table: Table, rng: np.random.Generator, rounds: int) -> str:
     ):
         times = [
             [
-                timed(partial(study.ask_many, workloads.count_queries(rng)))[0]
+                timed(partial(workloads.answered, study, workloads.count_queries(rng)))[0]
                 for study in (table.study, remote)
             ]
             for _ in range(2 + rounds)

@@ -29,7 +29,7 @@ class Work(NamedTuple):
     slow: Callable[[], dict[str, Form]]  # loads their data; they are timed once
 
 
-def _answered(study: dh.Study, queries: Sequence[dh.Query]) -> pa.Table:
+def answered(study: dh.Study, queries: Sequence[dh.Query]) -> pa.Table:
     return study.ask_many(queries).to_arrow()
 
 
@@ -85,12 +85,12 @@ def _shares(table: Table, batch: Sequence[Sequence[Condition]], cold: bool = Fal
 
     def from_closed() -> pa.Table:
         with dh.open(table.study_path) as study:
-            return _answered(study, queries)
+            return answered(study, queries)
 
     if cold:
         return Work(from_closed, submitted, rewritten, dict)
     slow = partial(_dask, table, lambda frame: [_all_hold(frame.__getitem__, each).mean() for each in batch])
-    return Work(partial(_answered, table.study, queries), submitted, rewritten, slow)
+    return Work(partial(answered, table.study, queries), submitted, rewritten, slow)
 
 
 def _rules(rng: np.random.Generator, size: int) -> list[tuple[Condition, ...]]:
@@ -153,7 +153,7 @@ def sliced_losses(table: Table, rng: np.random.Generator) -> Work:
         return [((frame.x0 - frame.p0 * scale) ** 2)[frame.store == store].mean() for store in stores]
 
     return Work(
-        partial(_answered, table.study, queries),
+        partial(answered, table.study, queries),
         _polars([frame.select(means) for frame in table.polars]),
         _polars(
             [frame.group_by("store").agg(expr.mean()).sort("store").drop("store") for frame in table.polars]
@@ -217,7 +217,7 @@ def suite(table: Table, rng: np.random.Generator, with_fairlearn: bool = False) 
         ]
 
     return Work(
-        partial(_answered, table.study, queries),
+        partial(answered, table.study, queries),
         {},
         _polars(plans, _six_metrics) | _duckdb(table.duckdb, sql, _six_metrics),
         lambda: (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import os
 import time
 import warnings
@@ -105,6 +106,8 @@ class Cluster:
         self.client = client
         self._workers: dict[str, Resources] = {}
         self._is_readable: dict[str, bool] = {}
+        # A roll call takes a tenth of a short graph's time, so one serves for a while if all goes well.
+        self._called_at = self._known_until = -math.inf
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -126,6 +129,8 @@ class Cluster:
 
     def workers(self) -> dict[str, Resources]:
         """The workers, by address. There is at least one, and all run this release."""
+        if time.monotonic() < self._known_until:
+            return self._workers
         while not (addresses := self._addresses()):
             # An adaptive cluster starts a worker only for a task.
             self._gather([self.client.submit(int, key=f"wake-{uuid4().hex}")])
@@ -140,6 +145,7 @@ class Cluster:
                 at: Resources.of(each["nthreads"], each["memory_limit"] or memory_limit() / len(found))
                 for at, each in sorted(found.items())
             }
+        self._called_at = time.monotonic()
         return self._workers or self.workers()
 
     def _require_same_version(self, names: dict[str, Any]) -> None:
@@ -178,6 +184,7 @@ class Cluster:
 
     def run(self, graph: Graph, wanted: Sequence[TaskRef], advance: Advance = lambda _: None) -> list[Any]:
         _interruption.check()
+        self._known_until = -math.inf
         annotations = {"workers": graph.places.get, "allow_other_workers": True}
         layer = MaterializedLayer(graph.tasks(_on_a_worker, _version()), annotations=annotations)
         layers = HighLevelGraph({graph.token: layer}, {graph.token: set()})
@@ -192,6 +199,8 @@ class Cluster:
         if any(isinstance(result, tasks.Failure) for result in results):
             # The cause may be a worker of another release that joined meanwhile.
             self.workers()
+        else:
+            self._known_until = self._called_at + _SECONDS_BETWEEN_ROLL_CALLS
         return results
 
     def _gather(

@@ -68,7 +68,7 @@ def test_the_counts_agree_with_duckdb_beside_workers_and_on_them(table, client, 
         speed.beside_workers(table, np.random.default_rng(1), 1)
     assert stream.data and len(timed) == 6
     for answers, batch in zip(timed, drawn, strict=True):
-        speed.check(answers.to_arrow(), workloads._shares(table, batch).submitted["DuckDB"]())
+        speed.check(answers, workloads._shares(table, batch).submitted["DuckDB"]())
 
 
 def test_the_suite_agrees_with_duckdb_while_its_scans_are_timed_apart(table, timed, monkeypatch):

@@ -1,6 +1,7 @@
 """How a scan uses a cluster, and that it never waits on one for ever."""
 
 import logging
+import math
 import signal
 import subprocess
 import sys
@@ -103,6 +104,23 @@ def test_an_adaptive_cluster_without_workers_scales_up(folder):
         cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
         with Client(cluster, set_as_default=False) as client, dh.open(folder, client=client) as study:
             assert study.ask(dh.mean(x > 0.5)).verdict == "confirmed"
+
+
+@pytest.mark.parametrize("leaving", [1, 2])
+def test_workers_may_have_changed_since_the_last_roll_call(folder, monkeypatch, leaving):
+    monkeypatch.setattr(shards, "_FEWEST_ROWS", 100)
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **THREADS) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dh.open(folder, client=client) as study,
+    ):
+        study.ask(dh.mean(x))
+        for worker in list(cluster.workers.values())[:leaving]:
+            cluster.sync(worker.close)
+        until(lambda: len(client.nthreads()) == 2 - leaving)
+        cluster.scale(3)
+        study._backend._scanner._engine.scheduler._known_until = math.inf
+        assert study.ask(dh.mean(x < 0.5)).guess == (rows(0).x < 0.5).mean()
 
 
 def test_losing_the_last_worker_in_mid_scan_is_a_free_error(folder, endless, monkeypatch):
