@@ -22,6 +22,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import TaskRef
 from dask.utils import parse_timedelta
 from distributed import Client, Future, LocalCluster, Security, get_worker
+from distributed.client import ClosedClientError
 from distributed.core import Status
 
 from daskholdout import _forking, _interruption
@@ -113,7 +114,7 @@ class Cluster:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, RuntimeError, KeyError, AttributeError, TypeError):
+        except (OSError, RuntimeError, KeyError, AttributeError, TypeError, ClosedClientError):
             raise EngineError(
                 "The Dask cluster is closed or out of reach. Nothing was spent. Start it and ask again."
             ) from None

@@ -123,6 +123,22 @@ def test_workers_may_have_changed_since_the_last_roll_call(folder, monkeypatch, 
         assert study.ask(dh.mean(x < 0.5)).guess == (rows(0).x < 0.5).mean()
 
 
+@pytest.mark.parametrize("closed", ["client", "cluster"])
+def test_what_is_closed_just_after_a_roll_call_is_called_so(folder, closed):
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **THREADS) as cluster,
+        Client(cluster, set_as_default=False, timeout=1) as client,
+        dh.open(folder, client=client) as study,
+    ):
+        study.ask(dh.mean(x < 0.4))
+        before = study.status()
+        {"client": client, "cluster": cluster}[closed].close()
+        study._backend._scanner._engine.scheduler._known_until = math.inf
+        with pytest.raises(errors.EngineError, match="closed or out of reach"):
+            study.ask(dh.mean(x < 0.5))
+        assert study.status() == before
+
+
 def test_losing_the_last_worker_in_mid_scan_is_a_free_error(folder, endless, monkeypatch):
     begun, stopped = endless
     with (

@@ -1,6 +1,7 @@
 import signal
 import socket
 import ssl
+import time
 from contextlib import suppress
 
 import httpx
@@ -12,6 +13,7 @@ from service.team import Server, free, http, rows
 
 import daskholdout as dh
 from daskholdout import errors
+from daskholdout._engine.cluster import _SECONDS_BETWEEN_ROLL_CALLS
 
 
 @pytest.fixture
@@ -33,6 +35,8 @@ def test_a_worker_of_another_version_is_named(server, cluster, old_release):
     study = server.connect()
     study.ask(free(0))
     stale = cluster.add_worker("stale", **old_release)
+    # Until the next roll call, scans keep to the workers that are known.
+    time.sleep(_SECONDS_BETWEEN_ROLL_CALLS)
     try:
         with pytest.raises(errors.EngineError, match=r"worker stale at tls://.* has daskholdout 0\.0\.1"):
             study.ask(free(1))
