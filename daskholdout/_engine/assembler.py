@@ -22,12 +22,10 @@ from daskholdout._engine.windows import Window
 _FEWEST_CODED = 5
 # Ranks among the thresholds cost far more than codes, but never tie with one, which halves a comparison.
 _FEWEST_RANKED, _MOST_RANKED = 128, 2**15 - 1
-_AS_BYTES, _AS_INTEGER = struct.Struct("d").pack, struct.Struct("q").unpack
 
 
 def bits(number: float) -> int:
-    whole: int = _AS_INTEGER(_AS_BYTES(number))[0]
-    return whole
+    return int(struct.unpack("q", struct.pack("d", number))[0])
 
 
 class Assembler:

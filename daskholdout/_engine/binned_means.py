@@ -147,15 +147,13 @@ def find(lowering: Lowering, flags: Flags, means: Mapping[int, Mean]) -> list[tu
     # Families often share their comparisons.
     cuts: dict[tuple[str, ...], Cut] = {}
     for family, members in sorted(_families(means), key=lambda item: -len(item[1])):
-        places = [at for at in members if at not in taken]
-        tests = list(map(members.__getitem__, places))
-        if not all(can_bin := _can_bin(types, family.key, tests)):
-            places, tests = list(compress(places, can_bin)), list(compress(tests, can_bin))
-        if len(places) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
-            if (texts := tuple(map(_TEXT, tests))) not in cuts:
-                cuts[texts] = _cut(lowering, family.key, tests)
-            families.append((places, BinnedSums(lowering, flags, family, cuts[texts])))
-            taken.update(places)
+        free = {at: test for at, test in members.items() if at not in taken}
+        free = dict(compress(free.items(), _can_bin(types, family.key, list(free.values()))))
+        if len(free) >= (_FEWEST_COUNTS if lowering.is_count(family.value, family.span) else _FEWEST_SUMS):
+            if (texts := tuple(map(_TEXT, free.values()))) not in cuts:
+                cuts[texts] = _cut(lowering, family.key, list(free.values()))
+            families.append((list(free), BinnedSums(lowering, flags, family, cuts[texts])))
+            taken.update(free)
     return families
 
 

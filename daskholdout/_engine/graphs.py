@@ -1,13 +1,13 @@
 """A Dask graph, and the scheduler that runs it unless there is a cluster. Neither needs `distributed`."""
 
 import os
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+from uuid import uuid4
 
 import dask.threaded
 import numpy as np
@@ -41,7 +41,7 @@ class Graph:
 
     def __init__(self) -> None:
         # Dask would otherwise name a task by a hash of its arguments, which may hold the holdout's counts.
-        self.token = secrets.token_hex(16)
+        self.token = uuid4().hex
         self._calls: dict[str, tuple[Any, ...]] = {}
         self.places: dict[str, list[str]] = {}
 

@@ -33,7 +33,8 @@ class TableLayout:
         self._measures, self._starts = measures, widths.cumsum() - widths
         self._cuts = [_OfOneCut(cut, own, self._starts, widths) for cut, own in by_cut.items()]
         self._most_bins = max((cut.bins for cut in by_cut), default=1)
-        places, self._columns = list(alone), self._starts[list(alone)]
+        places = list(alone)
+        self._columns = self._starts[places]
         ops, firsts, more = np.fromiter(chain.from_iterable(alone.values()), np.int64).reshape(-1, 3).T
         self._slots = firsts + np.where(ops == oc.COUNT, [[0], [1], [1]], [[0], [1], [2]])
         clipped = where_true((ops == oc.SUM) & (more != NONE))

@@ -159,12 +159,12 @@ class Results(NamedTuple):
 
     @classmethod
     def of_rows(
-        cls, rows: Sequence[Result], questions: Sequence[Question], checks: Mapping[int, Any]
+        cls, rows: Sequence[Result], questions: Sequence[Question], checks: dict[int, Any]
     ) -> "Results":
         """`checks` has, by row, those under the lectures' rule."""
         kinds = float, float, float, object, float, np.int64, bool, float, object
         columns = [np.fromiter((row[at] for row in rows), kind) for at, kind in enumerate(kinds)]
-        return cls._make([*columns, questions, Sources(np.zeros(len(rows), np.int64), dict(checks))])
+        return cls._make([*columns, questions, Sources(np.zeros(len(rows), np.int64), checks)])
 
     def rows(self, rows: slice) -> list[Result]:
         columns: Any = self[: len(Result._fields)]

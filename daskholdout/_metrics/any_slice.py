@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from daskholdout._mechanisms.statistics import Statistic
 from daskholdout._metrics.build import Parts, screened
@@ -13,13 +12,6 @@ from daskholdout._metrics.rows import require_condition
 from daskholdout._query.measures import Mean
 from daskholdout._query.nodes import Node, chain, conjuncts, has_window
 from daskholdout._query.query import Spec
-
-
-class _Shared(NamedTuple):
-    """What the recipe gives with `IN_GROUP` in place of the slice."""
-
-    statistic: Statistic
-    screens: list[Screen]
 
 
 def build(query: Spec, profile: Profile) -> Parts | None:
@@ -35,10 +27,11 @@ def build(query: Spec, profile: Profile) -> Parts | None:
     if not (shared := profile.once(around, partial(_for_any_slice, query, profile))):
         return None
     screens = [Screen(_within(share, where), limit) for share, limit in shared.screens]
-    return Parts([_within(shared.statistic, where)], None, screens)
+    return Parts([_within(shared.statistics[0], where)], None, screens)
 
 
-def _for_any_slice(query: Spec, profile: Profile) -> _Shared | None:
+def _for_any_slice(query: Spec, profile: Profile) -> Parts | None:
+    """What the recipe gives with `IN_GROUP` in place of the slice."""
     if "by" in query.arguments:
         return None
     try:
@@ -46,9 +39,7 @@ def _for_any_slice(query: Spec, profile: Profile) -> _Shared | None:
     except DependsOnGroup:
         return None
     statistics = [*parts.statistics, *(screen.share for screen in parts.screens)]
-    if parts.names is not None or not all(map(_is_of_any_slice, statistics)):
-        return None
-    return _Shared(statistics[0], list(parts.screens))
+    return parts if parts.names is None and all(map(_is_of_any_slice, statistics)) else None
 
 
 def _is_of_any_slice(statistic: Statistic) -> bool:

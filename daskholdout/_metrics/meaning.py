@@ -16,8 +16,9 @@ def as_meant(query: Spec, profile: Profile) -> Spec:
 
 def rewriter_for(query: Spec, profile: Profile) -> Callable[[Node], Node] | None:
     singles = profile.singles
-    is_needed = singles and (singles.columns or query.models or '"to_single"' in query.text)
-    return singles.rewritten if singles and is_needed else None
+    if singles and (singles.columns or query.models or '"to_single"' in query.text):
+        return singles.rewritten
+    return None
 
 
 def _mapped(value: Any, rewrite: Callable[[Node], Node]) -> Any:

@@ -11,7 +11,6 @@ from daskholdout._core import formulas
 from daskholdout._core.scale import UNIT, Range
 from daskholdout._mechanisms.statistics import Statistic, Tree, compile_tree, joined
 from daskholdout._metrics.profile import Profile, each, together
-from daskholdout._query.dtypes import BOOLEAN
 from daskholdout._query.expr import Expr, as_node, lit, when
 from daskholdout._query.measures import HUGE, Grouping, Mean, group_conditions
 from daskholdout._query.nodes import Node, call, chain, literal
@@ -222,10 +221,7 @@ class Rows:
 
 
 def require_condition(where: Node, profile: Profile) -> None:
-    if profile.types.of(where) is not BOOLEAN:
-        profile.types.expect(
-            where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30."
-        )
+    profile.types.expect(where, ["boolean"], "where=", "Give it a comparison, such as dh.col('age') > 30.")
 
 
 def _and(where: Node | None, condition: Node) -> Node:
